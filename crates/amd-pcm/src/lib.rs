@@ -1,0 +1,1 @@
+//! Parser, supervisor and Prometheus metrics for AMDuProfPcm.

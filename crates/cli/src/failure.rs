@@ -1,0 +1,56 @@
+//! How a command ends: messages on stderr and the exit status.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// What every command returns.
+pub(crate) type Outcome = Result<ExitCode, Failure>;
+
+/// A command that could not do its work. Any error converts into one, with status 1.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    message: String,
+    status: u8,
+}
+
+impl Failure {
+    /// The work failed: status 1.
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self { message: message.to_string(), status: 1 }
+    }
+
+    /// The command line is wrong: status 2.
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(message).with_status(2)
+    }
+
+    pub(crate) fn with_status(self, status: u8) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Prints the message and gives the status to exit with.
+    pub(crate) fn report(self) -> ExitCode {
+        if self.status != 0 {
+            notice(&self.message);
+        }
+        ExitCode::from(self.status)
+    }
+}
+
+impl<E: Error + 'static> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let closed_pipe = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
+        // A reader that has seen enough, such as `head`, is not a failure.
+        Self::new(&error).with_status(if closed_pipe { 0 } else { 1 })
+    }
+}
+
+/// Tells the user something that is not a result.
+pub(crate) fn notice(message: impl Display) {
+    // With stderr gone there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "perfscope: {message}");
+}

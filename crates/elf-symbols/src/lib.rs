@@ -1,0 +1,1 @@
+//! Names, lines, inlines and stack unwinding for Linux processes and kernels.

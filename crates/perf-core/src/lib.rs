@@ -1,0 +1,1 @@
+//! Linux perf events: specs, rings, decoding, merging and perf.data.

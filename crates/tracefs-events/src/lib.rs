@@ -1,0 +1,1 @@
+//! Linux tracepoint formats, a compiled expression engine, ftrace control and trace.dat.

@@ -1,0 +1,3 @@
+//! The project's own commands: tests, guests, benchmarks and fuzzing.
+
+fn main() {}
