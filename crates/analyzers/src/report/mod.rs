@@ -1,0 +1,1 @@
+//! What an analyzer found: typed tables, stack profiles and heat maps.
