@@ -7,11 +7,6 @@
 /// assert!(perfscope_tracefs::glob_match(b"sched_wak*", b"sched_wakeup"));
 /// ```
 pub fn glob_match(pattern: &[u8], text: &[u8]) -> bool {
-    matches(pattern, text, true)
-}
-
-/// The kernel knows only `!` as the negation of a class, hence `caret_negates`.
-pub(crate) fn matches(pattern: &[u8], text: &[u8], caret_negates: bool) -> bool {
     let (mut p, mut t) = (0, 0);
     // Only the last star ever needs another try.
     let mut retry = None;
@@ -29,7 +24,7 @@ pub(crate) fn matches(pattern: &[u8], text: &[u8], caret_negates: bool) -> bool 
             [] => None,
             [b'?', ..] => Some(1),
             [b'\\', quoted, ..] => (*quoted == byte).then_some(2),
-            [b'[', rest @ ..] => match class(rest, byte, caret_negates) {
+            [b'[', rest @ ..] => match class(rest, byte) {
                 Some((hit, length)) => hit.then_some(length + 1),
                 None => (byte == b'[').then_some(1),
             },
@@ -47,9 +42,8 @@ pub(crate) fn matches(pattern: &[u8], text: &[u8], caret_negates: bool) -> bool 
 }
 
 /// Whether `byte` is in the class that `pattern` starts inside, and the class's length. `None` if unclosed.
-fn class(pattern: &[u8], byte: u8, caret_negates: bool) -> Option<(bool, usize)> {
-    let negated =
-        pattern.first().is_some_and(|&first| first == b'!' || (caret_negates && first == b'^'));
+fn class(pattern: &[u8], byte: u8) -> Option<(bool, usize)> {
+    let negated = pattern.first().is_some_and(|&first| first == b'!' || first == b'^');
     let mut at = usize::from(negated);
     let mut hit = false;
     loop {
