@@ -1,10 +1,13 @@
 //! Linux tracepoint formats, a compiled expression engine, ftrace control and trace.dat.
 
+mod control_file;
 mod error;
 mod expr;
 mod format;
 mod glob;
+mod owner;
 mod print;
+mod probe;
 mod tracefs;
 
 pub use error::{Error, Result};
@@ -12,4 +15,5 @@ pub use expr::{Environment, EvalError, Expression, Input, NoEnvironment, Scope};
 pub use format::{EventFormat, Field, IntArray, IntField, Layout, TextField, Value};
 pub use glob::glob_match;
 pub use print::Printer;
+pub use probe::{Probe, ProbeKind, TemporaryProbes};
 pub use tracefs::TraceFs;

@@ -1,0 +1,225 @@
+//! The entries of `kprobe_events` and `uprobe_events`.
+
+use std::time::Duration;
+
+use crate::control_file::{self, Mode};
+use crate::expr::token::is_word_byte;
+use crate::{Error, EventFormat, Result, TraceFs, owner};
+
+/// Where a probe sits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeKind {
+    /// A kprobe.
+    Kernel,
+    /// A uprobe.
+    User,
+}
+
+impl ProbeKind {
+    fn file(self) -> &'static str {
+        match self {
+            Self::Kernel => "kprobe_events",
+            Self::User => "uprobe_events",
+        }
+    }
+}
+
+/// One dynamic probe. Several with one group and name make one event that fires in several places.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Probe {
+    /// Kernel or user.
+    pub kind: ProbeKind,
+    /// Whether it fires when the function returns.
+    pub on_return: bool,
+    /// The event's system.
+    pub group: String,
+    /// The event's name.
+    pub name: String,
+    /// `[module:]symbol[+offset]` or an address; for a uprobe, `path:0xoffset[(0xsemaphore)]`.
+    pub location: String,
+    /// What to fetch, each in the kernel's syntax: `size=%dx:u64`.
+    pub arguments: Vec<String>,
+}
+
+impl Probe {
+    /// A probe on entry, with no arguments, in the group `probe`.
+    pub fn new(kind: ProbeKind, name: impl Into<String>, location: impl Into<String>) -> Self {
+        Self {
+            kind,
+            on_return: false,
+            group: "probe".to_owned(),
+            name: name.into(),
+            location: location.into(),
+            arguments: Vec::new(),
+        }
+    }
+
+    /// Sets the group.
+    #[must_use]
+    pub fn group(self, group: impl Into<String>) -> Self {
+        Self { group: group.into(), ..self }
+    }
+
+    /// Sets whether it fires on return.
+    #[must_use]
+    pub fn on_return(self, on_return: bool) -> Self {
+        Self { on_return, ..self }
+    }
+
+    /// Adds an argument.
+    #[must_use]
+    pub fn argument(mut self, argument: impl Into<String>) -> Self {
+        self.arguments.push(argument.into());
+        self
+    }
+
+    /// Whether it belongs to some process's [`TemporaryProbes`].
+    pub fn is_temporary(&self) -> bool {
+        owner::is_temporary(&self.group)
+    }
+
+    fn parse(kind: ProbeKind, line: &str) -> Option<Self> {
+        let mut words = line.split_ascii_whitespace();
+        let (letter, event) = words.next()?.split_once(':')?;
+        let (group, name) = event.split_once('/')?;
+        let probe =
+            Self::new(kind, name, words.next()?).group(group).on_return(letter.starts_with('r'));
+        Some(words.fold(probe, Self::argument))
+    }
+
+    /// The kernel splits at white space and stops at `#`, so either would define some other probe.
+    fn check(&self) -> Result<()> {
+        let is_name =
+            |name: &String| (1..64).contains(&name.len()) && name.bytes().all(is_word_byte);
+        let breaks = |word: &&String| {
+            word.is_empty() || word.contains(|c: char| c.is_whitespace() || matches!(c, '#' | '\0'))
+        };
+        let message = if let Some(name) =
+            [&self.group, &self.name].into_iter().find(|name| !is_name(name))
+        {
+            format!("{name:?} cannot name a probe: use 1 to 63 letters, digits and underscores")
+        } else if let Some(word) =
+            std::iter::once(&self.location).chain(&self.arguments).find(breaks)
+        {
+            format!(
+                "a probe cannot hold {word:?}: the kernel takes no spaces or `#`; for a path, probe through a symbolic link"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Refused { message })
+    }
+}
+
+/// Shows the line that defines the probe.
+impl std::fmt::Display for Probe {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            out,
+            "{}:{}/{} {}",
+            if self.on_return { 'r' } else { 'p' },
+            self.group,
+            self.name,
+            self.location
+        )?;
+        self.arguments.iter().try_for_each(|argument| write!(out, " {argument}"))
+    }
+}
+
+impl TraceFs {
+    /// Whether the kernel has this kind of probe.
+    pub fn supports_probes(&self, kind: ProbeKind) -> bool {
+        // A refusal to look is not a no: the next call will report it.
+        self.path().join(kind.file()).try_exists().unwrap_or(true)
+    }
+
+    /// Every kprobe and uprobe on the machine.
+    pub fn probes(&self) -> Result<Vec<Probe>> {
+        let mut probes = Vec::new();
+        for kind in [ProbeKind::Kernel, ProbeKind::User]
+            .into_iter()
+            .filter(|&kind| self.supports_probes(kind))
+        {
+            let list = control_file::read(&self.path().join(kind.file()))?;
+            probes.extend(list.lines().filter_map(|line| Probe::parse(kind, line)));
+        }
+        Ok(probes)
+    }
+
+    /// Adds a probe that stays until it is removed.
+    pub fn add_probe(&self, probe: &Probe) -> Result<()> {
+        probe.check()?;
+        if !self.supports_probes(probe.kind) {
+            let file = probe.kind.file();
+            let message = format!(
+                "this kernel has no {file}; boot one built with CONFIG_{}=y",
+                file.to_uppercase()
+            );
+            return Err(Error::Refused { message });
+        }
+        control_file::write(self.path(), probe.kind.file(), &format!("{probe}\n"), Mode::Append)
+    }
+
+    /// Removes the probe's event, in all its places. The kernel refuses while the event is open or enabled.
+    pub fn remove_probe(&self, probe: &Probe) -> Result<()> {
+        Probe { location: "-".to_owned(), arguments: Vec::new(), ..probe.clone() }.check()?;
+        control_file::write(
+            self.path(),
+            probe.kind.file(),
+            &format!("-:{}/{}\n", probe.group, probe.name),
+            Mode::Append,
+        )
+    }
+
+    /// Removes the temporary probes of processes that are gone, and nobody else's. Gives the number of events removed.
+    pub fn sweep_probes(&self) -> Result<usize> {
+        let stale = self.probes()?.into_iter().filter(|probe| owner::is_stale(&probe.group));
+        Ok(stale.filter(|probe| self.remove_probe(probe).is_ok()).count())
+    }
+}
+
+/// Probes in a group of their own, removed on drop. Close their events first.
+#[derive(Debug)]
+pub struct TemporaryProbes {
+    tracefs: TraceFs,
+    group: String,
+    events: Vec<Probe>,
+}
+
+impl TemporaryProbes {
+    /// Sweeps away what killed runs left behind, and picks a group name.
+    pub fn new(tracefs: &TraceFs) -> Result<Self> {
+        tracefs.sweep_probes()?;
+        Ok(Self { tracefs: tracefs.clone(), group: owner::temporary_name(), events: Vec::new() })
+    }
+
+    /// The system that the events appear in.
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
+    /// Adds `probe` to this group, whatever its own, and gives its event's format.
+    pub fn add(&mut self, probe: Probe) -> Result<EventFormat> {
+        let probe = probe.group(&self.group);
+        self.tracefs.add_probe(&probe)?;
+        let format = self.tracefs.format(&probe.group, &probe.name);
+        if self.events.iter().all(|event| event.name != probe.name) {
+            self.events.push(probe);
+        }
+        format
+    }
+}
+
+impl Drop for TemporaryProbes {
+    fn drop(&mut self) {
+        // An event stays busy for a moment if a child that is about to exec still holds its descriptor.
+        for _ in 0..20 {
+            self.events.retain(|event| self.tracefs.remove_probe(event).is_err());
+            if self.events.is_empty() {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
