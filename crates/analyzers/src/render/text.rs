@@ -123,6 +123,18 @@ pub(super) fn event(out: &mut Vec<u8>, event: &EventRow<'_>, nanosecond_times: b
     out.extend_from_slice(b": ");
     out.extend_from_slice(event.event.as_bytes());
     out.push(b':');
+    event_fields(out, event);
+    escape::terminal_in_place(out, start);
+    event_extras(out, event);
+    out.push(b'\n');
+    if let Some(stack) = event.stack {
+        stack(&mut |each| frame(out, each));
+    }
+}
+
+/// Appends a space and the event's fields, not yet escaped.
+#[inline]
+pub(crate) fn event_fields(out: &mut Vec<u8>, event: &EventRow<'_>) {
     if let Some(text) = event.text {
         out.push(b' ');
         text(out);
@@ -131,14 +143,13 @@ pub(super) fn event(out: &mut Vec<u8>, event: &EventRow<'_>, nanosecond_times: b
     } else if let Some(fields) = event.fields {
         fields(&mut Pairs(out));
     }
-    escape::terminal_in_place(out, start);
+}
+
+#[inline]
+pub(crate) fn event_extras(out: &mut Vec<u8>, event: &EventRow<'_>) {
     for (name, value) in event.extra.iter().filter(|(_, value)| !matches!(value, Cell::Null)) {
         out.push(b' ');
         pair(out, name, value);
-    }
-    out.push(b'\n');
-    if let Some(stack) = event.stack {
-        stack(&mut |each| frame(out, each));
     }
 }
 

@@ -52,8 +52,7 @@ impl TextTables {
         let indent = |depth: Option<usize>| tree.zip(depth);
         let slots = self.lay_out(table, rows.iter().map(|row| (&row.cells[..], indent(row.depth))));
         headings(out, table, &slots);
-        let unit =
-            if table.column_index("max_ns").is_some() { Unit::Nanoseconds } else { Unit::Count };
+        let unit = table.histogram_unit();
         for row in rows {
             cells(out, table, &slots, &row.cells, indent(row.depth));
             if let Some(histogram) = row.histogram.as_deref().filter(|_| self.histograms) {
@@ -85,7 +84,7 @@ impl TextTables {
         headings(out, schema, &slots);
         cells(out, schema, &slots, row, None);
         self.streams.retain(|(known, _)| known.name() != schema.name());
-        self.streams.push((schema.clone(), slots));
+        self.streams.push((schema.schema(), slots));
     }
 
     fn lay_out<'a>(

@@ -52,8 +52,7 @@ impl HeatMap {
 
     /// Adds a point whose value may be negative.
     pub fn record_signed(&mut self, time_ns: u64, value: i64) {
-        let row = bucket_index(value.unsigned_abs(), ROW_BITS) as i16;
-        self.count_in_row(time_ns, if value < 0 { -row } else { row });
+        self.count_in_row(time_ns, Self::row_of(value.into()));
     }
 
     fn count_in_row(&mut self, time_ns: u64, row: i16) {
@@ -118,6 +117,14 @@ impl HeatMap {
             HeatCell { time_ns, values: Self::row_values(row), count }
         };
         cells.into_iter().map(cell).collect()
+    }
+
+    /// The row of the largest value.
+    pub(crate) const TOP_ROW: i16 = ((65 - ROW_BITS as i16) << ROW_BITS) - 1;
+
+    pub(crate) fn row_of(value: i128) -> i16 {
+        let size = u64::try_from(value.unsigned_abs()).unwrap_or(u64::MAX);
+        value.signum() as i16 * bucket_index(size, ROW_BITS) as i16
     }
 
     pub(crate) fn row_values(row: i16) -> RangeInclusive<i128> {

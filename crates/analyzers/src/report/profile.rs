@@ -178,6 +178,17 @@ impl Profile {
         id
     }
 
+    /// Interns a frame, with no allocation if it is known.
+    pub(crate) fn frame_like(&mut self, frame: &Frame) -> FrameId {
+        self.frame_ids.get(frame).copied().unwrap_or_else(|| self.frame(frame.clone()))
+    }
+
+    /// The task's name at the root of a stack, or nothing.
+    pub(crate) fn task_name(&self, stack: StackId) -> &[u8] {
+        let root = self.stacks[stack.index()].frames.last().map(|&frame| self.resolve(frame));
+        root.filter(|frame| frame.kind == FrameKind::Task).map_or(&[], |frame| &frame.name)
+    }
+
     /// Interns a stack, leaf first. A task's name goes last, as a [`Frame::task`].
     pub fn stack(&mut self, leaf_first: &[FrameId]) -> StackId {
         if let Some(&id) = self.stack_ids.get(leaf_first) {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Cell, Histogram};
+use super::{Cell, Histogram, Unit};
 
 /// What a column means when reports are added up, as Prometheus and the HTML report do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +119,11 @@ pub struct Row {
 }
 
 impl Row {
+    pub(crate) fn new<'a>(cells: impl IntoIterator<Item = Cell<'a>>) -> Self {
+        let cells = cells.into_iter().map(Cell::into_owned).collect();
+        Self { cells, depth: None, histogram: None }
+    }
+
     /// Sets the level in a call tree, from 0.
     pub fn indent(&mut self, depth: usize) -> &mut Self {
         self.depth = Some(depth);
@@ -229,11 +234,11 @@ impl Table {
     ///
     /// In a debug build, if the cells are not as many as the columns.
     pub fn push<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> &mut Row {
-        let mut cells: Vec<_> = cells.into_iter().map(Cell::into_owned).collect();
-        debug_assert_eq!(cells.len(), self.columns.len(), "cells in a row of `{}`", self.name);
-        cells.resize(self.columns.len(), Cell::Null);
+        let mut row = Row::new(cells);
+        debug_assert_eq!(row.cells.len(), self.columns.len(), "cells in a row of `{}`", self.name);
+        row.cells.resize(self.columns.len(), Cell::Null);
         let index = self.rows.len();
-        self.rows.push(Row { cells, depth: None, histogram: None });
+        self.rows.push(row);
         &mut self.rows[index]
     }
 
@@ -310,6 +315,20 @@ impl Table {
     /// Whether text leaves the table out.
     pub fn is_hidden_in_text(&self) -> bool {
         self.hidden_in_text
+    }
+
+    /// The name, title and columns alone.
+    pub(crate) fn schema(&self) -> Self {
+        let (title, columns) = (self.title.clone(), self.columns.clone());
+        Self { title, columns, ..Self::new(self.name.clone()) }
+    }
+
+    /// What the rows' histograms measure: time, if the table has a duration among its metrics.
+    pub(crate) fn histogram_unit(&self) -> Unit {
+        let is_metric = |column: &&Column| matches!(column.role, Role::Counter | Role::Gauge);
+        let timed =
+            self.columns.iter().filter(is_metric).any(|column| column.name.ends_with("_ns"));
+        if timed { Unit::Nanoseconds } else { Unit::Count }
     }
 
     pub(crate) fn rows_in_text(&self) -> &[Row] {

@@ -28,6 +28,17 @@ impl WallClock {
         self.unix_ns
     }
 
+    /// To the second and with the zone, for a reader who may be elsewhere.
+    pub(crate) fn with_zone(self) -> String {
+        let (time, minutes) =
+            (&self.to_string()[..19], self.utc_offset_seconds.unsigned_abs() / 60);
+        match self.utc_offset_seconds {
+            0 => format!("{time} UTC"),
+            ..0 => format!("{time} UTC-{:02}:{:02}", minutes / 60, minutes % 60),
+            _ => format!("{time} UTC+{:02}:{:02}", minutes / 60, minutes % 60),
+        }
+    }
+
     /// The text of `Display`, with no allocation and no formatting machinery.
     pub(crate) fn to_ascii(self) -> [u8; 26] {
         let seconds =
