@@ -1,3 +1,5 @@
-//! The project's own commands: tests, guests, benchmarks and fuzzing.
+//! `cargo xtask`.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    xtask::main()
+}

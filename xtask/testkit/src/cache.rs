@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 
 /// Under /var/tmp, because unprivileged runs cannot enter a home folder and guests can see it.
 pub(crate) fn root() -> PathBuf {
+    if let Some(hosts) = std::env::var_os(crate::host::CACHE_VARIABLE) {
+        return hosts.into();
+    }
     let uid = rustix::process::geteuid().as_raw();
     let root = PathBuf::from(format!("/var/tmp/perfscope-testkit-{uid}"));
     if fs::create_dir(&root).is_ok() {

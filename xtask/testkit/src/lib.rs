@@ -4,7 +4,7 @@
 //! |---|---|
 //! | skip, with a reason, where something is missing | [`require!`], [`skip!`] |
 //! | read public test files | [`corpus!`], [`unpack`] |
-//! | plant a known answer | [`Workload`], [`Guard`] |
+//! | plant a known answer | [`Workload`], [`Guard`], [`kernel_module`] |
 //! | run the built binary | [`perfscope!`], [`Run`] |
 //! | count allocations | [`CountingAllocator`], [`allocations_during`] |
 //!
@@ -26,6 +26,8 @@ mod allocator;
 mod cache;
 mod corpus;
 mod guard;
+#[doc(hidden)]
+pub mod host;
 pub mod need;
 mod output;
 mod run;
@@ -43,7 +45,7 @@ pub use serde_json::{Value, json};
 #[doc(hidden)]
 pub use skip::{SkipKind, record_skip};
 pub use tempfile::TempDir;
-pub use workload::Workload;
+pub use workload::{Workload, kernel_module};
 
 /// A fresh folder, removed on drop, that an [unprivileged](Run::unprivileged) run can write to.
 pub fn scratch() -> TempDir {

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::cache;
+use serde_json::{Value, json};
+
+use crate::{cache, host};
 
 /// A program or library compiled once, and kept outside the clone under a hash of its source and flags.
 ///
@@ -80,7 +82,17 @@ impl Workload {
         }
     }
 
-    fn compile(&self) -> Result<PathBuf, String> {
+    fn to_request(&self) -> Value {
+        json!({ "workload": [self.name, self.compiler, self.defaults, self.flags, self.files] })
+    }
+
+    pub(crate) fn from_request(request: &Value) -> Option<Self> {
+        let (name, compiler, defaults, flags, files) =
+            serde_json::from_value(request["workload"].clone()).ok()?;
+        Some(Self { name, compiler, defaults, flags, files })
+    }
+
+    pub(crate) fn compile(&self) -> Result<PathBuf, String> {
         // Debug information records the folder, so compile in the final one and mark the end with a file.
         let folder = cache::entry(&self.name, self, |folder| {
             let write = |(name, text): &(String, String)| std::fs::write(folder.join(name), text);
@@ -98,11 +110,24 @@ impl Workload {
                     .args(&self.defaults)
                     .arg(&self.files[0].0)
                     .args(&self.flags);
-                run_tool(compiler.arg("-o").arg(&self.name))?;
+                // The host compiles in a fraction of an emulated guest's time, but cannot see files made in the guest.
+                if host::build(&self.to_request(), &folder).is_err() {
+                    run_tool(compiler.arg("-o").arg(&self.name))?;
+                }
                 std::fs::write(done, "").map_err(|error| error.to_string())?;
             }
         }
         Ok(folder.join(&self.name))
+    }
+}
+
+/// In a guest: the path of `NAME.ko`, built from C source for the running kernel. Load it with `insmod`.
+#[track_caller]
+pub fn kernel_module(name: &str, source: &str) -> PathBuf {
+    let request = json!({ "module": name, "source": source });
+    match cache::entry(name, request.to_string(), |folder| host::build(&request, folder)) {
+        Ok(folder) => folder.join(format!("{name}.ko")),
+        Err(error) => panic!("cannot build the module {name}: {error}"),
     }
 }
 

@@ -1,0 +1,49 @@
+//! The project's own commands: tests, guests, benchmarks and fuzzing. `docs/testing.md` is the manual.
+#![allow(clippy::print_stdout, clippy::print_stderr)]
+
+mod bench;
+mod fuzz;
+mod guest;
+pub mod measure;
+mod packages;
+mod places;
+mod process;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The project's own commands.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the tests, and name those that had to be skipped
+    Test(test::Options),
+    /// Run a command as root on a Debian kernel under QEMU
+    Guest(guest::Options),
+    /// Measure perfscope beside its peers
+    Bench(bench::Options),
+    /// Run fuzz targets
+    Fuzz(fuzz::Options),
+    /// Install the Debian and Python packages that the tests need
+    Setup,
+    #[command(hide = true)]
+    Stopwatch(measure::stopwatch::Options),
+}
+
+/// Runs the task that the command line names.
+pub fn main() -> ExitCode {
+    let (result, failure) = match Task::parse() {
+        Task::Test(options) => (test::run(&options).map(|()| 0), 1),
+        Task::Guest(options) => (guest::run(&options), guest::BROKEN),
+        Task::Bench(options) => (bench::run(&options).map(|()| 0), 1),
+        Task::Fuzz(options) => (fuzz::run(&options).map(|()| 0), 1),
+        Task::Setup => (packages::install().map(|()| 0), 1),
+        Task::Stopwatch(options) => (measure::stopwatch::run(&options).map(|()| 0), 1),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        failure
+    }))
+}

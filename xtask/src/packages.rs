@@ -1,0 +1,108 @@
+//! The Debian and Python packages named in `xtask/packages`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use perfscope_testkit::{files_in, need};
+
+use crate::places;
+use crate::process::Checked;
+
+/// Installs whatever is missing.
+pub(crate) fn install() -> Result<()> {
+    let (python, debian): (Vec<_>, Vec<_>) = files_in(places::workspace().join("xtask/packages"))
+        .into_iter()
+        .partition(|list| list.to_string_lossy().ends_with(".pip.txt"));
+    install_debian(&entries(&debian)?)?;
+    install_python(&entries(&python)?)
+}
+
+/// `PATH`, with the virtual environment first if there is one.
+pub(crate) fn search_path() -> Result<OsString> {
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let venv = Some(places::cache("venv")?.join("bin")).filter(|folder| folder.exists());
+    Ok(std::env::join_paths(venv.into_iter().chain(std::env::split_paths(&inherited)))?)
+}
+
+/// Refreshes apt's lists.
+pub(crate) fn update_lists() -> Result<()> {
+    apt_get().arg("update").run()
+}
+
+fn entries(lists: &[PathBuf]) -> Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for list in lists {
+        names.extend(parse_list(&fs::read_to_string(list)?).map(String::from));
+    }
+    Ok(names)
+}
+
+fn parse_list(text: &str) -> impl Iterator<Item = &str> {
+    text.lines()
+        .filter_map(|line| line.split('#').next())
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+}
+
+fn apt_get() -> Command {
+    let mut command = Command::new(if need::root().is_ok() { "env" } else { "sudo" });
+    command.args([
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "-qq",
+        "-y",
+        "-o",
+        "DPkg::Lock::Timeout=300",
+    ]);
+    command
+}
+
+fn install_debian(wanted: &BTreeSet<String>) -> Result<()> {
+    let known =
+        Command::new("dpkg-query").args(["-W", "-f", "${db:Status-Status} ${Package}\n"]).read();
+    let known = known.context("installing packages needs Debian 12")?;
+    let installed: BTreeSet<_> =
+        known.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
+    let missing: Vec<_> =
+        wanted.iter().map(String::as_str).filter(|name| !installed.contains(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    eprintln!("installing {}", missing.join(" "));
+    update_lists()?;
+    apt_get().args(["install", "--no-install-recommends"]).args(missing).read().map(drop)
+}
+
+fn install_python(wanted: &BTreeSet<String>) -> Result<()> {
+    // Debian's interpreter and its packages, so that the environment adds to what apt installed.
+    let venv = places::cached_folder("venv", |folder| {
+        Command::new("/usr/bin/python3")
+            .args(["-m", "venv", "--system-site-packages"])
+            .arg(folder)
+            .run()
+    })?;
+    let _lock = places::lock("venv")?;
+    let installed = venv.join(format!("installed-{}", places::fingerprint(wanted)));
+    if !installed.exists() {
+        eprintln!("installing Python packages into {}", venv.display());
+        Command::new(venv.join("bin/python3"))
+            .args(["-m", "pip", "install", "--quiet"])
+            .args(wanted)
+            .run()?;
+        fs::write(installed, "")?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lists_allow_comments_and_empty_lines() {
+        let names: Vec<_> = super::parse_list("# why\nzstd\n\n  gdb  # because\n").collect();
+        assert_eq!(names, ["zstd", "gdb"]);
+    }
+}
