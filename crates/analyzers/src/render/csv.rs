@@ -1,7 +1,7 @@
 //! Comma-separated values, one record a line. Nested values are JSON within their field.
 
 use super::{escape, json, number};
-use crate::report::{Cell, EventRow};
+use crate::report::{Cell, EventRow, FieldSink};
 
 const EVENT_COLUMNS: &[u8] = b"time_ns,cpu,pid,tid,comm,event,fields,stack,";
 
@@ -36,7 +36,12 @@ impl Csv {
         out.push(b',');
         text(out, event.comm_or_unknown());
         text(out, event.event.as_bytes());
-        nested(out, |json| json::fields(json, event.fields));
+        out.extend_from_slice(b"\"{");
+        if let Some(fields) = event.fields {
+            fields(&mut QuotedMembers(out));
+        }
+        json::close(out, b'}');
+        out.extend_from_slice(b"\",");
         match event.stack {
             Some(stack) => nested(out, |json| json::stack(json, stack)),
             None => out.push(b','),
@@ -83,39 +88,72 @@ fn field(out: &mut Vec<u8>, cell: &Cell<'_>) {
 }
 
 fn nested(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
-    let start = out.len();
-    write(out);
-    quote(out, start);
-    out.push(b',');
+    out.push(b'"');
+    doubling_quotes(out, write);
+    out.extend_from_slice(b"\",");
+}
+
+/// Writes the members of a JSON object that stands within quotes.
+struct QuotedMembers<'a>(&'a mut Vec<u8>);
+
+impl QuotedMembers<'_> {
+    #[inline(always)]
+    fn string(&mut self, text: &[u8], end: &[u8]) {
+        if escape::is_plain(text, *b"\"\\") {
+            escape::enclose(self.0, b"\"\"", text, end);
+        } else {
+            doubling_quotes(self.0, |out| escape::json_then(out, text, &end[1..]));
+        }
+    }
+}
+
+impl FieldSink for QuotedMembers<'_> {
+    fn field(&mut self, name: &str, value: Cell<'_>) {
+        self.string(name.as_bytes(), b"\"\":");
+        match &value {
+            Cell::Int(value) => number::integer(self.0, *value),
+            Cell::UInt(value) => number::integer(self.0, *value),
+            Cell::Text(text) => self.string(text, b"\"\""),
+            _ => doubling_quotes(self.0, |out| json::value(out, &value)),
+        }
+        self.0.push(b',');
+    }
+
+    fn list(&mut self, name: &str, values: &mut dyn Iterator<Item = Cell<'_>>) {
+        self.string(name.as_bytes(), b"\"\":");
+        doubling_quotes(self.0, |out| {
+            json::array(out, values, |out, cell| json::value(out, &cell))
+        });
+        self.0.push(b',');
+    }
 }
 
 /// Appends a text field and its comma.
 fn text(out: &mut Vec<u8>, value: &[u8]) {
-    let start = out.len();
     // A spreadsheet runs a field that starts with one of these, even in quotes or after spaces.
-    if matches!(value.trim_ascii_start().first(), Some(b'=' | b'+' | b'-' | b'@')) {
-        out.push(b'\'');
-    }
-    escape::terminal(out, value);
+    let formula = matches!(value.trim_ascii_start().first(), Some(b'=' | b'+' | b'-' | b'@'));
     // Where the decimal mark is a comma, a spreadsheet splits at semicolons.
-    if memchr::memchr3(b',', b'"', b';', &out[start..]).is_some() {
-        quote(out, start);
+    if !formula && escape::is_plain(value, *b",;\"") {
+        return escape::enclose(out, b"", value, b",");
     }
-    out.push(b',');
+    nested(out, |out| {
+        out.extend(formula.then_some(b'\''));
+        escape::terminal(out, value);
+    });
 }
 
-/// Puts the bytes from `start` on in quotes, and doubles the quotes among them.
-fn quote(out: &mut Vec<u8>, start: usize) {
-    let end = out.len();
-    let quotes = out[start..].iter().filter(|&&byte| byte == b'"').count();
-    out.resize(end + quotes + 2, b'"');
-    let field = &mut out[start..];
-    let mut to = field.len() - 1;
-    for from in (0..end - start).rev() {
-        let byte = field[from];
-        field[to - 1] = byte;
-        to -= 1 + usize::from(byte == b'"');
-        field[to] = byte;
+/// Doubles each quote that `write` appends.
+fn doubling_quotes(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    write(out);
+    let mut end = out.len();
+    let mut quotes = memchr::memchr_iter(b'"', &out[start..]).count();
+    out.resize(end + quotes, b'"');
+    while let Some(quote) = memchr::memrchr(b'"', &out[start..end]) {
+        let quote = start + quote;
+        out.copy_within(quote..end, quote + quotes);
+        quotes -= 1;
+        out[quote + quotes] = b'"';
+        end = quote;
     }
-    field[0] = b'"';
 }

@@ -2,11 +2,56 @@
 
 use super::number::HEX_DIGITS;
 
-/// Whether every byte is printable ASCII and none is `special`. It has no early exit, so that it
-/// compiles to vector instructions.
+const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+
+/// Whether every byte is printable ASCII and none is `special`. Most text is a short name, so it
+/// looks at eight bytes at a time, and the last word overlaps the one before.
 #[inline]
-fn is_plain(text: &[u8], special: impl Fn(u8) -> bool) -> bool {
-    !text.iter().fold(false, |found, &byte| found | (byte.wrapping_sub(b' ') > 94) | special(byte))
+pub(super) fn is_plain<const N: usize>(text: &[u8], special: [u8; N]) -> bool {
+    // A byte's top bit ends up set if it is below the space, above the tilde, or special.
+    let flags = |word: u64| {
+        let outside = word | word.wrapping_sub(EACH_BYTE * 0x20) | word.wrapping_add(EACH_BYTE);
+        let equal = |byte: u8| (word ^ (EACH_BYTE * u64::from(byte))).wrapping_sub(EACH_BYTE);
+        special.iter().fold(outside, |flags, &byte| flags | equal(byte))
+    };
+    let found = if let Some(&last) = text.last_chunk() {
+        let words = text.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        words.fold(flags(u64::from_le_bytes(last)), |found, word| found | flags(word))
+    } else if let (Some(&first), Some(&last)) = (text.first_chunk(), text.last_chunk()) {
+        flags(u64::from(u32::from_le_bytes(first)) << 32 | u64::from(u32::from_le_bytes(last)))
+    } else {
+        flags(text.iter().fold(EACH_BYTE * 0x61, |word, &byte| word << 8 | u64::from(byte)))
+    };
+    found & (EACH_BYTE * 0x80) == 0
+}
+
+/// Appends `text` between two constants. Short text is moved in two pieces of fixed size, which
+/// takes half the time of a call to `memcpy`.
+#[inline(always)]
+pub(super) fn enclose(out: &mut Vec<u8>, before: &[u8], text: &[u8], after: &[u8]) {
+    #[inline(always)]
+    fn ends<const N: usize>(to: &mut [u8], text: &[u8]) {
+        to[..N].copy_from_slice(&text[..N]);
+        to[text.len() - N..text.len()].copy_from_slice(&text[text.len() - N..]);
+    }
+    let (start, length) = (out.len(), text.len());
+    if length > 32 {
+        return [before, text, after].iter().for_each(|part| out.extend_from_slice(part));
+    }
+    out.extend_from_slice(&[0; 48]);
+    let room = &mut out[start..start + 48];
+    room[..before.len()].copy_from_slice(before);
+    let room = &mut room[before.len()..];
+    match length {
+        16.. => ends::<16>(room, text),
+        8.. => ends::<8>(room, text),
+        4.. => ends::<4>(room, text),
+        2.. => ends::<2>(room, text),
+        1 => room[0] = text[0],
+        0 => {}
+    }
+    room[length..length + after.len()].copy_from_slice(after);
+    out.truncate(start + before.len() + length + after.len());
 }
 
 /// Characters that move the cursor, reorder or break the line, or are not allowed in XML.
@@ -28,7 +73,7 @@ fn push_char(out: &mut Vec<u8>, c: char) {
 /// Appends text as one line of UTF-8, with `\n`, `\t` or `\xNN` for what a terminal would act on.
 #[inline]
 pub(crate) fn terminal(out: &mut Vec<u8>, text: &[u8]) {
-    if is_plain(text, |_| false) { out.extend_from_slice(text) } else { terminal_slowly(out, text) }
+    if is_plain(text, []) { out.extend_from_slice(text) } else { terminal_slowly(out, text) }
 }
 
 #[cold]
@@ -51,7 +96,7 @@ fn terminal_slowly(out: &mut Vec<u8>, text: &[u8]) {
 /// Does what [`terminal`] does to the bytes of `out` from `start` on.
 #[inline]
 pub(super) fn terminal_in_place(out: &mut Vec<u8>, start: usize) {
-    if !is_plain(&out[start..], |_| false) {
+    if !is_plain(&out[start..], []) {
         let end = out.len();
         // The escaped copy grows behind the raw one, piece by piece, so no buffer is allocated.
         let mut at = start;
@@ -77,13 +122,19 @@ pub(super) fn terminal_in_place(out: &mut Vec<u8>, start: usize) {
 /// different names stay different.
 #[inline]
 pub(crate) fn json(out: &mut Vec<u8>, text: &[u8]) {
-    out.push(b'"');
-    if is_plain(text, |byte| (byte == b'"') | (byte == b'\\')) {
-        out.extend_from_slice(text);
+    json_then(out, text, b"\"");
+}
+
+/// Like [`json`], with `end` in place of the closing quote.
+#[inline(always)]
+pub(super) fn json_then(out: &mut Vec<u8>, text: &[u8], end: &[u8]) {
+    if is_plain(text, *b"\"\\") {
+        enclose(out, b"\"", text, end);
     } else {
+        out.push(b'"');
         json_slowly(out, text);
+        out.extend_from_slice(end);
     }
-    out.push(b'"');
 }
 
 #[cold]

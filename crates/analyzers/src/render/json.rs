@@ -53,21 +53,24 @@ pub(crate) fn array<T>(
 
 #[inline]
 pub(crate) fn key(out: &mut Vec<u8>, name: &str) {
-    escape::json(out, name.as_bytes());
-    out.push(b':');
+    escape::json_then(out, name.as_bytes(), b"\":");
 }
 
 #[inline]
 pub(crate) fn member(out: &mut Vec<u8>, name: &str, cell: &Cell<'_>) {
     key(out, name);
-    value(out, cell);
+    // Nearly every field of an event is an integer.
+    match *cell {
+        Cell::Int(value) => number::integer(out, value),
+        Cell::UInt(value) => number::integer(out, value),
+        _ => value(out, cell),
+    }
     out.push(b',');
 }
 
 fn begin_row(out: &mut Vec<u8>, table: &str) {
     out.extend_from_slice(b"{\"table\":");
-    escape::json(out, table.as_bytes());
-    out.push(b',');
+    escape::json_then(out, table.as_bytes(), b"\",");
 }
 
 fn end_row<'a>(out: &mut Vec<u8>, cells: impl Iterator<Item = (&'a str, &'a Cell<'a>)>) {
@@ -107,7 +110,7 @@ pub(crate) fn fields(out: &mut Vec<u8>, fields: Option<LazyFields<'_>>) {
     close(out, b'}');
 }
 
-pub(crate) fn stack(out: &mut Vec<u8>, stack: LazyStack<'_>) {
+pub(super) fn stack(out: &mut Vec<u8>, stack: LazyStack<'_>) {
     out.push(b'[');
     stack(&mut |frame| {
         escape::json(out, frame.name_or_unknown());

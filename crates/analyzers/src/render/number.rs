@@ -8,7 +8,7 @@ pub(super) const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 #[inline]
 pub(crate) fn integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    super::escape::enclose(out, b"", itoa::Buffer::new().format(value).as_bytes(), b"");
 }
 
 /// The last `DIGITS` decimal digits.

@@ -49,7 +49,10 @@ fn intervals_add_up_and_promtool_accepts_them() {
     }
     Run::new("promtool").words("check metrics").stdin(text).success();
 
-    metrics.add(&interval(9, Table::new("other")));
+    metrics.add(&interval(8, synthetic::syscalls()).with(synthetic::syscalls()));
+    assert!(!metrics.to_string().contains("p99_seconds{"), "one of two readings passed for both");
+    metrics.add(&interval(9, synthetic::syscalls()));
+    metrics.add(&interval(10, Table::new("other")));
     assert!(!metrics.to_string().contains("p99"), "a gauge outlived its interval");
 }
 

@@ -177,6 +177,24 @@ proptest! {
     }
 
     #[test]
+    fn one_odd_byte_is_caught_at_any_place(length in 1..40usize, place: prop::sample::Index, odd: u8) {
+        let mut bytes = vec![b'a'; length];
+        bytes[place.index(length)] = odd;
+        prop_assert_eq!(printable(&bytes).as_bytes() == bytes, (b' '..=b'~').contains(&odd));
+        let event = EventRow { fields: Some(&|sink| sink.field("f", Cell::from(&bytes))), ..EventRow::default() };
+        let [json, csv] = [Format::Json, Format::Csv].map(|f| printed(f, |r| r.event(&event).unwrap()));
+        let quoted = &csv[csv.find('{').unwrap()..=csv.rfind('}').unwrap()];
+        prop_assert!(!quoted.replace("\"\"", "").contains('"'));
+        prop_assert_eq!(&json_lines(&quoted.replace("\"\"", "\""))[0], &json_lines(&json)[0]["fields"]);
+    }
+
+    #[test]
+    fn quotes_and_backslashes_survive_json(text in r#"[a"\\]{1,40}"#) {
+        let event = EventRow { comm: text.as_bytes(), ..EventRow::default() };
+        prop_assert_eq!(&json_lines(&printed(Format::Json, |r| r.event(&event).unwrap()))[0]["comm"], &text);
+    }
+
+    #[test]
     fn json_gives_back_any_valid_text(text in prop::collection::vec(any::<char>(), 1..60)) {
         let text = String::from_iter(text);
         let event = EventRow { comm: text.as_bytes(), ..EventRow::default() };

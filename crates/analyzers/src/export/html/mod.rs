@@ -49,26 +49,19 @@ impl Page {
         let end_ns = report.span.as_ref().map(|span| span.end);
         for item in &report.items {
             match item {
-                Item::Table(table) if self.tables.len() >= tables::MAX_TABLES => {
-                    let name = table.name();
-                    self.note(&format!("Later `{name}` tables are left out: the page is full."));
+                // The summary comes last, and says whether the rest can be trusted.
+                Item::Table(table)
+                    if self.tables.len() >= tables::MAX_TABLES && table.name() != "summary" =>
+                {
+                    let note =
+                        format!("Later `{}` tables are left out: the page is full.", table.name());
+                    add_note(&mut self.notes, &note);
                 }
                 Item::Table(table) => self.gathered_like(table).add_table(table, end_ns),
-                Item::Note(note) => self.note(note),
+                Item::Note(note) => add_note(&mut self.notes, note),
                 _ => {}
             }
         }
-        // The summary comes last, and says whether the rest can be trusted.
-        if let Some(summary) =
-            report.table("summary").filter(|_| self.tables.len() >= tables::MAX_TABLES)
-        {
-            self.tables.retain(|known| known.schema.name() != "summary");
-            self.gathered_like(summary).add_table(summary, end_ns);
-        }
-    }
-
-    fn note(&mut self, note: &str) {
-        add_note(&mut self.notes, note);
     }
 
     pub(super) fn row(&mut self, schema: &Table, cells: &[Cell<'_>]) {

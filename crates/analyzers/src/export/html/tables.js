@@ -22,6 +22,7 @@ for (const table of document.querySelectorAll("table")) {
       unfolded = !unfolded;
       show();
     });
+    body.className = "managed";
     tools.className = "tools";
     table.parentNode.after(tools);
     show();

@@ -63,12 +63,27 @@ for (const box of document.querySelectorAll(".timeline")) {
       };
       pen.fillStyle = "#1c2430";
       pen.fillText(`${name.slice(0, 20)} ${tid}`, 0, y + 14, LEFT - 10);
-      // A span narrower than a pixel tints it in proportion, so brief states are not overstated.
+      // Spans narrower than a pixel share its column by time, so brief states are not overstated.
+      const columns = [], pixel = (to - from) / (width - LEFT - RIGHT);
       for (let index = 0; index < spans.length; index += 4) {
-        const start = spans[index], length = spans[index + 1];
-        pen.fillStyle = colors[spans[index + 2]];
-        bar(start, start + length, ROW - 4, length ? 0 : 1.5);
+        const start = spans[index], length = spans[index + 1], label = spans[index + 2];
+        if (start + length < from || start > to) continue;
+        if (length >= pixel) {
+          pen.fillStyle = colors[label];
+          bar(start, start + length, ROW - 4, 0);
+          continue;
+        }
+        const column = (columns[Math.floor(x(Math.max(start, from)))] ??= []);
+        column[label] = (column[label] ?? 0) + (length || pixel);
       }
+      columns.forEach((times, left) => {
+        const scale = (ROW - 4) / Math.max(pixel, times.reduce((sum, time) => sum + time));
+        let bottom = y + ROW - 2;
+        times.forEach((time, label) => {
+          pen.fillStyle = colors[label];
+          pen.fillRect(left, (bottom -= time * scale), 1, time * scale);
+        });
+      });
       pen.fillStyle = "#f08a3c";
       const column = data.length / heat.length;
       heat.forEach((weight, index) => {

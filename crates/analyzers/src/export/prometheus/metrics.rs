@@ -134,7 +134,10 @@ impl Family {
                     }
                     *series.counters.entry(name).or_default() += value;
                 }
-                Role::Gauge if gauges => _ = series.gauges.entry(name).or_insert(value),
+                // Where rows share a key, no one of their readings speaks for it.
+                Role::Gauge if gauges => {
+                    series.gauges.entry(name).and_modify(|old| *old = f64::NAN).or_insert(value);
+                }
                 _ => {}
             }
         }
@@ -163,7 +166,7 @@ impl Family {
                 let help = format!("The column {}, {when}.", names::identifier(column));
                 let name = page.begin(name, kind, &help)?;
                 for (labels, series) in &self.series {
-                    if let Some(value) = values(series).get(column) {
+                    if let Some(value) = values(series).get(column).filter(|v| !v.is_nan()) {
                         page.sample(&name, labels, value / divisor)?;
                     }
                 }
