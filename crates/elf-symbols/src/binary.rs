@@ -1,0 +1,323 @@
+//! One ELF file with its debug files.
+
+use std::path::{Path, PathBuf};
+
+use crate::demangle::{demangle, demangle_full};
+use crate::elf::symbols::{Symbol, SymbolKind, SymbolTable};
+use crate::elf::{Elf, sdt};
+use crate::frame::{Detail, Frame};
+use crate::notices::Notices;
+use crate::unwind::{CallFrames, Rule};
+use crate::{Arch, BuildId, DebugSearch, Error, FileKind, Frames, SdtProbe};
+
+/// An ELF file, for questions about its addresses and functions.
+///
+/// Opening reads only the headers. Debug files are found, and tables built, when first needed.
+/// Addresses are the file's own virtual addresses, as `nm` and `addr2line` use them.
+///
+/// ```
+/// let mut binary = perfscope_symbols::Binary::open("/proc/self/exe")?;
+/// let main = binary.functions_named("main").remove(0);
+/// assert_eq!(binary.resolve(main.address).function().name(), Some("main"));
+/// # Ok::<(), perfscope_symbols::Error>(())
+/// ```
+pub struct Binary {
+    pub(crate) elf: Elf,
+    /// Where the file was, which is where its debug files are looked for.
+    path: PathBuf,
+    search: DebugSearch,
+    notices: Notices,
+    parsed: Parsed,
+}
+
+/// Everything that can be made again from the file. The outer `None`s mean "not yet looked for".
+#[derive(Default)]
+struct Parsed {
+    debug_file: Option<Option<Elf>>,
+    symbols: Option<SymbolTable>,
+    eh_frame: Option<Option<CallFrames>>,
+    debug_frame: Option<Option<CallFrames>>,
+    scratch: Vec<Frame>,
+}
+
+/// A function in a symbol table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Function {
+    /// The demangled name, without C++ parameters.
+    pub name: String,
+    /// The name as the file has it.
+    pub raw_name: String,
+    /// The virtual address of its first instruction.
+    pub address: u64,
+    /// Its length in bytes.
+    pub size: u64,
+    /// The offset in the file of its first instruction, which a uprobe takes.
+    pub file_offset: Option<u64>,
+    /// Whether it is an IFUNC, such as `memcpy`: the code here runs once, to choose the real function.
+    pub is_indirect: bool,
+}
+
+impl Binary {
+    /// Opens a file, and will look for its debug files in the [usual places](DebugSearch::default).
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open_with(path, DebugSearch::default())
+    }
+
+    /// Opens a file, and will look for its debug files where `search` says.
+    pub fn open_with(path: impl AsRef<Path>, search: DebugSearch) -> Result<Self, Error> {
+        Ok(Self::new(Elf::open(path.as_ref())?, path.as_ref(), search))
+    }
+
+    /// Reads an image held in memory. Its debug files are looked for by build id.
+    pub fn from_bytes(image: Vec<u8>, search: DebugSearch) -> Result<Self, Error> {
+        let path = Path::new("[memory]");
+        Ok(Self::new(Elf::parse(image.into(), path)?, path, search))
+    }
+
+    /// Finds a build by its id alone: its executable, or else its debug file.
+    pub fn find(build_id: BuildId, search: DebugSearch) -> Option<Self> {
+        let mut notices = Notices::default();
+        let elf = search
+            .executable(build_id, &mut notices)
+            .or_else(|| search.debug_file_by_id(build_id, &mut notices))?;
+        let path = elf.path.clone();
+        let mut binary = Self::new(elf, &path, search);
+        binary.notices.extend(notices.take());
+        Some(binary)
+    }
+
+    pub(crate) fn new(elf: Elf, path: &Path, search: DebugSearch) -> Self {
+        let mut notices = Notices::default();
+        if let Some(damage) = elf.damage {
+            notices.add(format!("{}: {damage}, so names may be missing", path.display()));
+        }
+        Self { elf, path: path.to_owned(), search, notices, parsed: Parsed::default() }
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its build id, if it has one.
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.elf.build_id
+    }
+
+    /// Its instruction set.
+    pub fn arch(&self) -> Arch {
+        self.elf.arch()
+    }
+
+    /// Whether its addresses have 64 bits.
+    pub fn is_64_bit(&self) -> bool {
+        self.elf.is_64
+    }
+
+    /// What this file is good for, leaving its debug files aside.
+    pub fn kinds(&self) -> Vec<FileKind> {
+        FileKind::of(&self.elf)
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.elf.bytes
+    }
+
+    /// The virtual address of a byte of the file, if a segment loads it.
+    pub fn address_of_offset(&self, file_offset: u64) -> Option<u64> {
+        self.elf.address_of_offset(file_offset)
+    }
+
+    /// The offset in the file of a virtual address.
+    pub fn offset_of_address(&self, address: u64) -> Option<u64> {
+        self.elf.offset_of_address(address)
+    }
+
+    /// The separate debug file in use, if the file needs one and one was found.
+    pub fn debug_file(&mut self) -> Option<&Path> {
+        self.debug_elf().map(|elf| &*elf.path)
+    }
+
+    /// The function, inlined functions and source lines at an address.
+    pub fn resolve(&mut self, address: u64) -> Frames {
+        self.frames(address, Detail { inlines: true, lines: true })
+    }
+
+    /// Only the real function at an address, which is much cheaper than [`resolve`](Self::resolve).
+    pub fn function_at(&mut self, address: u64) -> Option<Function> {
+        let (symbol, _) =
+            self.symbols().find(address).filter(|(symbol, _)| symbol.kind != SymbolKind::Data)?;
+        self.describe(vec![symbol]).pop()
+    }
+
+    /// Every function, aliases included, in order of address.
+    pub fn functions(&mut self) -> Vec<Function> {
+        self.functions_where(|_| true)
+    }
+
+    /// The functions of one name, in order of address. Overloads, static functions and symbol
+    /// versions can make several. The name may be mangled, or demangled with or without parameters.
+    pub fn functions_named(&mut self, name: &str) -> Vec<Function> {
+        // Demangling is slow, and a mangled name always holds its identifiers as they are.
+        let mut identifiers = name.split(['(', '<']).next().unwrap_or(name).split("::");
+        let is_literal =
+            |part: &&str| part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let hint = identifiers
+            .by_ref()
+            .last()
+            .filter(|part| is_literal(part) && !name.starts_with("std::"))
+            .unwrap_or_default();
+        let mut found = self.functions_where(|raw| {
+            let unversioned = raw.split('@').next().unwrap_or(raw);
+            let is_demangled =
+                || demangle(unversioned) == name || demangle_full(unversioned) == name;
+            raw == name || unversioned == name || (raw.contains(hint) && is_demangled())
+        });
+        found.dedup_by_key(|function| function.address);
+        found
+    }
+
+    fn functions_where(&mut self, wanted: impl Fn(&str) -> bool) -> Vec<Function> {
+        let table = self.symbols();
+        let functions = table
+            .all()
+            .filter(|symbol| matches!(symbol.kind, SymbolKind::Function | SymbolKind::Indirect));
+        let symbols = functions
+            .filter(|symbol| wanted(&String::from_utf8_lossy(table.raw_name(symbol))))
+            .collect();
+        let mut functions = self.describe(symbols);
+        functions.sort_unstable_by(|a, b| (a.address, &a.raw_name).cmp(&(b.address, &b.raw_name)));
+        functions.dedup();
+        functions
+    }
+
+    fn describe(&self, symbols: Vec<Symbol>) -> Vec<Function> {
+        let describe = |symbol: Symbol| {
+            let raw_name = String::from_utf8_lossy(self.parsed.symbols.as_ref()?.raw_name(&symbol))
+                .into_owned();
+            Some(Function {
+                name: demangle(&raw_name).into_owned(),
+                raw_name,
+                address: symbol.address,
+                size: symbol.size,
+                file_offset: self.elf.offset_of_address(symbol.address),
+                is_indirect: symbol.kind == SymbolKind::Indirect,
+            })
+        };
+        symbols.into_iter().filter_map(describe).collect()
+    }
+
+    /// The address of a function or variable, by the name that the file has for it.
+    pub fn symbol_address(&mut self, raw_name: &str) -> Option<u64> {
+        let table = self.symbols();
+        table
+            .all()
+            .find(|symbol| table.raw_name(symbol) == raw_name.as_bytes())
+            .map(|symbol| symbol.address)
+    }
+
+    /// The sites of its static probes.
+    pub fn sdt_probes(&self) -> Vec<SdtProbe> {
+        sdt::probes(&self.elf)
+    }
+
+    /// What the user should know, such as that a debug file is damaged. Each is given once.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.notices.take()
+    }
+
+    pub(crate) fn frames(&mut self, address: u64, detail: Detail) -> Frames {
+        let symbol = self.symbols().find(address);
+        let mut frames = std::mem::take(&mut self.parsed.scratch);
+        let _ = detail;
+        if let Some((symbol, name)) = symbol {
+            frames.push(Frame::named(name, address - symbol.address));
+        }
+        if !self.check_intact() {
+            frames.clear();
+        }
+        let found = Frames::take(&mut frames);
+        self.parsed.scratch = frames;
+        found
+    }
+
+    /// Whatever was read from a file that has been rewritten is another build's, so it is dropped.
+    fn check_intact(&mut self) -> bool {
+        let debug_file = self.parsed.debug_file.as_ref().and_then(Option::as_ref);
+        let changed =
+            [Some(&self.elf), debug_file].into_iter().flatten().find(|elf| !elf.is_intact());
+        if let Some(elf) = changed {
+            self.notices.add(format!(
+                "{} was cut or overwritten while in use, so its names are lost",
+                elf.path.display()
+            ));
+        }
+        changed.is_none()
+    }
+
+    /// Fills `rule` with the way to the caller of the code at `address`.
+    pub(crate) fn unwind_rule(&mut self, address: u64, rule: &mut Rule) -> bool {
+        let eh_frame = self.parsed.eh_frame.get_or_insert_with(|| CallFrames::eh_frame(&self.elf));
+        if eh_frame.as_mut().is_some_and(|frames| frames.rule(address, rule))
+            || rule.recognize(&self.elf, address)
+        {
+            return self.check_intact();
+        }
+        if self.parsed.debug_frame.is_none() {
+            let own = CallFrames::debug_frame(&self.elf);
+            self.parsed.debug_frame =
+                Some(own.or_else(|| CallFrames::debug_frame(self.debug_elf()?)));
+        }
+        let debug_frame = self.parsed.debug_frame.as_mut().and_then(Option::as_mut);
+        debug_frame.is_some_and(|frames| frames.rule(address, rule)) && self.check_intact()
+    }
+
+    pub(crate) fn debug_elf(&mut self) -> Option<&Elf> {
+        let find = || {
+            let found = (!self.elf.has_dwarf())
+                .then(|| self.search.debug_file(&self.elf, &self.path, &mut self.notices))??;
+            if let Some(damage) = found.damage {
+                self.notices
+                    .add(format!("{}: {damage}, so names may be missing", found.path.display()));
+            }
+            Some(found)
+        };
+        self.parsed.debug_file.get_or_insert_with(find).as_ref()
+    }
+
+    fn symbols(&mut self) -> &mut SymbolTable {
+        if self.parsed.symbols.is_none() {
+            // A file that has its symbols is not worth a search, let alone a download.
+            let mut extra = if self.elf.has_symtab() {
+                None
+            } else {
+                self.debug_elf().filter(|elf| elf.has_symtab()).cloned()
+            };
+            if extra.is_none() && !self.elf.has_symtab() {
+                extra = self
+                    .elf
+                    .mini_debug_info()
+                    .map_err(|error| self.notices.add(error))
+                    .ok()
+                    .flatten();
+            }
+            let files: Vec<&Elf> = extra.iter().chain([&self.elf]).collect();
+            self.parsed.symbols = Some(SymbolTable::new(&self.elf, &files));
+        }
+        self.parsed.symbols.get_or_insert_default()
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let frames =
+            [&self.parsed.eh_frame, &self.parsed.debug_frame].into_iter().flatten().flatten();
+        self.parsed.symbols.as_ref().map_or(0, SymbolTable::heap_bytes)
+            + frames.map(CallFrames::heap_bytes).sum::<usize>()
+    }
+
+    /// Frees all tables, but keeps hold of the file.
+    pub(crate) fn release(&mut self) {
+        self.parsed = Parsed::default();
+    }
+}

@@ -1,0 +1,52 @@
+//! Statically defined tracepoints: the notes that `DTRACE_PROBE` leaves.
+
+use super::{Elf, notes, split_c_string};
+
+const NT_STAPSDT: u32 = 3;
+
+/// One site of a static probe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SdtProbe {
+    /// The group, such as `libc`.
+    pub provider: String,
+    /// The name in that group, such as `setjmp`.
+    pub name: String,
+    /// Where the arguments are, in the assembler's words: `8@%rdi -4@%esi`.
+    pub arguments: String,
+    /// The site's virtual address.
+    pub address: u64,
+    /// The site's offset in the file, which a uprobe takes.
+    pub file_offset: u64,
+    /// The file offset of the counter that must be raised for the site to fire, if it has one.
+    pub semaphore_offset: Option<u64>,
+}
+
+pub(crate) fn probes(elf: &Elf) -> Vec<SdtProbe> {
+    let Some(section) = elf.section(".note.stapsdt") else { return Vec::new() };
+    let bytes = elf.stored(section).unwrap_or_default();
+    let contents = notes::contents(&bytes, section.align, elf.endian, (b"stapsdt", NT_STAPSDT));
+    contents.filter_map(|note| probe(elf, note)).collect()
+}
+
+fn probe(elf: &Elf, note: &[u8]) -> Option<SdtProbe> {
+    let word = |index: usize| elf.word(note.get(index * elf.word_size()..)?);
+    // Prelinking moves sections and leaves notes alone. The note says where the base section was.
+    let base = word(1)?;
+    let moved =
+        elf.section(".stapsdt.base").map_or(0, |section| section.address.wrapping_sub(base));
+    let (address, semaphore) = (word(0)?.wrapping_add(moved), word(2)?);
+    let (provider, rest) = split_c_string(note.get(3 * elf.word_size()..)?);
+    let (name, rest) = split_c_string(rest);
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Some(SdtProbe {
+        provider: text(provider),
+        name: text(name),
+        arguments: text(split_c_string(rest).0),
+        address,
+        file_offset: elf.offset_of_address(address)?,
+        semaphore_offset: elf
+            .offset_of_address(semaphore.wrapping_add(moved))
+            .filter(|_| semaphore != 0),
+    })
+}

@@ -1,0 +1,320 @@
+//! Address spaces over time, and the names of their addresses.
+
+mod builder;
+mod files;
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use rustc_hash::FxHashMap;
+
+pub use self::builder::SymbolizerBuilder;
+use self::files::Files;
+use crate::frame::Detail;
+use crate::kernel::{self, Kernel};
+use crate::location::ModuleId;
+use crate::notices::Notices;
+use crate::process::address_space::{AddressSpace, Region};
+use crate::process::mapping::read_maps;
+use crate::unwind::{Guidance, Unwinder};
+use crate::{Arch, Binary, BuildId, Error, Frames, Location, Mapping, Module, Registers, Unwound};
+
+/// The pid that recordings give to the mappings of the kernel and its modules.
+const KERNEL_PID: u32 = u32::MAX;
+/// A process is still sampled in the kernel, with its user stack, after its exit record.
+const MAX_EXITED: usize = 1024;
+const MAX_CACHED_FRAMES: usize = 400_000;
+
+/// Follows the mappings of processes, and names and unwinds their addresses.
+///
+/// Feed it [`map`](Self::map), [`fork`](Self::fork), [`exec`](Self::exec) and [`exit`](Self::exit)
+/// in the order of their times. [`locate`](Self::locate) then turns an address into a [`Location`]
+/// at once, and [`resolve`](Self::resolve) names that at any later time. Pids are those of
+/// processes, not of threads.
+pub struct Symbolizer {
+    arch: Arch,
+    detail: Detail,
+    processes: FxHashMap<u32, Process>,
+    exited: VecDeque<u32>,
+    files: Files,
+    kernel: Kernel,
+    unwinder: Unwinder,
+    resolved: FxHashMap<Location, Frames>,
+    unknown: Frames,
+    notices: Notices,
+}
+
+#[derive(Default)]
+struct Process {
+    space: AddressSpace,
+    has_exited: bool,
+}
+
+impl Symbolizer {
+    /// Options, to make one from.
+    pub fn builder() -> SymbolizerBuilder {
+        SymbolizerBuilder::default()
+    }
+
+    fn new(options: SymbolizerBuilder) -> Self {
+        let search = options
+            .symfs
+            .into_iter()
+            .fold(options.search.unwrap_or_default(), |search, symfs| search.symfs(symfs));
+        Self {
+            arch: options.arch,
+            detail: options.detail,
+            processes: FxHashMap::default(),
+            exited: VecDeque::new(),
+            files: Files::new(options.live, search, options.memory_limit),
+            kernel: Kernel::new(options.live, options.kallsyms),
+            unwinder: Unwinder::default(),
+            resolved: FxHashMap::default(),
+            unknown: Frames::unknown(),
+            notices: Notices::default(),
+        }
+    }
+
+    /// The instruction set of the samples, for [`Registers::from_perf`].
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    /// A process has mapped something, in place of whatever was there. Pid `u32::MAX` stands for
+    /// the kernel and its modules in a recording.
+    pub fn map(&mut self, pid: u32, mapping: &Mapping) {
+        if pid == KERNEL_PID {
+            return self.kernel.map(mapping);
+        }
+        let process = self.processes.entry(pid).or_default();
+        if process.has_exited {
+            *process = Process::default();
+        }
+        let (module, offset) = if mapping.is_anonymous() {
+            (ModuleId::NONE, mapping.start())
+        } else {
+            let (module, is_found_at_last) = self.files.add(pid, mapping);
+            if is_found_at_last {
+                self.resolved.clear();
+                self.unwinder.forget();
+            }
+            (module, mapping.file_offset())
+        };
+        process.space.insert(Region { start: mapping.start(), end: mapping.end(), offset, module });
+        self.close_idle_files();
+    }
+
+    fn close_idle_files(&mut self) {
+        if self.files.holds_too_many() {
+            let living = self.processes.values().filter(|process| !process.has_exited);
+            self.files.close_idle(&living.flat_map(|process| process.space.modules()).collect());
+        }
+    }
+
+    /// A new process starts with its parent's mappings, and none of an earlier holder of its pid.
+    /// For a new thread, whose pids are equal, nothing happens.
+    pub fn fork(&mut self, parent_pid: u32, child_pid: u32) {
+        if parent_pid != child_pid {
+            let space = self
+                .processes
+                .get(&parent_pid)
+                .map(|parent| parent.space.clone())
+                .unwrap_or_default();
+            self.processes.insert(child_pid, Process { space, ..Process::default() });
+        }
+    }
+
+    /// A process has started another program, and lost its mappings.
+    pub fn exec(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+    }
+
+    /// The last thread of a process has ended. Its locations keep their names.
+    pub fn exit(&mut self, pid: u32) {
+        let Some(process) = self.processes.get_mut(&pid).filter(|process| !process.has_exited)
+        else {
+            return;
+        };
+        process.has_exited = true;
+        self.exited.retain(|&earlier| earlier != pid);
+        self.exited.push_back(pid);
+        if self.exited.len() > MAX_EXITED
+            && let Some(oldest) = self.exited.pop_front()
+            && self.processes.get(&oldest).is_some_and(|process| process.has_exited)
+        {
+            self.processes.remove(&oldest);
+        }
+    }
+
+    /// Maps all the code that a running process has now. Call it after enabling events, so that
+    /// nothing falls between the two.
+    pub fn scan_process(&mut self, pid: u32) -> Result<(), Error> {
+        read_maps(pid)?.iter().for_each(|mapping| self.map(pid, mapping));
+        Ok(())
+    }
+
+    /// Whether anything is known of a process's mappings.
+    pub fn knows_process(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
+    /// Gives the build id for mappings of `path` that have none, as perf.data's table does.
+    /// The kernel's path is `[kernel.kallsyms]`.
+    pub fn expect_build_id(&mut self, path: impl AsRef<[u8]>, build_id: BuildId) {
+        self.files.expected.insert(OsStr::from_bytes(path.as_ref()).into(), build_id);
+    }
+
+    /// Gives a recording's `uname -r`. If it has no build ids, as when it came through a pipe, an
+    /// equal release lets the running kernel's names and vDSO be used.
+    pub fn expect_kernel_release(&mut self, release: &str) {
+        self.files.same_release |=
+            release.as_bytes() == rustix::system::uname().release().to_bytes();
+        self.kernel.recorded_release = Some(release.to_owned());
+    }
+
+    /// The kernel has made new code, such as a BPF program: a KSYMBOL record.
+    pub fn kernel_symbol_added(&mut self, address: u64, len: u32, name: &[u8]) {
+        self.kernel.announce(address, len, name);
+    }
+
+    /// That code is gone. Its locations keep their names.
+    pub fn kernel_symbol_removed(&mut self, address: u64) {
+        self.kernel.withdraw(address);
+    }
+
+    /// Where a user address lies now. No file is read.
+    #[inline]
+    pub fn locate(&self, pid: u32, address: u64) -> Location {
+        self.processes
+            .get(&pid)
+            .and_then(|process| process.space.locate(address))
+            .unwrap_or(Location::unknown(address))
+    }
+
+    /// Where a kernel address lies now. No file is read.
+    #[inline]
+    pub fn locate_kernel(&self, address: u64) -> Location {
+        self.kernel.locate(address)
+    }
+
+    /// The functions at a location, innermost inline first. Answers are cached.
+    pub fn resolve(&mut self, location: Location) -> Frames {
+        if let Some(frames) = self.resolved.get(&location) {
+            return frames.clone();
+        }
+        let detail = self.detail;
+        let frames = if location.is_kernel() {
+            let (kernel, mut context) = self.kernel();
+            kernel.resolve(location, detail, &mut context)
+        } else {
+            self.with_binary(location, |binary, address| binary.frames(address, detail))
+        };
+        if self.resolved.len() >= MAX_CACHED_FRAMES {
+            self.resolved.clear();
+        }
+        self.resolved
+            .entry(location)
+            .or_insert(frames.unwrap_or_else(|| self.unknown.clone()))
+            .clone()
+    }
+
+    /// The module that a location lies in.
+    pub fn module(&mut self, location: Location) -> Option<&Module> {
+        if location.is_kernel() {
+            let detail = self.detail;
+            let (kernel, mut context) = self.kernel();
+            return Some(kernel.module(location, detail, &mut context));
+        }
+        self.files.module(location.module)
+    }
+
+    /// A location's virtual address in its file, as `addr2line` and `objdump` take it. `None` if
+    /// the file is not to be had. For the kernel it is the address that was sampled.
+    pub fn virtual_address(&mut self, location: Location) -> Option<u64> {
+        if location.is_kernel() {
+            Some(self.kernel.address(location))
+        } else {
+            self.with_binary(location, |_, address| address)
+        }
+    }
+
+    /// The file that a user location lies in, to disassemble or copy it, even if it has been deleted.
+    pub fn binary(&mut self, location: Location) -> Option<&mut Binary> {
+        self.files.binary(location.module, &mut self.notices)
+    }
+
+    /// The address of a kernel function or variable.
+    pub fn kernel_address_of(&mut self, name: &str) -> Option<u64> {
+        let detail = self.detail;
+        let (kernel, mut context) = self.kernel();
+        kernel.address_of(name, detail, &mut context)
+    }
+
+    /// Unwinds a sample's copy of the stack, which starts at the stack pointer.
+    ///
+    /// It appends the program counter and then each return address to `out`, like a call chain
+    /// from the kernel: name all but the first through [`Location::caller`]. To make that hold, an
+    /// address that a signal interrupted is given one byte late.
+    pub fn unwind(
+        &mut self,
+        pid: u32,
+        registers: &Registers,
+        stack: &[u8],
+        out: &mut Vec<u64>,
+    ) -> Unwound {
+        let Some(process) = self.processes.get(&pid) else {
+            out.extend(registers.program_counter());
+            return Unwound::Cut;
+        };
+        let unwound =
+            self.unwinder.unwind(&process.space, registers, stack, out, |location, rule| {
+                let Some(binary) = self
+                    .files
+                    .binary(location.module, &mut self.notices)
+                    .filter(|binary| binary.elf.has_code())
+                else {
+                    return Guidance::NoFile;
+                };
+                let found = binary
+                    .address_of_offset(location.offset)
+                    .is_some_and(|address| binary.unwind_rule(address, rule));
+                self.files.account(location.module, &mut self.notices);
+                if found { Guidance::Rule(()) } else { Guidance::NoRule }
+            });
+        unwound.unwrap_or(Unwound::Cut)
+    }
+
+    /// What the user should know, such as why some frames have no names. Each is given once.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.notices.take()
+    }
+
+    fn with_binary<T>(
+        &mut self,
+        location: Location,
+        ask: impl FnOnce(&mut Binary, u64) -> T,
+    ) -> Option<T> {
+        let binary = self.files.binary(location.module, &mut self.notices)?;
+        let answer = binary.address_of_offset(location.offset).map(|address| ask(binary, address));
+        self.files.account(location.module, &mut self.notices);
+        self.close_idle_files();
+        answer
+    }
+
+    fn kernel(&mut self) -> (&mut Kernel, kernel::Context<'_>) {
+        (
+            &mut self.kernel,
+            kernel::Context {
+                search: &self.files.search,
+                expected: &self.files.expected,
+                notices: &mut self.notices,
+            },
+        )
+    }
+}
+
+const _: () = {
+    const fn is_send<T: Send>() {}
+    is_send::<Symbolizer>();
+};

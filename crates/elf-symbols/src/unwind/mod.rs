@@ -1,0 +1,167 @@
+//! Walking a copy of a stack by call frame information, and by frame pointers where there is none.
+
+mod call_frames;
+mod registers;
+mod rule;
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::call_frames::CallFrames;
+pub use self::registers::Registers;
+use self::registers::Roles;
+pub(crate) use self::rule::Rule;
+use self::rule::{FrameKind, Stack};
+use crate::process::address_space::{AddressSpace, Region};
+use crate::{Arch, Location};
+
+/// A 64 KiB copy, the most that the kernel makes, holds no more frames than this.
+const MAX_FRAMES: usize = 8192;
+const MAX_CACHED_LOCATIONS: usize = 400_000;
+/// Pointer authentication signs a return address in the bits above these.
+const AARCH64_ADDRESS_BITS: u64 = (1 << 48) - 1;
+
+/// Whether a stack was followed to its thread's first function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unwound {
+    /// It was.
+    Complete,
+    /// Outer frames are missing: the copy of the stack was too short, or some code had neither
+    /// call frame information nor a frame pointer.
+    Cut,
+}
+
+/// What a module can say about one of its addresses.
+#[derive(Clone, Copy)]
+pub(crate) enum Guidance<R = ()> {
+    Rule(R),
+    /// The code has no table.
+    NoRule,
+    /// We do not have the code.
+    NoFile,
+}
+
+#[derive(Default)]
+pub(crate) struct Unwinder {
+    by_location: FxHashMap<Location, Guidance<u32>>,
+    /// Even a large program has only some hundreds of different rules.
+    rules: Vec<Rule>,
+    rule_numbers: FxHashMap<Rule, u32>,
+    scratch: Rule,
+}
+
+impl Unwinder {
+    pub(crate) fn forget(&mut self) {
+        self.by_location.clear();
+        self.rules.clear();
+        self.rule_numbers.clear();
+    }
+
+    #[inline]
+    fn guidance(
+        &mut self,
+        location: Location,
+        find: &mut impl FnMut(Location, &mut Rule) -> Guidance,
+    ) -> Guidance<u32> {
+        if let Some(&known) = self.by_location.get(&location) {
+            return known;
+        }
+        if self.by_location.len() >= MAX_CACHED_LOCATIONS {
+            self.forget();
+        }
+        let found = match find(location, &mut self.scratch) {
+            Guidance::Rule(()) => {
+                Guidance::Rule(self.rule_numbers.get(&self.scratch).copied().unwrap_or_else(|| {
+                    let number = self.rules.len() as u32;
+                    self.rules.push(self.scratch.clone());
+                    self.rule_numbers.insert(self.scratch.clone(), number);
+                    number
+                }))
+            }
+            Guidance::NoRule => Guidance::NoRule,
+            Guidance::NoFile => Guidance::NoFile,
+        };
+        self.by_location.insert(location, found);
+        found
+    }
+
+    pub(crate) fn unwind(
+        &mut self,
+        space: &AddressSpace,
+        sampled: &Registers,
+        stack: &[u8],
+        out: &mut Vec<u64>,
+        mut find: impl FnMut(Location, &mut Rule) -> Guidance,
+    ) -> Option<Unwound> {
+        let (arch, roles) = (sampled.arch, Roles::of(sampled.arch));
+        let mut address = sampled.program_counter()?;
+        out.push(address);
+        let stack = Stack { start: sampled.stack_pointer()?, bytes: stack };
+        let (mut registers, mut floor) = (sampled.clone(), stack.start);
+        // Whether `address` is where the code stopped, and not a return address.
+        let (mut is_exact, mut came_by_frame_pointer) = (true, false);
+        let mut region: Option<&Region> = None;
+        for depth in 0..MAX_FRAMES {
+            let inside = address.wrapping_sub(u64::from(!is_exact));
+            region = region
+                .filter(|region| (region.start..region.end).contains(&inside))
+                .or_else(|| space.region(inside));
+            let guidance = region
+                .map_or(Guidance::NoFile, |region| self.guidance(region.locate(inside), &mut find));
+            let mut is_signal = false;
+            if let Guidance::Rule(number) = guidance {
+                let rule = &self.rules[number as usize];
+                if rule.kind == FrameKind::Outermost {
+                    return Some(Unwound::Complete);
+                }
+                is_signal = rule.kind == FrameKind::Signal;
+                if is_signal && !is_exact {
+                    // Nothing called the trampoline: the handler returns to its first byte.
+                    *out.last_mut()? = address.wrapping_add(1);
+                }
+                let callee = registers.clone();
+                rule.apply(&callee, &mut registers, roles, &stack)?;
+            } else if registers.get(roles.frame_pointer)? == 0 {
+                // Zero ends a chain of frame pointers, but other code may keep anything there.
+                let is_chain =
+                    came_by_frame_pointer || (depth > 0 && matches!(guidance, Guidance::NoRule));
+                return is_chain.then_some(Unwound::Complete);
+            } else {
+                floor = follow_frame_pointer(&mut registers, roles, &stack, floor)?;
+            }
+            came_by_frame_pointer = !matches!(guidance, Guidance::Rule(_));
+            let next = registers.program_counter()?
+                & if arch == Arch::Aarch64 { AARCH64_ADDRESS_BITS } else { u64::MAX };
+            if next == 0 && !came_by_frame_pointer && !is_signal {
+                return Some(Unwound::Complete);
+            }
+            if let Some(top) = registers.stack_pointer().filter(|_| !came_by_frame_pointer) {
+                // Only a function that has called nothing can have an empty frame.
+                (top > floor || (top == floor && is_exact) || is_signal).then_some(())?;
+                floor = top;
+            }
+            if came_by_frame_pointer {
+                space.region(next)?;
+            }
+            (address, is_exact) = (next, is_signal);
+            out.push(address.wrapping_add(u64::from(is_signal)));
+        }
+        None
+    }
+}
+
+/// Returns the address above the frame record, below which no later frame can be.
+fn follow_frame_pointer(
+    registers: &mut Registers,
+    roles: Roles,
+    stack: &Stack,
+    floor: u64,
+) -> Option<u64> {
+    let record =
+        registers.get(roles.frame_pointer).filter(|&record| record >= floor && record % 8 == 0)?;
+    let above = record.checked_add(16)?;
+    registers.set(roles.frame_pointer, stack.read(record));
+    registers.set(roles.program_counter, stack.read(record + 8));
+    // On aarch64 the record may be anywhere in its frame.
+    registers.set(roles.stack_pointer, Some(above).filter(|_| registers.arch == Arch::X86_64));
+    Some(above)
+}
