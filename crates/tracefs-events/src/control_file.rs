@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
     /// Opening a list with `O_TRUNC` empties it.
     Replace,

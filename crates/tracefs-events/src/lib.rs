@@ -4,10 +4,12 @@ mod control_file;
 mod error;
 mod expr;
 mod format;
+pub mod ftrace;
 mod glob;
 mod owner;
 mod print;
 mod probe;
+pub mod recording;
 mod tracefs;
 
 pub use error::{Error, Result};

@@ -61,6 +61,15 @@ pub(crate) fn is_temporary(name: &str) -> bool {
     Owner::of(name).is_some()
 }
 
+pub(crate) fn is_ours(name: &str) -> bool {
+    Owner::of(name).is_some_and(|owner| owner == Owner::this_process())
+}
+
+/// Whether our pids are those that ftrace uses. The kernel gives the first namespace a fixed inode.
+pub(crate) fn in_first_pid_namespace() -> bool {
+    matches!(Owner::this_process().pid_namespace, 0 | 0xefff_fffc)
+}
+
 /// Whether `name` came from [`temporary_name`] in a process that is certainly gone.
 pub(crate) fn is_stale(name: &str) -> bool {
     let Some(owner) = Owner::of(name) else { return false };

@@ -1,0 +1,124 @@
+//! Gathers what a trace.dat needs to be read on another machine.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use rustc_hash::FxHashSet;
+
+use super::Instance;
+use crate::recording::dat::id;
+use crate::recording::dat::write::{Description, Encoder};
+use crate::{EventFormat, Result, TraceFs};
+
+/// What is read from an instance once it has stopped, before it is put back or removed.
+#[derive(Debug, Default)]
+pub(super) struct Aftermath {
+    options: Vec<(u16, Vec<u8>)>,
+    enabled_systems: Vec<String>,
+    header_page: Option<String>,
+    task_names: Vec<u8>,
+    cpus: u32,
+    pub(super) lost: u64,
+}
+
+impl Aftermath {
+    pub(super) fn add(&mut self, instance: &Instance, name_in_file: &str) -> Result<()> {
+        if !name_in_file.is_empty() {
+            self.options
+                .push((id::CPU_STATS, format!("\nBuffer: {name_in_file}\n\n\0").into_bytes()));
+        }
+        for stats in instance.cpu_stats()? {
+            self.options.push((
+                id::CPU_STATS,
+                format!("CPU: {}\n{}\0", stats.cpu, stats.text).into_bytes(),
+            ));
+            self.lost += stats.lost;
+            self.cpus = self.cpus.max(stats.cpu + 1);
+        }
+        let systems = instance
+            .enabled_events()?
+            .into_iter()
+            .filter_map(|event| Some(event.split_once(':')?.0.to_owned()));
+        self.enabled_systems.extend(systems);
+        self.header_page = self.header_page.take().or(instance.read("events/header_page").ok());
+        self.task_names =
+            fs::read(instance.tracefs.path().join("saved_cmdlines")).unwrap_or_default();
+        Ok(())
+    }
+
+    /// With `ids`, only what those events need is saved: every format and symbol would be megabytes.
+    pub(super) fn describe(
+        mut self,
+        tracefs: &TraceFs,
+        ids: Option<FxHashSet<u32>>,
+    ) -> Result<Description> {
+        let (top, layout) = (tracefs.top_instance(), tracefs.layout());
+        let mut systems = BTreeMap::new();
+        for system in self.enabled_systems.iter().map(String::as_str).chain(["ftrace"]) {
+            if !systems.contains_key(system) {
+                systems.insert(system.to_owned(), formats_of(tracefs, system)?);
+            }
+        }
+        let is_used =
+            |format: &EventFormat| ids.as_ref().is_none_or(|ids| ids.contains(&format.id()));
+        let known = systems.values().flatten().filter(|format| is_used(format)).count();
+        // Triggers enable events of their own, and a buffer keeps those that have since been turned off.
+        if ids.as_ref().is_none_or(|ids| known < ids.len()) {
+            for system in crate::tracefs::subdirectories(&tracefs.path().join("events"), "*")? {
+                let formats = formats_of(tracefs, &system)?;
+                if formats.iter().any(is_used) {
+                    systems.insert(system, formats);
+                }
+            }
+        }
+        let may_hold_addresses = |format: &EventFormat| {
+            format.system() == "ftrace"
+                || format.print_fmt().contains("%p")
+                || format.find_field("__probe_ip").is_some()
+        };
+        let needs_symbols =
+            systems.values().flatten().any(|format| is_used(format) && may_hold_addresses(format));
+        let kallsyms =
+            if needs_symbols { fs::read("/proc/kallsyms").unwrap_or_default() } else { Vec::new() };
+
+        let new = || Encoder::new(layout);
+        let list = |out: Encoder, formats: &[EventFormat]| {
+            formats
+                .iter()
+                .fold(out.int(formats.len() as u64, 4), |out, format| out.counted(format.text(), 8))
+        };
+        let own = systems.remove("ftrace").unwrap_or_default();
+        let header_page = self.header_page.map_or_else(|| top.read("events/header_page"), Ok)?;
+        let headers =
+            new().string("header_page").counted(header_page.as_bytes(), 8).string("header_event");
+        let sections = [
+            headers.counted(top.read("events/header_event")?.as_bytes(), 8),
+            list(new(), &own),
+            systems.iter().fold(new().int(systems.len() as u64, 4), |out, (system, formats)| {
+                list(out.string(system), formats)
+            }),
+            new().counted(&kallsyms, 4),
+            new().counted(top.read_if_there("printk_formats")?.as_bytes(), 4),
+            new().counted(&self.task_names, 8),
+        ];
+        let uname = rustix::system::uname();
+        let words = [uname.sysname(), uname.nodename(), uname.release(), uname.machine()]
+            .map(|word| word.to_string_lossy());
+        self.options.push((id::UNAME, format!("{}\0", words.join(" ")).into_bytes()));
+        Ok(Description {
+            layout,
+            cpus: self.cpus,
+            sections: sections.map(|section| section.bytes),
+            options: self.options,
+        })
+    }
+}
+
+/// A probe that is removed while we look is passed over.
+fn formats_of(tracefs: &TraceFs, system: &str) -> Result<Vec<EventFormat>> {
+    Ok(tracefs
+        .matching(system, "*")?
+        .iter()
+        .filter_map(|(system, name)| tracefs.format(system, name).ok())
+        .collect())
+}

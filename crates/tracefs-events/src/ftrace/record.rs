@@ -1,0 +1,170 @@
+//! Recording in a private instance, and saving a buffer that is already full.
+
+use super::describe::Aftermath;
+use super::drain::Drain;
+use super::output::Output;
+use super::settings::{Undo, choose, same_value};
+use super::{Destination, Instance, Settings, refused};
+use crate::control_file::Mode;
+use crate::{Result, TraceFs, owner};
+
+/// What was saved.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// The size of the pages, before any compression.
+    pub bytes: u64,
+    /// The events that the kernel overwrote or dropped.
+    pub lost: u64,
+}
+
+/// Records in an instance of its own. Finished or dropped, it leaves ftrace as it found it.
+///
+/// Some tracers run only at the top level, as `function_graph` does before Linux 6.10. The top level is then
+/// borrowed, if it is idle and empty.
+#[derive(Debug)]
+pub struct Recorder {
+    // An instance cannot be removed while its files are open, so the drain is dropped first.
+    drain: Drain,
+    lease: Lease,
+    output: Output,
+}
+
+#[derive(Debug)]
+struct Lease {
+    instance: Instance,
+    undo: Undo,
+    held: bool,
+}
+
+impl Lease {
+    fn take(tracefs: &TraceFs, settings: &Settings) -> Result<Self> {
+        let top = tracefs.top_instance();
+        tracefs.sweep_instances()?;
+        let lease = |instance| Self { instance, undo: Undo::default(), held: true };
+        let private = lease(tracefs.create_instance(&owner::temporary_name())?);
+        let Some(tracer) = &settings.tracer else { return Ok(private) };
+        choose("tracer", tracer, &top.tracers()?)?;
+        if private.instance.tracers()?.contains(tracer) {
+            return Ok(private);
+        }
+        if top.tracer()? != "nop"
+            || !top.enabled_events()?.is_empty()
+            || top.cpu_stats()?.iter().any(|cpu| cpu.entries > 0)
+        {
+            return Err(refused(format!(
+                "this kernel runs {tracer} only in the top-level buffer, which is in use; \
+                 see `perfscope ftrace status`, and free it with `perfscope ftrace reset`"
+            )));
+        }
+        Ok(lease(top))
+    }
+
+    fn release(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.held) {
+            return Ok(());
+        }
+        let restored = self.undo.run();
+        restored.and(if self.instance.is_private() {
+            self.instance.remove()
+        } else {
+            self.instance.clear()
+        })
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // What cannot be removed now is swept by the next run.
+        let _ = self.release();
+    }
+}
+
+impl Recorder {
+    /// Sets everything up, with tracing off: turn it on through [`Self::instance`].
+    pub fn new(tracefs: &TraceFs, settings: &Settings, destination: Destination) -> Result<Self> {
+        let mut output = Output::open(destination)?;
+        let mut lease = Lease::take(tracefs, settings)?;
+        let Lease { instance, undo, .. } = &mut lease;
+        undo.set(instance, "tracing_on", "0", same_value)?;
+        // Moving a page calls enough functions to fill another.
+        let traces_everyone = settings.tracer.is_some()
+            && settings.pids.is_empty()
+            && owner::in_first_pid_namespace();
+        if traces_everyone && instance.has("set_ftrace_notrace_pid") {
+            let us = rustix::thread::gettid().as_raw_nonzero().to_string();
+            undo.set(instance, "set_ftrace_notrace_pid", &us, super::settings::same_list)?;
+        }
+        instance.apply_with(settings, undo)?;
+        if !instance.is_private() {
+            // So that a thread added later through `instance` is taken back too.
+            for list in ["set_event_pid", "set_ftrace_pid"] {
+                undo.keep(instance, list)?;
+            }
+        }
+        instance.write("trace", "", Mode::Replace)?;
+        let drain = Drain::open(instance)?;
+        output.begin_buffer("", &instance.clock()?, drain.pages.page_size)?;
+        Ok(Self { drain, lease, output })
+    }
+
+    /// The instance being recorded: for turning tracing on, and for markers.
+    pub fn instance(&self) -> &Instance {
+        &self.lease.instance
+    }
+
+    /// Moves full pages to the destination without waiting, and gives the bytes moved. Call it again at once if
+    /// that is not 0, and otherwise within a few milliseconds.
+    pub fn pump(&mut self) -> Result<u64> {
+        self.drain.pump(&mut self.output)
+    }
+
+    /// Stops tracing, puts ftrace back, and completes the recording.
+    pub fn finish(self) -> Result<Recorded> {
+        let Self { mut lease, mut drain, mut output } = self;
+        let mut aftermath = Aftermath::default();
+        let stopped = lease.instance.set_tracing(false).and_then(|()| drain.finish(&mut output));
+        let (pages, bytes) = (drain.pages, drain.moved);
+        drop(drain);
+        stopped.and_then(|()| aftermath.add(&lease.instance, ""))?;
+        let released = lease.release();
+        let lost = aftermath.lost;
+        output.finish(&aftermath.describe(&lease.instance.tracefs, output.event_ids(&pages))?)?;
+        released.map(|()| Recorded { bytes, lost })
+    }
+}
+
+/// Saves what the instances hold, whoever set them up, and so empties them. Tracing pauses meanwhile.
+pub fn extract(instances: &[Instance], destination: Destination) -> Result<Recorded> {
+    let first = instances.first().ok_or_else(|| refused("there is no instance to extract"))?;
+    let mut output = Output::open(destination)?;
+    let mut ordered: Vec<_> = instances.iter().collect();
+    ordered.sort_by_key(|instance| instance.name());
+    ordered.dedup_by_key(|instance| instance.name());
+    let mut drains =
+        ordered.iter().map(|instance| Drain::open(instance)).collect::<Result<Vec<_>>>()?;
+    let pages = drains[0].pages;
+    if drains.iter().any(|drain| drain.pages.page_size != pages.page_size)
+        && output.needs_one_page_size()
+    {
+        return Err(refused("the instances differ in page size, which needs file version 7"));
+    }
+    if !ordered[0].name().is_empty() {
+        output.begin_buffer("", &ordered[0].clock()?, pages.page_size)?;
+    }
+    let mut paused = Undo::default();
+    ordered.iter().try_for_each(|instance| paused.set(instance, "tracing_on", "0", same_value))?;
+    let mut aftermath = Aftermath::default();
+    for (instance, drain) in ordered.iter().zip(&mut drains) {
+        output.begin_buffer(instance.name(), &instance.clock()?, drain.pages.page_size)?;
+        drain.finish(&mut output)?;
+        aftermath.add(instance, instance.name())?;
+    }
+    let recorded =
+        Recorded { bytes: drains.iter().map(|drain| drain.moved).sum(), lost: aftermath.lost };
+    // The kernel's count of losses would otherwise be charged to the next extract as well.
+    let cleared = ordered.iter().try_for_each(|instance| instance.clear());
+    let resumed = paused.run();
+    output.finish(&aftermath.describe(&first.tracefs, output.event_ids(&pages))?)?;
+    cleared.and(resumed).map(|()| recorded)
+}
