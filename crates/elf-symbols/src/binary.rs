@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::demangle::{demangle, demangle_full};
+use crate::dwarf::DebugInfo;
 use crate::elf::symbols::{Symbol, SymbolKind, SymbolTable};
 use crate::elf::{Elf, sdt};
 use crate::frame::{Detail, Frame};
@@ -35,6 +36,7 @@ pub struct Binary {
 struct Parsed {
     debug_file: Option<Option<Elf>>,
     symbols: Option<SymbolTable>,
+    dwarf: Option<Option<DebugInfo>>,
     eh_frame: Option<Option<CallFrames>>,
     debug_frame: Option<Option<CallFrames>>,
     scratch: Vec<Frame>,
@@ -231,9 +233,14 @@ impl Binary {
     pub(crate) fn frames(&mut self, address: u64, detail: Detail) -> Frames {
         let symbol = self.symbols().find(address);
         let mut frames = std::mem::take(&mut self.parsed.scratch);
-        let _ = detail;
-        if let Some((symbol, name)) = symbol {
-            frames.push(Frame::named(name, address - symbol.address));
+        frames.push(symbol.map_or_else(Frame::default, |(symbol, name)| {
+            Frame::named(name, address - symbol.address)
+        }));
+        if detail.inlines || detail.lines {
+            self.load_dwarf();
+            if let Some(Some(dwarf)) = &mut self.parsed.dwarf {
+                dwarf.describe(address, detail, &mut frames, &mut self.notices);
+            }
         }
         if !self.check_intact() {
             frames.clear();
@@ -241,6 +248,17 @@ impl Binary {
         let found = Frames::take(&mut frames);
         self.parsed.scratch = frames;
         found
+    }
+
+    fn load_dwarf(&mut self) {
+        if self.parsed.dwarf.is_none() {
+            let elf = self.debug_elf().cloned().unwrap_or_else(|| self.elf.clone());
+            self.parsed.dwarf = Some(
+                elf.has_dwarf()
+                    .then(|| DebugInfo::new(&elf, &self.path, &self.search, &mut self.notices))
+                    .flatten(),
+            );
+        }
     }
 
     /// Whatever was read from a file that has been rewritten is another build's, so it is dropped.
@@ -267,8 +285,10 @@ impl Binary {
         }
         if self.parsed.debug_frame.is_none() {
             let own = CallFrames::debug_frame(&self.elf);
-            self.parsed.debug_frame =
-                Some(own.or_else(|| CallFrames::debug_frame(self.debug_elf()?)));
+            // Samples are waiting, so this is no time for a download.
+            let debug_file =
+                || self.search.offline().debug_file(&self.elf, &self.path, &mut Notices::default());
+            self.parsed.debug_frame = Some(own.or_else(|| CallFrames::debug_frame(&debug_file()?)));
         }
         let debug_frame = self.parsed.debug_frame.as_mut().and_then(Option::as_mut);
         debug_frame.is_some_and(|frames| frames.rule(address, rule)) && self.check_intact()
@@ -312,7 +332,9 @@ impl Binary {
     pub(crate) fn heap_bytes(&self) -> usize {
         let frames =
             [&self.parsed.eh_frame, &self.parsed.debug_frame].into_iter().flatten().flatten();
-        self.parsed.symbols.as_ref().map_or(0, SymbolTable::heap_bytes)
+        let dwarf = self.parsed.dwarf.iter().flatten().map(DebugInfo::heap_bytes).sum::<usize>();
+        dwarf
+            + self.parsed.symbols.as_ref().map_or(0, SymbolTable::heap_bytes)
             + frames.map(CallFrames::heap_bytes).sum::<usize>()
     }
 

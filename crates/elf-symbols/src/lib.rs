@@ -28,9 +28,13 @@ mod binary;
 mod build_id;
 mod bytes;
 mod demangle;
+#[cfg(feature = "disassemble")]
+mod disassemble;
+mod dwarf;
 mod elf;
 mod error;
 mod frame;
+mod jit;
 mod kernel;
 mod location;
 mod module;
@@ -45,9 +49,12 @@ pub use arch::Arch;
 pub use binary::{Binary, Function};
 pub use build_id::BuildId;
 pub use demangle::{demangle, demangle_full};
+#[cfg(feature = "disassemble")]
+pub use disassemble::Instruction;
 pub use elf::sdt::SdtProbe;
 pub use error::Error;
 pub use frame::{Frame, Frames};
+pub use jit::JitSymbols;
 pub use location::Location;
 pub use module::Module;
 pub use process::mapping::{Mapping, executable_mappings};

@@ -11,6 +11,18 @@ impl ModuleId {
     pub(crate) const KERNEL: Self = Self(u32::MAX - 1);
     /// Code that the kernel announced while we ran, such as BPF programs.
     pub(crate) const KERNEL_ANNOUNCED: Self = Self(u32::MAX - 2);
+    /// Files are numbered from 0, and the generated code of processes from here.
+    const FIRST_JIT: u32 = 1 << 31;
+
+    pub(crate) fn jit(index: usize) -> Self {
+        Self(Self::FIRST_JIT + index as u32)
+    }
+
+    pub(crate) fn jit_index(self) -> Option<usize> {
+        (Self::FIRST_JIT..Self::KERNEL_ANNOUNCED.0)
+            .contains(&self.0)
+            .then(|| (self.0 - Self::FIRST_JIT) as usize)
+    }
 }
 
 /// A place in a module, or an address that lies in none.

@@ -104,6 +104,11 @@ impl Store {
         Self { capacity, ..self }
     }
 
+    #[cfg(feature = "debuginfod")]
+    pub(crate) fn cap(&self) -> u64 {
+        self.capacity
+    }
+
     /// The path of a stored file. Finding it counts as using it.
     pub fn find(&self, build_id: BuildId, kind: FileKind) -> Option<PathBuf> {
         let path =

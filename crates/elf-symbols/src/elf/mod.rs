@@ -73,7 +73,7 @@ pub(crate) struct Segment {
     pub(crate) address: u64,
     pub(crate) offset: u64,
     pub(crate) file_size: u64,
-    pub(crate) memory_size: u64,
+
     align: u64,
 }
 
@@ -141,7 +141,7 @@ impl Elf {
             address: segment.p_vaddr(endian).into(),
             offset: segment.p_offset(endian).into(),
             file_size: segment.p_filesz(endian).into(),
-            memory_size: segment.p_memsz(endian).into(),
+
             align: segment.p_align(endian).into(),
         }));
         if let Ok(table) = sections {
@@ -275,12 +275,6 @@ impl Elf {
             let left = (self.bytes.len() as u64).checked_sub(offset)?;
             self.bytes.slice(offset, left.min(segment.file_size - inside))
         })
-    }
-
-    /// The addresses of the executable segments.
-    pub(crate) fn code_ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        let code = self.loaded().filter(|segment| segment.is_code);
-        code.map(|segment| segment.address..segment.address.saturating_add(segment.memory_size))
     }
 
     /// An address-sized number at the start of `bytes`.

@@ -4,18 +4,22 @@ use std::collections::VecDeque;
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use rustix::fs::{Mode, OFlags};
 
-/// Each costs a descriptor, and keeps a dead container's file system mounted.
+use crate::search::under;
+
+/// Each costs two descriptors, and keeps a dead container's file system mounted.
 const MAX_ROOTS: usize = 64;
 
 /// A process's root folder, held open so that it outlives the process.
 #[derive(Debug)]
 pub(crate) struct Root {
     folder: OwnedFd,
+    /// Often a mount of its own, which is cut off from the root when the container ends.
+    tmp: Option<OwnedFd>,
     identity: Identity,
 }
 
@@ -25,6 +29,16 @@ type Identity = (u64, u64, u64);
 impl Root {
     pub(crate) fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.folder.as_raw_fd()).into()
+    }
+
+    /// Our way to a path of the container.
+    pub(crate) fn resolve(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("/tmp"), &self.tmp) {
+            (Ok(rest), Some(tmp)) => {
+                Path::new(&format!("/proc/self/fd/{}", tmp.as_raw_fd())).join(rest)
+            }
+            _ => under(&self.path(), path),
+        }
     }
 }
 
@@ -50,7 +64,10 @@ impl Roots {
                 let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
                 let folder =
                     rustix::fs::open(format!("/proc/{pid}/root"), flags, Mode::empty()).ok()?;
-                Arc::new(Root { folder, identity })
+                let tmp =
+                    rustix::fs::openat(&folder, "tmp", flags | OFlags::NOFOLLOW, Mode::empty())
+                        .ok();
+                Arc::new(Root { folder, tmp, identity })
             }
         };
         self.held.push_front(root.clone());

@@ -1,5 +1,8 @@
 //! Finding executables and debug files by build id and by name.
 
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
+
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -92,15 +95,23 @@ impl DebugSearch {
         Self { container, ..self.clone() }
     }
 
+    pub(crate) fn offline(&self) -> Self {
+        Self { debuginfod_urls: Vec::new(), ..self.clone() }
+    }
+
     pub(crate) fn has_symfs(&self) -> bool {
         self.symfs.is_some()
     }
 
     /// Everywhere that an absolute path may be.
     pub(crate) fn places(&self, path: &Path) -> Vec<PathBuf> {
-        let roots =
-            self.symfs.clone().into_iter().chain(self.container.upgrade().map(|root| root.path()));
-        roots.map(|root| under(&root, path)).chain([path.to_owned()]).collect()
+        let in_container = self.container.upgrade().map(|root| root.resolve(path));
+        self.symfs
+            .iter()
+            .map(|root| under(root, path))
+            .chain(in_container)
+            .chain([path.to_owned()])
+            .collect()
     }
 
     fn places_by_id(&self, id: BuildId, kind: FileKind) -> Vec<PathBuf> {
@@ -207,7 +218,22 @@ impl DebugSearch {
         })
     }
 
-    fn download(&self, _id: BuildId, _kind: FileKind, _notices: &mut Notices) -> Option<Elf> {
+    #[cfg(feature = "debuginfod")]
+    fn download(&self, id: BuildId, kind: FileKind, notices: &mut Notices) -> Option<Elf> {
+        if self.store.is_none() && !self.debuginfod_urls.is_empty() {
+            notices.add(format!("debuginfod is not asked, as {}", crate::Error::NoStore));
+        }
+        let store = self.store.as_ref()?;
+        self.debuginfod_urls
+            .iter()
+            .find_map(|server| debuginfod::download(server, id, kind, store, notices))
+    }
+
+    #[cfg(not(feature = "debuginfod"))]
+    fn download(&self, _: BuildId, _: FileKind, notices: &mut Notices) -> Option<Elf> {
+        if !self.debuginfod_urls.is_empty() {
+            notices.add("debuginfod is not asked, as this program was built without the `debuginfod` feature");
+        }
         None
     }
 }
@@ -220,7 +246,9 @@ fn best_debug_file(
     for elf in found {
         if elf.has_dwarf() && elf.damage.is_none() {
             return Some(elf);
-        } else if symbols_only.is_none() && (elf.has_symtab() || elf.damage.is_some()) {
+        } else if symbols_only.is_none()
+            && (elf.has_symtab() || elf.damage.is_some() || elf.section(".debug_str").is_some())
+        {
             symbols_only = Some(elf);
         }
     }

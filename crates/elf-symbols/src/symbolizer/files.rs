@@ -36,7 +36,7 @@ pub(super) struct Files {
     live: bool,
     pub(super) search: DebugSearch,
     pub(super) expected: FxHashMap<PathBuf, BuildId>,
-    pub(super) roots: Roots,
+    roots: Roots,
     /// Whether a recording is known to come from the running kernel, and so to have its vDSO.
     pub(super) same_release: bool,
     entries: Vec<Entry>,
@@ -109,6 +109,10 @@ impl Files {
         self.entries[id.0 as usize].container = self.roots.of_process(pid);
         let elf = opened.or_else(|| self.open_mapped(pid, mapping));
         (id, elf.map(|elf| self.hold(id, elf)).is_some() && was_missing)
+    }
+
+    pub(super) fn container_of(&mut self, pid: u32) -> Weak<Root> {
+        if self.live { self.roots.of_process(pid) } else { Weak::new() }
     }
 
     fn is_unchanged(&self, id: ModuleId, pid: u32, mapping: &Mapping) -> bool {

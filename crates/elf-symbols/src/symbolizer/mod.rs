@@ -12,13 +12,16 @@ use rustc_hash::FxHashMap;
 pub use self::builder::SymbolizerBuilder;
 use self::files::Files;
 use crate::frame::Detail;
+use crate::jit::{self, Jits};
 use crate::kernel::{self, Kernel};
 use crate::location::ModuleId;
 use crate::notices::Notices;
 use crate::process::address_space::{AddressSpace, Region};
 use crate::process::mapping::read_maps;
 use crate::unwind::{Guidance, Unwinder};
-use crate::{Arch, Binary, BuildId, Error, Frames, Location, Mapping, Module, Registers, Unwound};
+use crate::{
+    Arch, Binary, BuildId, Error, Frame, Frames, Location, Mapping, Module, Registers, Unwound,
+};
 
 /// The pid that recordings give to the mappings of the kernel and its modules.
 const KERNEL_PID: u32 = u32::MAX;
@@ -38,6 +41,7 @@ pub struct Symbolizer {
     processes: FxHashMap<u32, Process>,
     exited: VecDeque<u32>,
     files: Files,
+    jits: Jits,
     kernel: Kernel,
     unwinder: Unwinder,
     resolved: FxHashMap<Location, Frames>,
@@ -48,6 +52,7 @@ pub struct Symbolizer {
 #[derive(Default)]
 struct Process {
     space: AddressSpace,
+    jit: Option<ModuleId>,
     has_exited: bool,
 }
 
@@ -68,6 +73,7 @@ impl Symbolizer {
             processes: FxHashMap::default(),
             exited: VecDeque::new(),
             files: Files::new(options.live, search, options.memory_limit),
+            jits: Jits::new(options.live, options.memory_limit),
             kernel: Kernel::new(options.live, options.kallsyms),
             unwinder: Unwinder::default(),
             resolved: FxHashMap::default(),
@@ -91,8 +97,14 @@ impl Symbolizer {
         if process.has_exited {
             *process = Process::default();
         }
-        let (module, offset) = if mapping.is_anonymous() {
-            (ModuleId::NONE, mapping.start())
+        let (module, offset) = if mapping.is_anonymous() || jit::is_dump(mapping) {
+            let module = *process
+                .jit
+                .get_or_insert_with(|| self.jits.add(pid, None, self.files.container_of(pid)));
+            if jit::is_dump(mapping) {
+                self.jits.set_dump(module, mapping.path());
+            }
+            (module, mapping.start())
         } else {
             let (module, is_found_at_last) = self.files.add(pid, mapping);
             if is_found_at_last {
@@ -115,19 +127,26 @@ impl Symbolizer {
     /// A new process starts with its parent's mappings, and none of an earlier holder of its pid.
     /// For a new thread, whose pids are equal, nothing happens.
     pub fn fork(&mut self, parent_pid: u32, child_pid: u32) {
-        if parent_pid != child_pid {
-            let space = self
-                .processes
-                .get(&parent_pid)
-                .map(|parent| parent.space.clone())
-                .unwrap_or_default();
-            self.processes.insert(child_pid, Process { space, ..Process::default() });
+        if parent_pid == child_pid {
+            return;
         }
+        self.exec(child_pid);
+        let Some(parent) = self.processes.get(&parent_pid) else { return };
+        let mut child = Process { space: parent.space.clone(), ..Process::default() };
+        if let Some(inherited) = parent.jit {
+            let own = self.jits.add(child_pid, Some(inherited), self.files.container_of(child_pid));
+            child.space.replace_module(inherited, own);
+            child.jit = Some(own);
+        }
+        self.processes.insert(child_pid, child);
     }
 
     /// A process has started another program, and lost its mappings.
     pub fn exec(&mut self, pid: u32) {
-        self.processes.remove(&pid);
+        if let Some(Process { jit: Some(jit), has_exited: false, .. }) = self.processes.remove(&pid)
+        {
+            self.jits.end(jit, &self.files.search, &mut self.notices);
+        }
     }
 
     /// The last thread of a process has ended. Its locations keep their names.
@@ -137,6 +156,9 @@ impl Symbolizer {
             return;
         };
         process.has_exited = true;
+        if let Some(jit) = process.jit {
+            self.jits.end(jit, &self.files.search, &mut self.notices);
+        }
         self.exited.retain(|&earlier| earlier != pid);
         self.exited.push_back(pid);
         if self.exited.len() > MAX_EXITED
@@ -204,6 +226,19 @@ impl Symbolizer {
             return frames.clone();
         }
         let detail = self.detail;
+        if location.module.jit_index().is_some() {
+            // Not cached, as the runtime may name the address later.
+            let frame = self.jits.find(
+                location.module,
+                location.offset,
+                &self.files.search,
+                &mut self.notices,
+            );
+            let frame = frame.map(|frame| {
+                if detail.lines { frame } else { Frame { file: None, line: 0, ..frame } }
+            });
+            return frame.map_or_else(|| self.unknown.clone(), Frames::single);
+        }
         let frames = if location.is_kernel() {
             let (kernel, mut context) = self.kernel();
             kernel.resolve(location, detail, &mut context)
@@ -226,7 +261,7 @@ impl Symbolizer {
             let (kernel, mut context) = self.kernel();
             return Some(kernel.module(location, detail, &mut context));
         }
-        self.files.module(location.module)
+        self.jits.module(location.module).or(self.files.module(location.module))
     }
 
     /// A location's virtual address in its file, as `addr2line` and `objdump` take it. `None` if

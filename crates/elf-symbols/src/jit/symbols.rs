@@ -1,0 +1,241 @@
+//! The two formats in which runtimes name the code that they generate.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::elf::split_c_string;
+use crate::frame::{Frame, Name};
+
+const DUMP_MAGIC: u32 = 0x4a69_5444;
+const CODE_LOAD: u32 = 0;
+const CODE_MOVE: u32 = 1;
+const CODE_DEBUG_INFO: u32 = 2;
+
+/// The names of generated code, from perf maps and jitdump files. Later entries replace what they overlap.
+///
+/// A [`Symbolizer`](crate::Symbolizer) finds and reads these files by itself. Use this type for
+/// files that come from elsewhere.
+#[derive(Default)]
+pub struct JitSymbols {
+    by_start: BTreeMap<u64, Code>,
+    /// A jitdump gives lines just before the code that they are for.
+    pending_lines: Vec<Line>,
+    /// Set once a jitdump's header has been read.
+    is_big_endian: Option<bool>,
+    heap_bytes: usize,
+}
+
+#[derive(Clone)]
+struct Code {
+    /// The function's start, which stays when later code has covered its beginning.
+    origin: u64,
+    end: u64,
+    name: Name,
+    lines: Option<Arc<[Line]>>,
+    replaced_other: bool,
+}
+
+#[derive(Clone)]
+struct Line {
+    offset: u64,
+    line: u32,
+    file: Arc<str>,
+}
+
+impl JitSymbols {
+    /// Reads the lines of a perf map, `START SIZE NAME` in hex, and skips any others.
+    /// Returns the bytes used: a last line without its end is left for the next call.
+    pub fn read_perf_map(&mut self, text: &[u8]) -> usize {
+        let used = memchr::memrchr(b'\n', text).map_or(0, |end| end + 1);
+        for line in text[..used].split(|&byte| byte == b'\n') {
+            let mut rest = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+            let mut hex = || {
+                let (field, after) = rest.split_at(rest.iter().position(u8::is_ascii_whitespace)?);
+                rest = after.trim_ascii_start();
+                u64::from_str_radix(
+                    str::from_utf8(field.strip_prefix(b"0x").unwrap_or(field)).ok()?,
+                    16,
+                )
+                .ok()
+            };
+            if let (Some(start), Some(size)) = (hex(), hex()) {
+                self.insert(start, size, Name::new(rest), None);
+            }
+        }
+        used
+    }
+
+    /// Reads a jitdump file, or the next part of it. Returns the bytes used, which leave out a last
+    /// record that is not whole, or `None` if the bytes are not a jitdump or are damaged.
+    pub fn read_jitdump(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut used = 0;
+        while let Some(start) = bytes.get(used..).filter(|rest| rest.len() >= 16) {
+            let is_header = self.is_big_endian.is_none();
+            let is_big_endian =
+                self.is_big_endian.unwrap_or(start.starts_with(&DUMP_MAGIC.to_be_bytes()));
+            let mut fields = Fields { bytes: start, is_big_endian };
+            let (kind, second, third) = (fields.u32()?, fields.u32()?, fields.u32()?);
+            (!is_header || kind == DUMP_MAGIC).then_some(())?;
+            let size =
+                Some(if is_header { third } else { second } as usize).filter(|&size| size >= 16)?;
+            let Some(body) = start.get(16..size) else { break };
+            if !is_header {
+                self.read_record(kind, Fields { bytes: body, is_big_endian });
+            }
+            (self.is_big_endian, used) = (Some(is_big_endian), used + size);
+        }
+        Some(used)
+    }
+
+    fn read_record(&mut self, kind: u32, mut fields: Fields) -> Option<()> {
+        match kind {
+            CODE_LOAD => {
+                let [_pid_and_tid, _vma, start, size, _index] = fields.words()?;
+                let lines = self.pending_lines.drain(..).filter_map(|line| {
+                    Some(Line { offset: line.offset.checked_sub(start)?, ..line })
+                });
+                let lines: Arc<[Line]> = lines.collect();
+                self.insert(
+                    start,
+                    size,
+                    Name::new(fields.text()),
+                    Some(lines).filter(|lines| !lines.is_empty()),
+                );
+            }
+            CODE_MOVE => {
+                let [_pid_and_tid, _vma, from, to, size] = fields.words()?;
+                let code = self.by_start.get(&from)?.clone();
+                self.insert(to, size, code.name, code.lines);
+            }
+            CODE_DEBUG_INFO => {
+                let [_start, count] = fields.words()?;
+                self.pending_lines.clear();
+                for _ in 0..count {
+                    let ([offset], line, _column, file) =
+                        (fields.words()?, fields.u32()?, fields.u32()?, fields.text());
+                    let same = self
+                        .pending_lines
+                        .last()
+                        .filter(|last| file == b"\xff" || file == last.file.as_bytes());
+                    let file = same.map_or_else(
+                        || String::from_utf8_lossy(file).into(),
+                        |last| last.file.clone(),
+                    );
+                    self.pending_lines.push(Line { offset, line, file });
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn insert(&mut self, start: u64, size: u64, name: Name, lines: Option<Arc<[Line]>>) {
+        let Some(end) = start.checked_add(size).filter(|_| size != 0) else { return };
+        let mut code = Code { origin: start, end, name, lines, replaced_other: false };
+        while let Some((&old_start, old)) =
+            self.by_start.range_mut(..end).next_back().filter(|(_, old)| old.end > start)
+        {
+            code.replaced_other |= old.replaced_other || old.name != code.name;
+            let tail = (old.end > end).then(|| old.clone());
+            old.end = start;
+            if old_start >= start {
+                self.by_start.remove(&old_start);
+            }
+            self.by_start.extend(tail.map(|tail| (end, tail)));
+        }
+        self.heap_bytes += 2 * size_of::<Code>()
+            + code.name.raw.len()
+            + code.lines.as_deref().map_or(0, size_of_val);
+        self.by_start.insert(start, code);
+    }
+
+    /// The function at an address, with its source line if a jitdump gave one.
+    pub fn find(&self, address: u64) -> Option<Frame> {
+        let code = self.code(address)?;
+        let mut frame = Frame::named(code.name.clone(), address - code.origin);
+        if let Some(line) = code
+            .lines
+            .iter()
+            .flat_map(|lines| lines.iter())
+            .take_while(|line| line.offset <= frame.offset)
+            .last()
+        {
+            (frame.file, frame.line) = (Some(line.file.clone()), line.line);
+        }
+        Some(frame)
+    }
+
+    /// Whether another function was at `address` before the one that [`find`](Self::find) gives.
+    pub(super) fn was_reused(&self, address: u64) -> bool {
+        self.code(address).is_some_and(|code| code.replaced_other)
+    }
+
+    fn code(&self, address: u64) -> Option<&Code> {
+        self.by_start
+            .range(..=address)
+            .next_back()
+            .map(|(_, code)| code)
+            .filter(|code| address < code.end)
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.heap_bytes
+    }
+}
+
+struct Fields<'a> {
+    bytes: &'a [u8],
+    is_big_endian: bool,
+}
+
+impl<'a> Fields<'a> {
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (&(mut field), rest) = self.bytes.split_first_chunk::<N>()?;
+        self.bytes = rest;
+        if self.is_big_endian {
+            field.reverse();
+        }
+        Some(field)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.take().map(u32::from_le_bytes)
+    }
+
+    fn words<const N: usize>(&mut self) -> Option<[u64; N]> {
+        let mut words = [0; N];
+        for word in &mut words {
+            *word = u64::from_le_bytes(self.take()?);
+        }
+        Some(words)
+    }
+
+    fn text(&mut self) -> &'a [u8] {
+        let (text, rest) = split_c_string(self.bytes);
+        self.bytes = rest;
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_lines_replace_what_they_overlap_and_half_a_line_waits() {
+        let mut symbols = JitSymbols::default();
+        let text = b"0x1000 100 JS:* old one\r\nnoise\n1040\t10  new\n2000 10 unfini";
+        assert_eq!(symbols.read_perf_map(text), text.len() - 14);
+        let at = |address| {
+            symbols
+                .find(address)
+                .map(|frame| format!("{}+{:x}", frame.name().unwrap(), frame.offset()))
+        };
+        assert_eq!(
+            [0x103f, 0x1040, 0x1050].map(|address| at(address).unwrap()),
+            ["JS:* old one+3f", "new+0", "JS:* old one+50"]
+        );
+        assert_eq!([at(0x1100), at(0x2000)], [None, None]);
+        assert!(symbols.was_reused(0x1040) && !symbols.was_reused(0x1050));
+    }
+}
