@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use perfscope_testkit::{host, need};
 
 use self::kernel::Kernel;
@@ -47,6 +47,9 @@ pub(crate) struct Options {
     /// Virtual CPUs
     #[arg(long, default_value_t = 2)]
     cpus: u32,
+    /// Emulate all CPUs on one thread: they take turns, but never see half-patched kernel code
+    #[arg(long)]
+    one_thread: bool,
     /// Memory, as QEMU writes it
     #[arg(long, default_value = "2G")]
     memory: String,
@@ -73,6 +76,11 @@ impl Options {
         Self { kernel, ..clap::Parser::parse_from(["guest", "--", "bash", "-c", script]) }
     }
 }
+
+/// The guest went down before its command ended. It holds the end of the console.
+#[derive(Debug, thiserror::Error)]
+#[error("the guest stopped before its command ended\n{0}")]
+pub(crate) struct Crashed(String);
 
 /// Boots the guest and returns the command's exit status.
 pub(crate) fn run(options: &Options) -> Result<u8> {
@@ -119,7 +127,7 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
     }
     match fs::read_to_string(folder.join("status")).unwrap_or_default().trim().parse() {
         Ok(status) => Ok(status),
-        Err(_) => bail!("the guest stopped before its command ended\n{}", last_lines(&console)),
+        Err(_) => Err(Crashed(last_lines(&console)).into()),
     }
 }
 
@@ -196,10 +204,12 @@ fn qemu(
         "-cpu",
         "max",
     ]);
+    qemu.args(["-accel", if options.one_thread { "tcg,thread=single" } else { "tcg" }]);
     qemu.args(["-smp", &options.cpus.to_string(), "-m", &options.memory]);
     qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(folder.join("initramfs"));
     // On a busy host the clock source's watchdog would give up the TSC, and the crypto self-tests take seconds.
-    let parameters = "console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check cryptomgr.notests";
+    let parameters =
+        "console=ttyS0 quiet oops=panic panic=-1 tsc=reliable no_timer_check cryptomgr.notests";
     qemu.arg("-append").arg(format!("{parameters} {}", options.append));
     qemu.arg("-serial").arg(format!("file:{}", console.display()));
     qemu.args(export("root", Path::new("/"), ",readonly=on")).args(export(

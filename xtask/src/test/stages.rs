@@ -17,6 +17,7 @@ use crate::{packages, places};
 const SUITE_LIMIT: Duration = Duration::from_secs(600);
 const EXAMPLE_LIMIT: Duration = Duration::from_secs(60);
 const GUEST_LIMIT_SECONDS: u64 = 1200;
+const GUEST_BOOTS: u32 = 3;
 const GUEST_DISK_MS: u32 = 20;
 
 pub(super) struct Runner<'a> {
@@ -71,7 +72,7 @@ impl Runner<'_> {
     pub(super) fn in_guest(&self, kernel: Series) -> Result<()> {
         let failures = self.skips.join(format!("{}.failed", kernel.name()));
         let mut script = String::new();
-        for suite in &self.built.suites {
+        for (position, suite) in self.built.suites.iter().enumerate() {
             let tests = suite.tests(&[Kind::Live, Kind::Guest]);
             if tests.is_empty() {
                 continue;
@@ -81,12 +82,17 @@ impl Runner<'_> {
             let arguments = arguments.map(quote).collect::<Vec<_>>().join(" ");
             let (name, folder, program) =
                 (quote(&suite.name), quote(&suite.folder), quote(&suite.program));
-            writeln!(script, "echo --- {name} in {}; cd {folder}", kernel.name())?;
+            let done = quote(self.skips.join(format!("{}.{position}.done", kernel.name())));
+            writeln!(
+                script,
+                "[ -e {done} ] || {{ echo --- {name} in {}; cd {folder}",
+                kernel.name()
+            )?;
             writeln!(
                 script,
                 "CARGO_MANIFEST_DIR={folder} {program} --test-threads=1 {arguments} ||"
             )?;
-            writeln!(script, "    echo {name} >>{}", quote(&failures))?;
+            writeln!(script, "    echo {name} >>{}; : >{done}; }}", quote(&failures))?;
         }
         ensure!(!script.is_empty(), "no `live_` or `guest_` test was chosen");
 
@@ -98,7 +104,18 @@ impl Runner<'_> {
             format!("PERFSCOPE_FULL={}", u8::from(self.options.full)),
             format!("PERFSCOPE_SKIP_LOG={}", self.skips.join(kernel.name()).display()),
         ];
-        let status = guest::run(&boot)?;
+        // QEMU's threads now and then run kernel code that is half patched, as tracepoints go on and off.
+        // One thread would avoid that, but its CPUs take turns, which ruins the tests that measure time.
+        let mut boots = 1;
+        let status = loop {
+            match guest::run(&boot) {
+                Err(error) if error.is::<guest::Crashed>() && boots < GUEST_BOOTS => {
+                    println!("\n{error}booting again for the suites that did not finish");
+                    boots += 1;
+                }
+                result => break result?,
+            }
+        };
         let failed = fs::read_to_string(failures).unwrap_or_default();
         ensure!(failed.is_empty(), "{}", failed.trim_end().replace('\n', ", "));
         ensure!(status == 0, "the guest ended with status {status}");
