@@ -101,7 +101,9 @@ impl Kind {
 impl Metric {
     /// A metric from its heading as the tool prints it, such as `Total Mem Bw (GB/s)`.
     pub fn new(section: &str, scope: Scope, heading: &str) -> Self {
-        let (name, unit) = split_unit(heading);
+        // Spreadsheets and web pages turn spaces into no-break ones.
+        let heading = heading.replace(char::is_whitespace, " ");
+        let (name, unit) = split_unit(&heading);
         Self { section: section.to_owned(), scope, name: name.to_owned(), unit: unit.to_owned() }
     }
 

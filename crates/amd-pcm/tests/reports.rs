@@ -166,7 +166,8 @@ fn a_trip_through_windows_or_a_spreadsheet_changes_nothing() {
     let utf16 = |mark: &str, order: fn(u16) -> [u8; 2]| {
         (mark.to_owned() + SYNTHETIC).encode_utf16().flat_map(order).collect()
     };
-    let forms: [Vec<u8>; 10] = [
+    let forms: [Vec<u8>; 11] = [
+        SYNTHETIC.replace("Mem ", "Mem\u{a0}").into(),
         format!("\u{feff}{}", SYNTHETIC.replace('\n', "\r\n")).into(),
         SYNTHETIC.replace('\n', "\r").into(),
         SYNTHETIC.replace('\n', "\n,,,\n\n").into(),
