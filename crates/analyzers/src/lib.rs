@@ -3,3 +3,12 @@
 pub mod export;
 pub mod render;
 pub mod report;
+pub mod sched;
+pub mod requests;
+pub mod query;
+pub mod memory;
+pub mod system;
+pub mod stat;
+pub mod samples;
+pub mod record;
+pub mod probes;

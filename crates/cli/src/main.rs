@@ -4,6 +4,14 @@ mod amd_pcm;
 mod failure;
 mod ftrace;
 mod symbols;
+mod record;
+mod report;
+mod stat;
+mod sched;
+mod requests;
+mod query;
+mod system;
+mod probes;
 
 use std::process::ExitCode;
 
@@ -15,6 +23,22 @@ use crate::failure::Outcome;
 #[command(name = "perfscope", version, about, max_term_width = 110)]
 enum Command {
     #[command(flatten)]
+    Record(record::Command),
+    #[command(flatten)]
+    Report(report::Command),
+    #[command(flatten)]
+    Stat(stat::Command),
+    #[command(flatten)]
+    Sched(sched::Command),
+    #[command(flatten)]
+    Requests(requests::Command),
+    #[command(flatten)]
+    Query(query::Command),
+    #[command(flatten)]
+    System(system::Command),
+    #[command(flatten)]
+    Probes(probes::Command),
+    #[command(flatten)]
     Symbols(symbols::Command),
     #[command(flatten)]
     Ftrace(ftrace::Command),
@@ -24,6 +48,14 @@ enum Command {
 
 fn run(command: Command) -> Outcome {
     match command {
+        Command::Record(command) => command.run(),
+        Command::Report(command) => command.run(),
+        Command::Stat(command) => command.run(),
+        Command::Sched(command) => command.run(),
+        Command::Requests(command) => command.run(),
+        Command::Query(command) => command.run(),
+        Command::System(command) => command.run(),
+        Command::Probes(command) => command.run(),
         Command::Symbols(command) => command.run(),
         Command::Ftrace(command) => command.run(),
         Command::AmdPcm(command) => command.run(),

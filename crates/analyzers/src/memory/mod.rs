@@ -1,0 +1,1 @@
+//! Leaks, allocations and page faults.

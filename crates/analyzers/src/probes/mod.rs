@@ -1,0 +1,1 @@
+//! Dynamic probes, from the names that people type to tracepoints.

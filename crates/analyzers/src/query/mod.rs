@@ -1,0 +1,1 @@
+//! Any question of any events: counts by key, distributions, SQL and Python.

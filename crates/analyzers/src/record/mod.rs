@@ -1,0 +1,1 @@
+//! Keeping events as `perf.data`, and printing them as perf does.

@@ -1,0 +1,1 @@
+//! System calls, block requests, KVM exits and nested calls, as pairs.

@@ -1,0 +1,1 @@
+//! Recorded samples as tables, call trees, annotated code and differences.

@@ -1,0 +1,1 @@
+//! Where tasks wait: states, run delay, time on and off the CPU.

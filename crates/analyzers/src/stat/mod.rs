@@ -1,0 +1,1 @@
+//! Counter readings as tables.

@@ -1,0 +1,1 @@
+//! Counts and samples of the machine as a whole.

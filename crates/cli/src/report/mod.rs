@@ -1,0 +1,12 @@
+//! The `report`, `annotate` and `diff` commands.
+
+use crate::failure::Outcome;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {}
+
+impl Command {
+    pub(crate) fn run(self) -> Outcome {
+        match self {}
+    }
+}

@@ -1,0 +1,1 @@
+//! Counting events, and the events that this machine has.

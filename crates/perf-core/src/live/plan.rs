@@ -1,0 +1,317 @@
+//! From requests to the attrs that this kernel accepts, stepping down where it refuses.
+
+use std::ffi::CString;
+use std::io;
+use std::sync::Arc;
+
+use perfscope_tracefs::{Expression, TraceFs};
+
+use super::descriptor::{Descriptor, Place, Subject};
+use super::features::Features;
+use super::refusal::{self, is_denial, sysctl};
+use crate::attr::{branch, flag, pmu, sample, software};
+use crate::{
+    Attr, CatalogEvent, Error, ErrorKind, EventKind, EventRequest, Rate, Result, Scope,
+    StackRequest, Unwind,
+};
+
+/// The events to open.
+pub(super) struct Plan {
+    pub(super) events: Vec<CatalogEvent>,
+    pub(super) notices: Vec<String>,
+    /// Each event is first tried once, disabled. The trials stay open, because the kernel waits out an
+    /// RCU grace period when a tracepoint's last descriptor closes.
+    pub(super) trials: Vec<Descriptor>,
+    features: Features,
+    tracefs: Option<TraceFs>,
+}
+
+impl Plan {
+    /// `subject` and `cpu` are one of the places that the target's events will be opened on.
+    pub(super) fn new(
+        requests: &[EventRequest],
+        features: Features,
+        subject: Subject,
+        cpu: u32,
+    ) -> Result<Self> {
+        let mut plan = Self {
+            events: Vec::new(),
+            notices: Vec::new(),
+            trials: Vec::new(),
+            features,
+            tracefs: None,
+        };
+        for request in requests {
+            let subject = if request.scope == Scope::Machine { Subject::AllTasks } else { subject };
+            match plan.add(request, Place { subject, cpu: Some(cpu) }) {
+                Err(_) if request.optional => {}
+                Err(error)
+                    if error.kind() == ErrorKind::Permission && request.scope == Scope::Machine =>
+                {
+                    return Err(
+                        error.about(format!("{} has to be watched on all CPUs", request.name()))
+                    );
+                }
+                other => other?,
+            }
+        }
+        if plan.events.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "none of the events can be opened on this kernel",
+            ));
+        }
+        // The id follows the address, so either all samples carry one or none does.
+        if plan.events.iter().any(|event| event.attr.samples(sample::ADDR)) {
+            plan.events.iter_mut().for_each(|event| event.attr.sample_type |= sample::ADDR);
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, request: &EventRequest, place: Place) -> Result<()> {
+        match &request.kind {
+            EventKind::Tracepoint { system, name } => {
+                self.add_tracepoints(request, system, name, place)
+            }
+            EventKind::CpuTime => self.add_cpu_time(request, place),
+            EventKind::Pmu(attr) => {
+                self.add_event(request, CatalogEvent::new(request.name(), **attr), place)
+            }
+            EventKind::Probe(probe) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{probe} must be added to tracefs before it is opened"),
+            )),
+            EventKind::Recorded => {
+                Err(Error::usage("name the events to watch, or a recording to read"))
+            }
+        }
+    }
+
+    fn add_tracepoints(
+        &mut self,
+        request: &EventRequest,
+        system: &str,
+        name: &str,
+        place: Place,
+    ) -> Result<()> {
+        let tracefs = match self.tracefs.take() {
+            Some(tracefs) => tracefs,
+            None => TraceFs::find_or_mount()?,
+        };
+        let tracefs = self.tracefs.insert(tracefs);
+        let is_glob = [system, name].iter().any(|part| part.contains(['*', '?', '[']));
+        let mut names = if is_glob {
+            tracefs.matching(system, name)?
+        } else {
+            vec![(system.into(), name.into())]
+        };
+        // The tracers' own entries are listed beside the tracepoints, and perf cannot open them.
+        names.retain(|(found, _)| found != "ftrace" || system == "ftrace");
+        if names.is_empty() {
+            return Err(tracefs.unknown_event(system, name).into());
+        }
+        let formats: Result<Vec<_>, _> =
+            names.iter().map(|(system, name)| tracefs.format(system, name)).collect();
+        for format in formats? {
+            let mut event = CatalogEvent::tracepoint(Arc::new(format));
+            event.attr.sample_type = sample::RAW;
+            event.name = request.label.clone().unwrap_or(event.name);
+            self.add_event(request, event, place)?;
+        }
+        Ok(())
+    }
+
+    fn add_cpu_time(&mut self, request: &EventRequest, place: Place) -> Result<()> {
+        let cycles = self.add_event(
+            request,
+            CatalogEvent::new("cycles", Attr::new(pmu::HARDWARE, 0)),
+            place,
+        );
+        let needs_hardware =
+            request.exclude.host || request.stack.is_some_and(|stack| stack.unwind == Unwind::Lbr);
+        if cycles.is_ok() || needs_hardware {
+            return cycles;
+        }
+        if request.exclude.guest {
+            self.notice(
+                "without a cycle counter, time in guests cannot be left out; it shows as KVM's"
+                    .into(),
+            );
+        }
+        self.add_event(
+            request,
+            CatalogEvent::new("cpu-clock", Attr::new(pmu::SOFTWARE, software::CPU_CLOCK)),
+            place,
+        )
+    }
+
+    fn add_event(
+        &mut self,
+        request: &EventRequest,
+        mut event: CatalogEvent,
+        place: Place,
+    ) -> Result<()> {
+        (event.scope, event.cpus) = (request.scope, request.cpus.clone());
+        self.describe(request, &mut event.attr);
+        let trial = self.try_open(&mut event, place)?;
+        if let Some(filter) = &request.filter {
+            let for_kernel = kernel_filter(&event, filter)?;
+            if for_kernel.is_some_and(|text| trial.set_filter(&text).is_ok()) {
+                event.filter = Some(filter.clone());
+            } else {
+                self.notice(format!("{} filters '{filter}' in userspace", event.name));
+            }
+        }
+        self.trials.push(trial);
+        self.insert(event);
+        Ok(())
+    }
+
+    /// An event that is asked for twice is opened once, with all that either request needs.
+    fn insert(&mut self, event: CatalogEvent) {
+        let has_stack = |event: &CatalogEvent| event.attr.samples(sample::CALLCHAIN);
+        let identity = |event: &CatalogEvent| {
+            let levels =
+                event.attr.flags & !(flag::EXCLUDE_CALLCHAIN_KERNEL | flag::EXCLUDE_CALLCHAIN_USER);
+            (
+                event.name.clone(),
+                event.filter.clone(),
+                event.cpus.clone(),
+                event.attr.sample_period,
+                levels,
+            )
+        };
+        let Some(twin) = self
+            .events
+            .iter_mut()
+            .find(|other| other.name == event.name && identity(other) == identity(&event))
+        else {
+            return self.events.push(event);
+        };
+        if event.scope == Scope::Machine {
+            twin.scope = Scope::Machine;
+        }
+        if !has_stack(twin) {
+            twin.attr = event.attr;
+        } else if has_stack(&event) {
+            twin.attr.flags &= event.attr.flags;
+            let depths = [twin.attr.sample_max_stack, event.attr.sample_max_stack];
+            twin.attr.sample_max_stack =
+                if depths.contains(&0) { 0 } else { depths[0].max(depths[1]) };
+        }
+    }
+
+    fn describe(&mut self, request: &EventRequest, attr: &mut Attr) {
+        attr.sample_period = match request.rate {
+            Rate::Period(period) => period,
+            Rate::Frequency(wanted) => {
+                attr.flags |= flag::FREQ;
+                let highest =
+                    sysctl("perf_event_max_sample_rate").map_or(wanted, |highest| highest as u64);
+                if highest < wanted {
+                    self.notice(format!("sampling at {highest} Hz, not {wanted}: that is kernel.perf_event_max_sample_rate"));
+                }
+                wanted.min(highest)
+            }
+        };
+        let exclude = request.exclude;
+        for (wanted, bit) in [
+            (exclude.user, flag::EXCLUDE_USER),
+            (exclude.kernel, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV),
+            (exclude.host, flag::EXCLUDE_HOST),
+            (exclude.guest, flag::EXCLUDE_GUEST),
+        ] {
+            attr.flags |= if wanted { bit } else { 0 };
+        }
+        if let Some(stack) = request.stack {
+            describe_stack(stack, attr);
+        }
+        self.features.complete(attr);
+    }
+
+    /// An ordinary user may be allowed the user-level part of an event that is refused whole.
+    fn try_open(&mut self, event: &mut CatalogEvent, place: Place) -> Result<Descriptor> {
+        let open = |attr: &Attr| -> io::Result<Descriptor> {
+            match Descriptor::open(&for_cpu(attr, place.cpu), place, None) {
+                // That thread has exited, and the target may have others.
+                Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => Descriptor::open(
+                    &for_cpu(attr, place.cpu),
+                    Place { subject: Subject::ThisThread, ..place },
+                    None,
+                ),
+                other => other,
+            }
+        };
+        let mut outcome = open(&event.attr);
+        let can_narrow = event.attr.pmu != pmu::TRACEPOINT
+            && !event.attr.has(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER);
+        if outcome.as_ref().is_err_and(is_denial) && can_narrow {
+            event.attr.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
+            outcome = open(&event.attr);
+            if outcome.is_ok() {
+                self.notice(
+                    "only user code is sampled, so time in the kernel is missing; to include it run as root, \
+                     or `sudo sysctl kernel.perf_event_paranoid=1`"
+                        .into(),
+                );
+            }
+        }
+        outcome.map_err(|cause| refusal::explain(&event.name, &event.attr, place, &cause))
+    }
+
+    fn notice(&mut self, text: String) {
+        if !self.notices.contains(&text) {
+            self.notices.push(text);
+        }
+    }
+}
+
+/// `filter` spelled so that the kernel reads it as we do, if its grammar can say it.
+pub(super) fn kernel_filter(event: &CatalogEvent, filter: &str) -> Result<Option<CString>> {
+    let format = event.format.as_ref();
+    let format =
+        format.ok_or_else(|| Error::usage(format!("{} has no fields to filter on", event.name)))?;
+    let compiled = Expression::filter(filter, format)
+        .map_err(|cause| Error::from(cause).about(&event.name))?;
+    Ok(compiled.kernel_filter().and_then(|text| CString::new(text).ok()))
+}
+
+fn describe_stack(stack: StackRequest, attr: &mut Attr) {
+    attr.sample_type |= sample::CALLCHAIN;
+    attr.sample_max_stack = stack.max_depth.unwrap_or(0);
+    if !stack.kernel {
+        attr.flags |= flag::EXCLUDE_CALLCHAIN_KERNEL;
+    }
+    if !stack.user || stack.unwind != Unwind::FramePointers {
+        attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
+    }
+    match stack.unwind {
+        _ if !stack.user => {}
+        Unwind::FramePointers => {}
+        Unwind::Dwarf { stack_size, registers } => {
+            attr.sample_type |= sample::REGS_USER | sample::STACK_USER;
+            (attr.sample_regs_user, attr.sample_stack_user) = (registers, stack_size);
+        }
+        Unwind::Lbr => {
+            attr.sample_type |= sample::BRANCH_STACK;
+            attr.branch_sample_type =
+                branch::USER | branch::CALL_STACK | branch::NO_FLAGS | branch::NO_CYCLES;
+        }
+    }
+}
+
+/// A hybrid CPU has a PMU for each kind of core, and a generic event must name the one of its CPU.
+pub(crate) fn for_cpu(attr: &Attr, cpu: Option<u32>) -> Attr {
+    let mut attr = *attr;
+    if matches!(attr.pmu, pmu::HARDWARE | pmu::HW_CACHE) && attr.config >> 32 == 0 {
+        let read = |pmu: &str, file: &str| {
+            std::fs::read_to_string(format!("/sys/bus/event_source/devices/{pmu}/{file}")).ok()
+        };
+        let owner = ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().find_map(|pmu| {
+            let owns = read(pmu, "cpus")?.parse::<crate::CpuSet>().ok()?.contains(cpu?);
+            read(pmu, "type").filter(|_| owns)?.trim().parse::<u64>().ok()
+        });
+        attr.config |= owner.unwrap_or(0) << 32;
+    }
+    attr
+}

@@ -1,0 +1,89 @@
+//! Turns the open call's errno into the cause and the fix.
+
+use std::io;
+
+use super::descriptor::{Place, Subject};
+use crate::attr::{flag, pmu, sample};
+use crate::{Attr, Error, ErrorKind};
+
+/// A number in `/proc/sys/kernel`.
+pub(crate) fn sysctl(name: &str) -> Option<i64> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+pub(crate) fn is_denial(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::PermissionDenied
+}
+
+pub(crate) fn explain(name: &str, attr: &Attr, place: Place, cause: &io::Error) -> Error {
+    let is_hardware = matches!(attr.pmu, pmu::HARDWARE | pmu::HW_CACHE | pmu::RAW);
+    let unsupported = |why: &str| (ErrorKind::Unsupported, why.to_owned());
+    let (kind, why) = match (cause.raw_os_error().unwrap_or(0), place.subject) {
+        (libc::EACCES | libc::EPERM, _) => (ErrorKind::Permission, denial(attr, place)),
+        (libc::ESRCH, Subject::Thread(tid)) => {
+            (ErrorKind::NoTarget, format!("there is no task {tid}"))
+        }
+        (libc::EMFILE | libc::ENFILE, _) => (
+            ErrorKind::Permission,
+            "there are no descriptors left; raise `ulimit -n`, or watch fewer events".into(),
+        ),
+        (libc::ENOSYS, _) => unsupported(
+            "this kernel has no perf events (CONFIG_PERF_EVENTS), or a sandbox hides them",
+        ),
+        (libc::EOVERFLOW, _) => {
+            unsupported("the stack is deeper than the sysctl kernel.perf_event_max_stack allows")
+        }
+        (libc::ENOSPC, _) if attr.pmu == pmu::BREAKPOINT => {
+            unsupported("all hardware breakpoints are in use")
+        }
+        (libc::EBUSY, _) => unsupported("another program holds the counter for itself"),
+        (libc::ENOENT | libc::EBADF, Subject::Cgroup(_)) if !is_hardware => {
+            unsupported("the perf_event controller does not reach that cgroup (CONFIG_CGROUP_PERF)")
+        }
+        _ if attr.samples(sample::BRANCH_STACK) => unsupported(
+            "this CPU offers no last-branch records, as in most virtual machines; use --call-graph dwarf for stacks",
+        ),
+        (libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV, _) if is_hardware => unsupported(
+            "this machine has no such hardware counter; a virtual machine often has no PMU at all",
+        ),
+        _ => unsupported("this kernel does not support the event with these settings"),
+    };
+    Error::new(kind, format!("cannot open {name}: {cause}: {why}"))
+}
+
+fn denial(attr: &Attr, place: Place) -> String {
+    let (needed, what) = match place.subject {
+        _ if attr.pmu == pmu::TRACEPOINT => (-1, "tracepoints"),
+        Subject::AllTasks | Subject::Cgroup(_) => (0, "watching all tasks of a CPU"),
+        _ if !attr.has(flag::EXCLUDE_KERNEL) => (1, "sampling the kernel"),
+        _ => (2, "sampling your own programs"),
+    };
+    let is_root = rustix::process::geteuid().is_root();
+    match (sysctl("perf_event_paranoid"), place.subject) {
+        (Some(level), _) if level > needed && !is_root => format!(
+            "kernel.perf_event_paranoid is {level}, which forbids {what}. Run as root or with CAP_PERFMON, or allow it with \
+             `sudo sysctl kernel.perf_event_paranoid={needed}`{}",
+            if needed == 0 && level <= 2 { "; your own programs (-p PID, or -- COMMAND) can be watched as it is" } else { "" }
+        ),
+        (_, Subject::Thread(tid)) if !is_root => {
+            format!("task {tid} is not yours to trace; run as root or with CAP_PERFMON")
+        }
+        _ => "a seccomp filter, a security module or kernel lockdown forbids it, or CAP_PERFMON is missing; \
+              give a container `--cap-add PERFMON --cap-add SYS_PTRACE`"
+            .into(),
+    }
+}
+
+/// No ring could be mapped, however small.
+pub(super) fn no_locked_memory(rings: usize, cause: &io::Error) -> Error {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
+    Error::new(
+        ErrorKind::Permission,
+        format!(
+            "cannot map {rings} rings of even one page: {cause}: rings are locked memory, and this user has used up both \
+             kernel.perf_event_mlock_kb ({} KiB a CPU) and `ulimit -l` ({}); raise either, or run with CAP_IPC_LOCK",
+            sysctl("perf_event_mlock_kb").unwrap_or(0),
+            limit.map_or("unlimited".into(), |bytes| format!("{} KiB", bytes / 1024)),
+        ),
+    )
+}

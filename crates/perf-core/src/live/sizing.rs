@@ -1,0 +1,66 @@
+//! How large the rings are, and when they wake us.
+
+use crate::CatalogEvent;
+use crate::attr::{flag, sample};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) struct RingSizes {
+    pub(super) sample_pages: usize,
+    pub(super) side_band_pages: usize,
+}
+
+impl RingSizes {
+    /// Room for a second of timed samples, or for a burst of some 150,000 events, within a budget for all `rings`.
+    pub(super) fn choose(
+        events: &[CatalogEvent],
+        rings: usize,
+        asked_pages: Option<usize>,
+    ) -> Self {
+        let need = |event: &CatalogEvent| {
+            let stack = if event.attr.samples(sample::CALLCHAIN) { 400 } else { 0 };
+            let record = 100 + stack + u64::from(event.attr.sample_stack_user);
+            record.saturating_mul(if event.attr.has(flag::FREQ) {
+                event.attr.sample_period
+            } else {
+                150_000
+            })
+        };
+        let wanted = events
+            .iter()
+            .map(need)
+            .max()
+            .unwrap_or(0)
+            .clamp(256 * KIB, 32 * MIB)
+            .next_power_of_two();
+        let info = rustix::system::sysinfo();
+        #[allow(clippy::useless_conversion, reason = "it is 32 bits wide on some targets")]
+        let memory = u64::from(info.totalram) * u64::from(info.mem_unit);
+        let share = ((memory / 32).min(512 * MIB) / rings.max(1) as u64).max(128 * KIB);
+        let pages = |bytes: u64| 1 << (bytes as usize / rustix::param::page_size()).max(1).ilog2();
+        Self {
+            sample_pages: asked_pages.unwrap_or(pages(wanted.min(share))),
+            side_band_pages: pages((share / 4).min(MIB)),
+        }
+    }
+
+    /// The next smaller sizes, for a user who is short of locked memory.
+    pub(super) fn shrunk(self) -> Option<Self> {
+        match (self.sample_pages, self.side_band_pages) {
+            (1, 1) => None,
+            (samples, side_band) if side_band > 1 && side_band * 4 > samples => {
+                Some(Self { side_band_pages: side_band / 2, ..self })
+            }
+            (samples, _) => Some(Self { sample_pages: samples / 2, ..self }),
+        }
+    }
+}
+
+/// Each wakeup costs the traced CPU an interrupt, so there are few; but early enough to leave most of the ring free.
+pub(super) fn wakeup_bytes(pages: usize, percent: Option<u8>) -> u32 {
+    let size = (pages * rustix::param::page_size()) as u64;
+    let bytes = percent.map_or((size / 8).min(2 * MIB), |percent| size * u64::from(percent) / 100);
+    bytes.clamp(1, size - 1) as u32
+}

@@ -1,0 +1,1 @@
+//! Any recording as a source, with its format found from its content.

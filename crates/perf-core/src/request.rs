@@ -1,0 +1,217 @@
+//! What a consumer asks of a source.
+
+use crate::spec::{EventSpec, SpecKind};
+use crate::{Attr, CpuSet, Error, Result};
+
+/// Which event is wanted.
+#[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// Every tracepoint that matches two globs.
+    Tracepoint {
+        /// As `sched`.
+        system: String,
+        /// As `sched_wakeup*`.
+        name: String,
+    },
+    /// A dynamic probe as it was typed. It must become a tracepoint before the kernel can open it.
+    Probe(String),
+    /// Time on the CPU: cycles where there is a counter for them, or else `cpu-clock`.
+    CpuTime,
+    /// Any event of a PMU. Sample bits and flags that are set here are kept.
+    Pmu(Box<Attr>),
+    /// Whatever events a recording holds.
+    Recorded,
+}
+
+/// Where an event has to be watched.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// Only where the target itself fires it: samples, system calls, faults.
+    #[default]
+    Target,
+    /// On every CPU, as it is about the target but fired elsewhere: wakeups, completions.
+    /// The consumer keeps what concerns it.
+    Machine,
+}
+
+/// How often to sample.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Rate {
+    /// Once in so many occurrences; 1 for all of them.
+    Period(u64),
+    /// So many times a second of running.
+    Frequency(u64),
+}
+
+/// How a user stack is found.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Unwind {
+    /// The kernel follows frame pointers.
+    #[default]
+    FramePointers,
+    /// The kernel copies registers and stack, for the consumer to unwind.
+    Dwarf {
+        /// The bytes of stack to copy.
+        stack_size: u32,
+        /// The registers that the unwinder needs, as a `sample_regs_user` mask.
+        registers: u64,
+    },
+    /// The CPU keeps the call stack in its last-branch records.
+    Lbr,
+}
+
+/// The stack to take with each sample.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct StackRequest {
+    /// How to find user frames.
+    pub unwind: Unwind,
+    /// Whether user frames are wanted.
+    pub user: bool,
+    /// Whether kernel frames are wanted.
+    pub kernel: bool,
+    /// The most frames wanted.
+    pub max_depth: Option<u16>,
+}
+
+impl Default for StackRequest {
+    fn default() -> Self {
+        Self { unwind: Unwind::default(), user: true, kernel: true, max_depth: None }
+    }
+}
+
+/// Privilege levels whose samples are not wanted.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Exclude {
+    /// Programs.
+    pub user: bool,
+    /// The kernel.
+    pub kernel: bool,
+    /// Everything but guests.
+    pub host: bool,
+    /// Guests.
+    pub guest: bool,
+}
+
+/// One event, or a family of them, with all that decides how it is opened.
+#[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct EventRequest {
+    /// The event.
+    pub kind: EventKind,
+    /// The name to list it under and to find it by in a recording, where that is not its own.
+    pub label: Option<String>,
+    /// A test on its fields. The kernel applies it if it can.
+    pub filter: Option<String>,
+    /// Only on these CPUs.
+    pub cpus: Option<CpuSet>,
+    /// Where to watch it.
+    pub scope: Scope,
+    /// How often to sample it.
+    pub rate: Rate,
+    /// The stack to take.
+    pub stack: Option<StackRequest>,
+    /// Levels to leave out.
+    pub exclude: Exclude,
+    /// Whether the consumer can do without it.
+    pub optional: bool,
+}
+
+impl EventRequest {
+    /// Every occurrence of an event, fired by the target, with no filter or stack.
+    pub fn new(kind: EventKind) -> Self {
+        Self {
+            kind,
+            label: None,
+            filter: None,
+            cpus: None,
+            scope: Scope::Target,
+            rate: Rate::Period(1),
+            stack: None,
+            exclude: Exclude::default(),
+            optional: false,
+        }
+    }
+
+    /// A tracepoint, or all that match the globs.
+    pub fn tracepoint(system: &str, name: &str) -> Self {
+        Self::new(EventKind::Tracepoint { system: system.into(), name: name.into() })
+    }
+
+    /// Samples of where the CPU is.
+    pub fn cpu_time(frequency_hz: u64) -> Self {
+        Self { rate: Rate::Frequency(frequency_hz), ..Self::new(EventKind::CpuTime) }
+    }
+
+    /// An event of a PMU, listed under `name`.
+    pub fn pmu(name: &str, attr: Attr) -> Self {
+        Self { label: Some(name.into()), ..Self::new(EventKind::Pmu(Box::new(attr))) }
+    }
+
+    /// What a typed event asks for: its filter and its `stack`, `max-stack` and `cpus` attributes.
+    pub fn from_spec(spec: &EventSpec) -> Result<Self> {
+        let mut request = match spec.kind() {
+            SpecKind::Tracepoint { system, name } => Self::tracepoint(system, name),
+            SpecKind::Probe => Self::new(EventKind::Probe(spec.name().into())),
+            SpecKind::Analyzer => {
+                return Err(Error::usage(format!(
+                    "'{}' is not an event: write it as system:name, such as sched:sched_switch (`perfscope list` shows them)",
+                    spec.name()
+                )));
+            }
+        };
+        request.filter = spec.filter().map(Into::into);
+        request.cpus = spec.value("cpus").map(str::parse).transpose()?;
+        let depth = |text: &str| {
+            let depth = text.parse().ok().filter(|&depth| depth > 0);
+            depth.ok_or_else(|| {
+                Error::usage(format!("max-stack={text} must be a number from 1 to 65535"))
+            })
+        };
+        let max_depth = spec.value("max-stack").map(depth).transpose()?;
+        if spec.has("stack") || max_depth.is_some() {
+            request.stack = Some(StackRequest { max_depth, ..StackRequest::default() });
+        }
+        Ok(request)
+    }
+
+    /// Keeps only the occurrences that pass `filter`.
+    #[must_use]
+    pub fn with_filter(self, filter: impl Into<String>) -> Self {
+        Self { filter: Some(filter.into()), ..self }
+    }
+
+    /// Takes a stack with each sample, or none.
+    #[must_use]
+    pub fn with_stack(self, stack: Option<StackRequest>) -> Self {
+        Self { stack, ..self }
+    }
+
+    /// Watches every CPU, whatever the target: [`Scope::Machine`].
+    #[must_use]
+    pub fn machine_wide(self) -> Self {
+        Self { scope: Scope::Machine, ..self }
+    }
+
+    /// Lets the run go on if the kernel or the recording lacks it.
+    #[must_use]
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    /// The event's name, or its pattern.
+    pub fn name(&self) -> String {
+        match (&self.label, &self.kind) {
+            (Some(name), _) | (None, EventKind::Probe(name)) => name.clone(),
+            (None, EventKind::Tracepoint { system, name }) => format!("{system}:{name}"),
+            (None, EventKind::CpuTime) => "cpu-clock".into(),
+            (None, EventKind::Pmu(attr)) => format!("{}/config={:#x}/", attr.pmu, attr.config),
+            (None, EventKind::Recorded) => "*".into(),
+        }
+    }
+}

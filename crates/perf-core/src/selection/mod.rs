@@ -1,0 +1,291 @@
+//! From what a source delivers to what was asked for: names, filters, CPUs and the target.
+
+mod tasks;
+
+use std::sync::Arc;
+
+use perfscope_tracefs::{Environment, EventFormat, Expression, Input, glob_match};
+
+pub use self::tasks::TargetTasks;
+use crate::attr::{pmu, sample, software};
+use crate::error::nearest;
+use crate::{
+    Attr, Catalog, CatalogEvent, CpuSet, Error, Event, EventKind, EventRequest, Result, Scope,
+};
+
+/// One requested event, found in a catalog. A request with a glob gives several.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Slot {
+    /// Its place in [`Selection::slots`].
+    pub number: usize,
+    /// The place of the request that it answers.
+    pub request: usize,
+    /// Its place in the catalog.
+    pub index: usize,
+    /// The event's name.
+    pub name: String,
+    /// How it was opened.
+    pub attr: Attr,
+    /// A tracepoint's fields.
+    pub format: Option<Arc<EventFormat>>,
+    tests: Option<Arc<Tests>>,
+}
+
+/// What the source has not already seen to.
+#[derive(Debug)]
+struct Tests {
+    filter: Option<Expression>,
+    cpus: Option<CpuSet>,
+    fired_by_target: bool,
+    not_pid: Option<u32>,
+    not_user: bool,
+    not_kernel: bool,
+}
+
+impl Slot {
+    /// Whether an occurrence of its event was asked for. It fails if the filter does, as on a division by zero.
+    #[inline]
+    pub fn admits(
+        &self,
+        event: &Event<'_>,
+        target: &TargetTasks,
+        environment: &mut dyn Environment,
+    ) -> Result<bool> {
+        let Some(tests) = &self.tests else { return Ok(true) };
+        let is_user = event.privilege == crate::Privilege::User;
+        if tests.not_pid == Some(event.pid)
+            || (if is_user { tests.not_user } else { tests.not_kernel })
+            || tests.cpus.as_ref().is_some_and(|cpus| !cpus.contains(event.cpu))
+            || tests.fired_by_target && !target.fired(event)
+        {
+            return Ok(false);
+        }
+        let Some(filter) = &tests.filter else { return Ok(true) };
+        match filter
+            .eval(&Input::new(event.payload).cpu(event.cpu).pid(event.pid as i32), environment)
+        {
+            Ok(value) => Ok(value != 0),
+            Err(cause) => Err(Error::usage(format!(
+                "the filter '{}' of {}: {cause}",
+                filter.source(),
+                self.name
+            ))),
+        }
+    }
+
+    /// The format, or an error saying that this event has no fields.
+    pub fn require_format(&self) -> Result<&Arc<EventFormat>> {
+        self.format.as_ref().ok_or_else(|| {
+            Error::usage(format!("{} has no fields; only tracepoints do", self.name))
+        })
+    }
+}
+
+/// Requests matched to a catalog.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    slots: Vec<Slot>,
+    by_index: Vec<Vec<Slot>>,
+    notices: Vec<String>,
+}
+
+impl Selection {
+    /// Finds each request in the catalog. If a recording lacks some, the error says how to record them.
+    pub fn new(requests: &[EventRequest], catalog: &Catalog, target: &TargetTasks) -> Result<Self> {
+        let mut selection = Self {
+            slots: Vec::new(),
+            by_index: vec![Vec::new(); catalog.events.len()],
+            notices: Vec::new(),
+        };
+        let mut missing = Vec::new();
+        for (position, request) in requests.iter().enumerate() {
+            let found = find(request, catalog);
+            if found.is_empty() && !request.optional && !missing.contains(&request.name()) {
+                missing.push(request.name());
+            }
+            for index in found {
+                selection.add(position, request, index, catalog, target)?;
+            }
+        }
+        if missing.is_empty() { Ok(selection) } else { Err(lacking(&missing, requests, catalog)) }
+    }
+
+    fn add(
+        &mut self,
+        position: usize,
+        request: &EventRequest,
+        index: usize,
+        catalog: &Catalog,
+        target: &TargetTasks,
+    ) -> Result<()> {
+        let event = &catalog.events[index];
+        let mut slot = Slot {
+            number: self.slots.len(),
+            request: position,
+            index,
+            name: event.name.clone(),
+            attr: event.attr,
+            format: event.format.clone(),
+            tests: None,
+        };
+        let filter =
+            match request.filter.as_ref().filter(|&filter| event.filter.as_ref() != Some(filter)) {
+                Some(filter) => Some(Expression::filter(filter, slot.require_format()?)?),
+                None => None,
+            };
+        if let Some(recorded) =
+            event.filter.as_ref().filter(|&recorded| request.filter.as_ref() != Some(recorded))
+        {
+            self.notices.push(format!(
+                "{} was recorded only where '{recorded}'; the rest is missing here",
+                event.name
+            ));
+        }
+        if request.stack.is_some()
+            && request.kind != EventKind::Recorded
+            && !takes_stacks(&event.attr)
+        {
+            self.notices.push(format!(
+                "{} was recorded without stacks; record with -g to have them",
+                event.name
+            ));
+        }
+        let is_syscall =
+            event.format.as_ref().is_some_and(|format| format.system().ends_with("syscalls"));
+        let tests = Tests {
+            filter,
+            cpus: request.cpus.clone().filter(|cpus| event.cpus.as_ref() != Some(cpus)),
+            fired_by_target: request.scope == Scope::Target
+                && (target.is_narrowed()
+                    || event.scope == Scope::Machine && !target.is_everything()),
+            not_pid: catalog.origin.reader_pid.filter(|_| is_syscall && !target.is_tasks()),
+            not_user: request.exclude.user && !catalog.origin.live,
+            not_kernel: request.exclude.kernel && !catalog.origin.live,
+        };
+        let Tests { filter, cpus, fired_by_target, not_pid, not_user, not_kernel } = &tests;
+        if filter.is_some()
+            || cpus.is_some()
+            || *fired_by_target
+            || not_pid.is_some()
+            || *not_user
+            || *not_kernel
+        {
+            slot.tests = Some(Arc::new(tests));
+        }
+        self.by_index[index].insert(0, slot.clone());
+        self.slots.push(slot);
+        Ok(())
+    }
+
+    /// All slots, in the order of their requests.
+    pub fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
+    /// The slots that a catalog's event feeds, the last one first: where one occurrence both ends
+    /// a pair and begins the next, the end has to be seen first.
+    #[inline]
+    pub fn slots_of(&self, index: usize) -> &[Slot] {
+        self.by_index.get(index).map_or(&[], Vec::as_slice)
+    }
+
+    /// Ways in which the catalog holds less than was asked for.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+}
+
+fn takes_stacks(attr: &Attr) -> bool {
+    attr.samples(sample::CALLCHAIN | sample::STACK_USER | sample::BRANCH_STACK)
+}
+
+/// The catalog's events that answer `request`, one for each name.
+fn find(request: &EventRequest, catalog: &Catalog) -> Vec<usize> {
+    let matching = |test: &dyn Fn(&CatalogEvent) -> bool| -> Vec<usize> {
+        (0..catalog.events.len()).filter(|&index| test(&catalog.events[index])).collect()
+    };
+    let is_software = |event: &CatalogEvent, config| {
+        (event.attr.pmu, event.attr.config) == (pmu::SOFTWARE, config)
+    };
+    let candidates = match (&request.kind, &request.label) {
+        (EventKind::Recorded, _) => return matching(&|event| !is_software(event, software::DUMMY)),
+        (EventKind::CpuTime, _) => {
+            // On a hybrid CPU the upper half of `config` names the PMU, and there is an event for each.
+            let cycles =
+                matching(&|event| event.attr.pmu == pmu::HARDWARE && event.attr.config as u32 == 0);
+            let clock = |event: &CatalogEvent| {
+                is_software(event, software::CPU_CLOCK) || is_software(event, software::TASK_CLOCK)
+            };
+            if cycles.is_empty() { matching(&clock) } else { cycles }
+        }
+        (EventKind::Pmu(attr), label) => {
+            let named = matching(&|event| Some(&event.name) == label.as_ref());
+            let identity = |attr: &Attr| (attr.pmu, attr.config, attr.config1);
+            if named.is_empty() {
+                matching(&|event| identity(&event.attr) == identity(attr))
+            } else {
+                named
+            }
+        }
+        (_, Some(name)) | (EventKind::Probe(name), None) => matching(&|event| event.name == *name),
+        (EventKind::Tracepoint { system, name }, None) => matching(&|event| {
+            event.format.as_ref().is_some_and(|format| {
+                glob_match(system.as_bytes(), format.system().as_bytes())
+                    && glob_match(name.as_bytes(), format.name().as_bytes())
+            })
+        }),
+    };
+    let fit = |index: usize| {
+        let event = &catalog.events[index];
+        (
+            event.filter.is_none() || event.filter == request.filter,
+            event.cpus.is_none() || event.cpus == request.cpus,
+            event.scope == Scope::Machine || request.scope == Scope::Target,
+            takes_stacks(&event.attr) || request.stack.is_none(),
+            (event.filter == request.filter, event.cpus == request.cpus),
+        )
+    };
+    let mut chosen: Vec<usize> = Vec::new();
+    for index in candidates {
+        match chosen
+            .iter_mut()
+            .find(|other| catalog.events[**other].name == catalog.events[index].name)
+        {
+            Some(other) if fit(index) > fit(*other) => *other = index,
+            Some(_) => {}
+            None => chosen.push(index),
+        }
+    }
+    chosen
+}
+
+fn lacking(missing: &[String], requests: &[EventRequest], catalog: &Catalog) -> Error {
+    const LISTED: usize = 12;
+    let mut held: Vec<&str> = catalog.events.iter().map(|event| event.name.as_str()).collect();
+    let hint =
+        nearest(&missing[0], held.iter().copied()).map(|name| format!(" (did you mean {name}?)"));
+    if held.len() > LISTED {
+        held.splice(LISTED.., ["..."]);
+    }
+    let mut line = String::from("perfscope record");
+    if requests.iter().any(|request| request.scope == Scope::Machine) {
+        line += " -a";
+    }
+    if requests.iter().any(|request| request.stack.is_some()) {
+        line += " -g";
+    }
+    for name in requests.iter().filter(|request| !request.optional).map(EventRequest::name) {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-:".contains(&byte));
+        let option = if plain { format!(" -e {name} ") } else { format!(" -e '{name}' ") };
+        if !format!("{line} ").contains(&option) {
+            line += option.trim_end();
+        }
+    }
+    Error::input(format!(
+        "the recording lacks {}{}; it has {}. This would record what is needed:\n    {line} -- COMMAND",
+        missing.join(", "),
+        hint.unwrap_or_default(),
+        held.join(", ")
+    ))
+}

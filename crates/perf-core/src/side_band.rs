@@ -1,0 +1,50 @@
+//! What the kernel tells beside samples: names, mappings and the births and deaths of tasks.
+
+/// A region of a process's address space, or of the kernel's when `pid` is [`Event::UNKNOWN`](crate::Event::UNKNOWN).
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Mapping<'a> {
+    /// The process.
+    pub pid: u32,
+    /// The thread that made it.
+    pub tid: u32,
+    /// The first address.
+    pub start: u64,
+    /// The length in bytes.
+    pub len: u64,
+    /// The offset in the file of the first address.
+    pub file_offset: u64,
+    /// The file as the process sees it, or a name such as `[vdso]` or `//anon`.
+    pub path: &'a [u8],
+    /// The device's major and minor number and the inode, where known.
+    pub inode: Option<(u32, u32, u64)>,
+    /// The file's build id, where the source gave it.
+    pub build_id: Option<&'a [u8]>,
+    /// Whether it holds code.
+    pub executable: bool,
+}
+
+/// A change to tasks or address spaces. What exists when a live source starts comes first, in the same form.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "pid and tid are the process and thread throughout")]
+pub enum SideBand<'a> {
+    /// A thread has a new name. With `exec`, its process has a new address space too.
+    Name { pid: u32, tid: u32, name: &'a [u8], exec: bool },
+    /// Something was mapped.
+    Map(Mapping<'a>),
+    /// A thread was created; a process too if `pid` differs from `parent_pid`.
+    Fork { pid: u32, tid: u32, parent_pid: u32, parent_tid: u32 },
+    /// A thread is exiting. It still runs, and fires events, for a moment after this.
+    Exit { pid: u32, tid: u32 },
+    /// A thread entered or left `cpu`. `other_tid` left or enters in its place, if the source can see it.
+    Switch { pid: u32, tid: u32, cpu: u32, out: bool, preempted: bool, other_tid: Option<u32> },
+    /// Kernel code, such as a BPF program, came or went.
+    KernelSymbol { address: u64, len: u32, name: &'a [u8], removed: bool },
+    /// The kernel stopped sampling an event that fired too often, or began again.
+    Throttle { started: bool },
+    /// A thread was moved into the target's cgroups, or out of them.
+    Membership { tid: u32, member: bool },
+    /// A record of another `PERF_RECORD_*` type, header included.
+    Other { kind: u32, record: &'a [u8] },
+}
