@@ -1,10 +1,12 @@
 //! Reading and writing the small files of tracefs.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 
 use crate::{Error, Result};
+
+const FIRST_READ_SIZE: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
@@ -14,7 +16,14 @@ pub(crate) enum Mode {
 }
 
 pub(crate) fn read(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).map_err(|cause| Error::tracefs("read", path, cause))?;
+    // `header_page` and `filter` answer only the first read, which `fs::read` makes a small one.
+    let mut bytes = vec![0; FIRST_READ_SIZE];
+    let read = File::open(path).and_then(|mut file| {
+        let first = file.read(&mut bytes)?;
+        bytes.truncate(first);
+        file.read_to_end(&mut bytes)
+    });
+    read.map_err(|cause| Error::tracefs("read", path, cause))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

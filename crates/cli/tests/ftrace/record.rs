@@ -1,0 +1,129 @@
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use perfscope_testkit::{Run, Running, Signal, Workload, files_in, perfscope, require, scratch};
+
+use crate::{events, ftrace, machine_state, trace_cmd_report};
+
+/// Makes 2,000 calls, has a child make 1,000, and exits with 3.
+fn caller() -> PathBuf {
+    let source = "#include <unistd.h>\n#include <sys/wait.h>\n\
+                  int main(void) { int child = fork(); for (int i = child ? 2000 : 1000; i; i--) getppid(); wait(0); return 3; }";
+    Workload::c("ftrace_caller", source).build()
+}
+
+fn record(options: &str, file: &Path) -> Run {
+    perfscope!("ftrace", "record", "-o", file).words(options)
+}
+
+#[test]
+fn guest_a_command_is_recorded_whole_and_nothing_is_left() {
+    require!(guest, program("trace-cmd"));
+    let ((_turn, tracefs), folder) = (ftrace(), scratch());
+    let (before, file) = (machine_state(&tracefs), folder.path().join("trace.dat"));
+    for (options, calls) in [("-F", 2000), ("-F -c --compression zstd", 3000)] {
+        record("-e syscalls:sys_*_getppid -v -e sys_exit_getppid", &file)
+            .words(options)
+            .arg(caller())
+            .exits(3);
+        let report = trace_cmd_report(&file);
+        assert_eq!(
+            (report.matches("sys_enter_getppid").count(), report.lines().count()),
+            (calls, calls + 1)
+        );
+    }
+    assert_eq!(machine_state(&tracefs), before);
+}
+
+#[test]
+fn guest_a_signal_saves_and_a_kill_is_swept_up() {
+    require!(guest);
+    let ((_turn, tracefs), folder) = (ftrace(), scratch());
+    let (before, file) = (machine_state(&tracefs), folder.path().join("trace.dat"));
+    let start = || {
+        let recorder = record("-e syscalls:sys_enter_getppid", &file).spawn();
+        recorder.wait_for_stderr("recording");
+        recorder
+    };
+    let killed = start();
+    killed.signal(Signal::KILL);
+    killed.wait();
+    assert_eq!(tracefs.instances().unwrap().len(), 1);
+
+    let recorder = start();
+    assert_eq!((tracefs.instances().unwrap().len(), tracefs.sweep_instances().unwrap()), (1, 0));
+    std::hint::black_box(std::os::unix::process::parent_id());
+    recorder.signal(Signal::TERM);
+    recorder.wait().success();
+    assert!(
+        events(&file)
+            .iter()
+            .any(|event| event["tid"] == rustix::thread::gettid().as_raw_nonzero().get())
+    );
+    assert_eq!(machine_state(&tracefs), before);
+}
+
+#[test]
+fn guest_function_graph_is_drawn_as_a_tree() {
+    require!(guest);
+    let ((_turn, tracefs), folder) = (ftrace(), scratch());
+    let (before, file) = (machine_state(&tracefs), folder.path().join("trace.dat"));
+    record("-p function_graph -l *_sys_getppid -l __task_pid_nr_ns -g *_sys_getppid -F", &file)
+        .arg(caller())
+        .exits(3);
+    assert_eq!(machine_state(&tracefs), before);
+    let tree = perfscope!("ftrace", "report", &file).success().stdout;
+    for line in ["_sys_getppid() {\n", "|    __task_pid_nr_ns();\n", "|  }\n"] {
+        assert_eq!(tree.matches(line).count(), 2000, "{line} in {:.2000}", tree);
+    }
+}
+
+fn listen(folder: &Path) -> (Running, String) {
+    let listener = perfscope!("ftrace", "listen", "-p", "0", "-d", folder).spawn();
+    listener.wait_for_stderr("\n");
+    let address = listener.stderr().split_whitespace().last().unwrap_or_default().to_owned();
+    assert!(address.starts_with("127.0.0.1:"), "{address}");
+    (listener, address)
+}
+
+#[test]
+fn guest_a_recording_is_sent_to_a_listener() {
+    require!(guest, program("trace-cmd"));
+    let (_turn, folder) = (ftrace(), scratch());
+    let (listener, address) = listen(folder.path());
+    perfscope!(
+        "ftrace",
+        "record",
+        "-N",
+        &address,
+        "-e",
+        "syscalls:sys_enter_getppid",
+        "-F",
+        caller()
+    )
+    .exits(3);
+    listener.interrupt().success();
+    assert_eq!(
+        trace_cmd_report(&files_in(folder.path())[0]).matches("sys_enter_getppid").count(),
+        2000
+    );
+}
+
+#[test]
+fn a_listener_outlives_bad_senders_and_writes_nothing_for_them() {
+    let folder = scratch();
+    let (listener, address) = listen(folder.path());
+    let huge_frame =
+        [&b"perfscope ftrace 1\n"[..], &[3, 0, 0, 0, 0, 0, 0, 0, 255, 255, 255, 255]].concat();
+    for (bytes, complaint) in [
+        (&b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"[..], "another protocol"),
+        (&huge_frame, "past the cap"),
+    ] {
+        let mut sender = std::net::TcpStream::connect(&address).unwrap();
+        sender.write_all(bytes).unwrap();
+        listener.wait_for_stderr(complaint);
+    }
+    let _silent = std::net::TcpStream::connect(&address).unwrap();
+    listener.interrupt().success();
+    assert!(files_in(folder.path()).is_empty());
+}
