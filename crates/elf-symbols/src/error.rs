@@ -20,6 +20,11 @@ pub enum Error {
     /// Text that is not a build id.
     #[error("{0:?} is not a build id: expected an even number of hex digits, at most 64")]
     BuildId(String),
+    /// Text that is not a size for the store.
+    #[error(
+        "{0:?} is not a size for the store: expected a number of bytes, or one like 500M or 4G"
+    )]
+    Size(String),
     /// A file that needs a build id has none.
     #[error("{} has no build id; link it with -Wl,--build-id", path.display())]
     NoBuildId { path: PathBuf },

@@ -87,15 +87,30 @@ impl Store {
     }
 
     /// The user's store: `$PERFSCOPE_STORE`, or else `perfscope/store` in the user's cache folder.
+    /// Its cap is `$PERFSCOPE_STORE_SIZE`, if that is set.
     pub fn of_user() -> Result<Self, Error> {
         let variable =
             |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let cache =
             || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        variable("PERFSCOPE_STORE")
+        let store = variable("PERFSCOPE_STORE")
             .or_else(|| Some(cache()?.join("perfscope/store")))
             .map(Self::at)
-            .ok_or(Error::NoStore)
+            .ok_or(Error::NoStore)?;
+        let capacity = variable("PERFSCOPE_STORE_SIZE")
+            .map(|text| Self::parse_capacity(&text.to_string_lossy()))
+            .transpose()?;
+        Ok(store.capacity(capacity.unwrap_or(DEFAULT_CAPACITY)))
+    }
+
+    /// Reads a size in bytes, which may end in `K`, `M`, `G` or `T`.
+    pub fn parse_capacity(text: &str) -> Result<u64, Error> {
+        let (digits, unit) =
+            text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+        let power =
+            ["", "K", "M", "G", "T"].iter().position(|known| known.eq_ignore_ascii_case(unit));
+        let size = || digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power?));
+        size().ok_or_else(|| Error::Size(text.to_owned()))
     }
 
     /// Sets the cap in bytes, which each addition enforces. The default is 2 GiB.

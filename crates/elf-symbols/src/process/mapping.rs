@@ -44,6 +44,26 @@ impl Mapping {
         }
     }
 
+    /// Reads a line of `/proc/PID/maps`. `None` if it is not one, or if the mapping is not executable.
+    pub fn from_maps_line(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let (start, end) = field()?.split_once('-')?;
+        field().filter(|permissions| permissions.contains('x'))?;
+        let (offset, (major, minor), inode) =
+            (hex(field()?)?, field()?.split_once(':')?, field()?.parse().ok()?);
+        let path = Some(fields.next().unwrap_or_default().trim_ascii_start())
+            .filter(|path| !path.is_empty());
+        let mapping = Mapping::new(
+            hex(start)?,
+            hex(end)?.checked_sub(hex(start)?)?,
+            offset,
+            path.unwrap_or(b"//anon"),
+        );
+        Some(mapping.inode(hex(major)? as u32, hex(minor)? as u32, inode))
+    }
+
     /// Only a file with this build id will be used.
     #[must_use]
     pub fn build_id(mut self, build_id: impl Into<Option<BuildId>>) -> Self {
@@ -237,24 +257,7 @@ pub(crate) fn read_maps(pid: u32) -> Result<Vec<Mapping>, Error> {
 
 /// The executable lines of `/proc/PID/maps`.
 pub(crate) fn parse_maps(text: &[u8]) -> impl Iterator<Item = Mapping> {
-    text.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut field = || str::from_utf8(fields.next()?).ok();
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let (start, end) = field()?.split_once('-')?;
-        field().filter(|permissions| permissions.contains('x'))?;
-        let (offset, (major, minor), inode) =
-            (hex(field()?)?, field()?.split_once(':')?, field()?.parse().ok()?);
-        let path = Some(fields.next().unwrap_or_default().trim_ascii_start())
-            .filter(|path| !path.is_empty());
-        let mapping = Mapping::new(
-            hex(start)?,
-            hex(end)?.checked_sub(hex(start)?)?,
-            offset,
-            path.unwrap_or(b"//anon"),
-        );
-        Some(mapping.inode(hex(major)? as u32, hex(minor)? as u32, inode))
-    })
+    text.split(|&byte| byte == b'\n').filter_map(Mapping::from_maps_line)
 }
 
 #[cfg(test)]

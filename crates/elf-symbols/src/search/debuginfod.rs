@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::elf::Elf;
@@ -37,7 +37,9 @@ pub(super) fn download(
         .timeout_resolve(timeout)
         .timeout_connect(timeout)
         .timeout_recv_response(timeout);
-    let agent = config.timeout_recv_body(Some(BODY_TIMEOUT)).build().new_agent();
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
+    let agent = config.tls_config(tls).timeout_recv_body(Some(BODY_TIMEOUT)).build().new_agent();
     let url = format!("{}/buildid/{id}/{kind}", server.trim_end_matches('/'));
     let outcome = match agent.get(&url).call() {
         Ok(response) => keep(response.into_body().into_reader(), &url, id, store),

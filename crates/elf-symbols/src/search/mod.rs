@@ -221,7 +221,8 @@ impl DebugSearch {
     #[cfg(feature = "debuginfod")]
     fn download(&self, id: BuildId, kind: FileKind, notices: &mut Notices) -> Option<Elf> {
         if self.store.is_none() && !self.debuginfod_urls.is_empty() {
-            notices.add(format!("debuginfod is not asked, as {}", crate::Error::NoStore));
+            let cause = Store::of_user().err().unwrap_or(crate::Error::NoStore);
+            notices.add(format!("debuginfod is not asked, as {cause}"));
         }
         let store = self.store.as_ref()?;
         self.debuginfod_urls
