@@ -1,0 +1,59 @@
+//! Probes that last as long as one run.
+
+use perfscope_core::{EventKind, EventRequest, Result};
+use perfscope_tracefs::{TemporaryProbes, TraceFs};
+
+use super::{ProbeSpec, ResolvedProbe};
+
+/// The probes of a list of requests, removed on drop. Close their events first.
+#[derive(Debug, Default)]
+pub struct InstalledProbes {
+    probes: Option<TemporaryProbes>,
+    /// Each probe as it was typed, and its event's name.
+    events: Vec<(String, String)>,
+    notices: Vec<String>,
+}
+
+impl InstalledProbes {
+    /// Adds each [`EventKind::Probe`] to tracefs, and makes its request one for the new tracepoint,
+    /// labelled as the probe was typed. With no probes among the requests, it touches nothing.
+    pub fn install(requests: &mut [EventRequest]) -> Result<Self> {
+        let mut installed = Self::default();
+        for request in requests {
+            let EventKind::Probe(text) = request.kind.clone() else { continue };
+            let name = match installed.add(&text) {
+                Ok(name) => name,
+                // No event has this name, and a missing optional tracepoint is passed over.
+                Err(_) if request.optional => "0".into(),
+                Err(error) => return Err(error),
+            };
+            let system = installed.probes.as_ref().map_or("probe", TemporaryProbes::group).into();
+            request.kind = EventKind::Tracepoint { system, name };
+            request.label.get_or_insert(text);
+        }
+        Ok(installed)
+    }
+
+    /// What the user should know, such as that inlined copies have no return to probe.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    fn add(&mut self, text: &str) -> Result<String> {
+        if let Some((_, name)) = self.events.iter().find(|(typed, _)| typed == text) {
+            return Ok(name.clone());
+        }
+        let resolved = ResolvedProbe::new(&ProbeSpec::parse(text)?).map_err(|e| e.about(text))?;
+        let probes = match &mut self.probes {
+            Some(probes) => probes,
+            empty => empty.insert(TemporaryProbes::new(&TraceFs::find_or_mount()?)?),
+        };
+        let name = resolved.free_name(|name| self.events.iter().any(|(_, taken)| taken == name));
+        for probe in resolved.definitions(probes.group(), &name) {
+            probes.add(probe).map_err(|error| perfscope_core::Error::from(error).about(text))?;
+        }
+        self.notices.extend(resolved.notices().iter().map(|notice| format!("{text}: {notice}")));
+        self.events.push((text.into(), name.clone()));
+        Ok(name)
+    }
+}
