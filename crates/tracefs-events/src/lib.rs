@@ -1,4 +1,5 @@
-//! Linux tracepoint formats, a compiled expression engine, ftrace control and trace.dat.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
 
 mod control_file;
 mod error;

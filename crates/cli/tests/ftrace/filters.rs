@@ -29,13 +29,18 @@ const VERBATIM: [&str; 12] = [
     "!oom_score_adj == 6",
     "oom_score_adj == 0 || oom_score_adj > 0 && newcomm != 'a b'",
     "!(newcomm == \"sh\" || newcomm ~ \"k*\")",
-    "newcomm ~ \"!*s*\"",
+    "newcomm ~ \"!b*\"",
     "newcomm ~ \"[!a-j]?*\"",
     "CPU < 1000 && common_pid != 0 && newcomm == \"fifteen-bytes-x\"",
 ];
 /// These it takes, or gets right, only as `kernel_filter` spells them.
-const RESPELLED: [&str; 4] =
-    ["newcomm == bash", "newcomm ~ \"*sh\"", "newcomm ~ \"1*\"", "cpu >= 0 && newcomm ~ b*"];
+const RESPELLED: [&str; 5] = [
+    "newcomm == bash",
+    "newcomm ~ \"*s*\"",
+    "newcomm ~ \"*sh\"",
+    "newcomm ~ \"1*\"",
+    "cpu >= 0 && newcomm ~ b*",
+];
 
 fn rename_ourselves() {
     for (name, score) in TASKS {

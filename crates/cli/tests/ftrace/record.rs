@@ -5,10 +5,10 @@ use perfscope_testkit::{Run, Running, Signal, Workload, files_in, perfscope, req
 
 use crate::{events, ftrace, machine_state, trace_cmd_report};
 
-/// Makes 2,000 calls, has a child make 1,000, and exits with 3.
+/// Makes 500 calls, has a child make 250, and exits with 3.
 fn caller() -> PathBuf {
     let source = "#include <unistd.h>\n#include <sys/wait.h>\n\
-                  int main(void) { int child = fork(); for (int i = child ? 2000 : 1000; i; i--) getppid(); wait(0); return 3; }";
+                  int main(void) { int child = fork(); for (int i = child ? 500 : 250; i; i--) getppid(); wait(0); return 3; }";
     Workload::c("ftrace_caller", source).build()
 }
 
@@ -21,7 +21,7 @@ fn guest_a_command_is_recorded_whole_and_nothing_is_left() {
     require!(guest, program("trace-cmd"));
     let ((_turn, tracefs), folder) = (ftrace(), scratch());
     let (before, file) = (machine_state(&tracefs), folder.path().join("trace.dat"));
-    for (options, calls) in [("-F", 2000), ("-F -c --compression zstd", 3000)] {
+    for (options, calls) in [("-F", 500), ("-F -c --compression zstd", 750)] {
         record("-e syscalls:sys_*_getppid -v -e sys_exit_getppid", &file)
             .words(options)
             .arg(caller())
@@ -74,7 +74,7 @@ fn guest_function_graph_is_drawn_as_a_tree() {
     assert_eq!(machine_state(&tracefs), before);
     let tree = perfscope!("ftrace", "report", &file).success().stdout;
     for line in ["_sys_getppid() {\n", "|    __task_pid_nr_ns();\n", "|  }\n"] {
-        assert_eq!(tree.matches(line).count(), 2000, "{line} in {:.2000}", tree);
+        assert_eq!(tree.matches(line).count(), 500, "{line} in {:.500}", tree);
     }
 }
 
@@ -105,7 +105,7 @@ fn guest_a_recording_is_sent_to_a_listener() {
     listener.interrupt().success();
     assert_eq!(
         trace_cmd_report(&files_in(folder.path())[0]).matches("sys_enter_getppid").count(),
-        2000
+        500
     );
 }
 

@@ -214,15 +214,15 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Steers a pattern past two short cuts in the kernel that change its meaning: one that starts with a digit is
-/// taken literally, and `*end` is compared with the end of a fixed array, not of the string in it.
+/// Steers a pattern past short cuts in the kernel that change its meaning: one that starts with a digit is taken
+/// literally, and `*end` and `*middle*` look at all of a fixed array, not just at the string in it.
 fn kernel_pattern(pattern: &str, fixed: bool) -> String {
     let special = ['*', '?', '[', '\\'];
     match pattern.as_bytes() {
         [b'0'..=b'9', ..] if pattern.contains(special) => {
             format!("[{}]{}", &pattern[..1], &pattern[1..])
         }
-        [b'*', _, ..] if fixed && !pattern[1..].contains(special) => format!("*{pattern}"),
+        [b'*', second, ..] if fixed && *second != b'*' => format!("*{pattern}"),
         _ => pattern.to_owned(),
     }
 }

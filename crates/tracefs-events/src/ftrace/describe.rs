@@ -14,11 +14,13 @@ use crate::{EventFormat, Result, TraceFs};
 #[derive(Debug, Default)]
 pub(super) struct Aftermath {
     options: Vec<(u16, Vec<u8>)>,
-    enabled_systems: Vec<String>,
+    enabled: Vec<String>,
     header_page: Option<String>,
     task_names: Vec<u8>,
     cpus: u32,
     pub(super) lost: u64,
+    /// Nothing was ever enabled that is not enabled now.
+    pub(super) only_enabled_events: bool,
 }
 
 impl Aftermath {
@@ -35,11 +37,7 @@ impl Aftermath {
             self.lost += stats.lost;
             self.cpus = self.cpus.max(stats.cpu + 1);
         }
-        let systems = instance
-            .enabled_events()?
-            .into_iter()
-            .filter_map(|event| Some(event.split_once(':')?.0.to_owned()));
-        self.enabled_systems.extend(systems);
+        self.enabled.extend(instance.enabled_events()?);
         self.header_page = self.header_page.take().or(instance.read("events/header_page").ok());
         self.task_names =
             fs::read(instance.tracefs.path().join("saved_cmdlines")).unwrap_or_default();
@@ -53,24 +51,41 @@ impl Aftermath {
         ids: Option<FxHashSet<u32>>,
     ) -> Result<Description> {
         let (top, layout) = (tracefs.top_instance(), tracefs.layout());
-        let mut systems = BTreeMap::new();
-        for system in self.enabled_systems.iter().map(String::as_str).chain(["ftrace"]) {
-            if !systems.contains_key(system) {
-                systems.insert(system.to_owned(), formats_of(tracefs, system)?);
+        let mut systems = BTreeMap::<String, Vec<EventFormat>>::new();
+        let mut missing = ids.clone().unwrap_or_default();
+        let mut saved = FxHashSet::default();
+        // A probe that is removed while we look is passed over.
+        let mut save = |system: &str, name: &str, missing: &mut FxHashSet<u32>| {
+            if let Some(format) =
+                tracefs.format(system, name).ok().filter(|format| saved.insert(format.id()))
+            {
+                missing.remove(&format.id());
+                systems.entry(system.to_owned()).or_default().push(format);
+            }
+        };
+        tracefs
+            .matching("ftrace", "*")?
+            .iter()
+            .for_each(|(system, name)| save(system, name, &mut missing));
+        self.enabled
+            .iter()
+            .filter_map(|event| event.split_once(':'))
+            .for_each(|(system, name)| save(system, name, &mut missing));
+        // A buffer keeps events that have since been turned off.
+        let wants_all = ids.is_none() && !self.only_enabled_events;
+        if wants_all || !missing.is_empty() {
+            for (system, name) in tracefs.event_names()? {
+                let id =
+                    || top.read(&format!("events/{system}/{name}/id")).ok()?.trim().parse().ok();
+                if wants_all
+                    || (!missing.is_empty() && id().is_some_and(|id| missing.contains(&id)))
+                {
+                    save(&system, &name, &mut missing);
+                }
             }
         }
         let is_used =
             |format: &EventFormat| ids.as_ref().is_none_or(|ids| ids.contains(&format.id()));
-        let known = systems.values().flatten().filter(|format| is_used(format)).count();
-        // Triggers enable events of their own, and a buffer keeps those that have since been turned off.
-        if ids.as_ref().is_none_or(|ids| known < ids.len()) {
-            for system in crate::tracefs::subdirectories(&tracefs.path().join("events"), "*")? {
-                let formats = formats_of(tracefs, &system)?;
-                if formats.iter().any(is_used) {
-                    systems.insert(system, formats);
-                }
-            }
-        }
         let may_hold_addresses = |format: &EventFormat| {
             format.system() == "ftrace"
                 || format.print_fmt().contains("%p")
@@ -112,13 +127,4 @@ impl Aftermath {
             options: self.options,
         })
     }
-}
-
-/// A probe that is removed while we look is passed over.
-fn formats_of(tracefs: &TraceFs, system: &str) -> Result<Vec<EventFormat>> {
-    Ok(tracefs
-        .matching(system, "*")?
-        .iter()
-        .filter_map(|(system, name)| tracefs.format(system, name).ok())
-        .collect())
 }

@@ -123,6 +123,7 @@ impl Recorder {
     pub fn finish(self) -> Result<Recorded> {
         let Self { mut lease, mut drain, mut output } = self;
         let mut aftermath = Aftermath::default();
+        aftermath.only_enabled_events = true;
         let stopped = lease.instance.set_tracing(false).and_then(|()| drain.finish(&mut output));
         let (pages, bytes) = (drain.pages, drain.moved);
         drop(drain);
