@@ -45,9 +45,9 @@ impl Scope {
     }
 
     pub(crate) fn parse(text: &str) -> Self {
-        Self::known(text).unwrap_or_else(|| {
-            Self::Other(words(text).filter(|word| word != "aggregated").collect())
-        })
+        // By its label, so that two scopes never share one.
+        let label: String = words(text).filter(|word| word != "aggregated").collect();
+        Self::known(&label).unwrap_or(Self::Other(label))
     }
 }
 
