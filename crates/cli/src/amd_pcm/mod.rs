@@ -1,12 +1,127 @@
-//! The `amd-pcm` command.
+//! The `amd-pcm` command, with the flags of AMDuProf_exporter.
 
-use crate::failure::Outcome;
+mod log;
+mod parse_file;
+mod serve;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use perfscope_analyzers::render::Format;
+
+use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Serve the memory bandwidth of an AMD EPYC machine to Prometheus, or read a report of AMDuProfPcm
+    AmdPcm(Box<Options>),
+}
 
 impl Command {
     pub(crate) fn run(self) -> Outcome {
-        match self {}
+        let Self::AmdPcm(options) = self;
+        match &options.parse_file {
+            Some(path) => parse_file::run(path, &options),
+            // clap waives `requires` once an option that conflicts with the required one is given.
+            None if options.format.is_some()
+                || options.output.is_some()
+                || !options.export.is_empty() =>
+            {
+                Err(Failure::usage("--format, -o and --export need --parse-file"))
+            }
+            None => serve::run(&options),
+        }
     }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Port to serve /metrics on
+    #[arg(long, default_value_t = 9836, conflicts_with = "parse_file")]
+    port: u16,
+    /// Address to listen on
+    #[arg(long, default_value = "0.0.0.0", conflicts_with = "parse_file")]
+    addr: String,
+    /// Where samples come from
+    #[arg(long, default_value = "uprof", conflicts_with = "parse_file")]
+    source: Source,
+    /// The AMDuProfPcm program [default: the one on PATH, or in /opt/AMDuProf*/bin]
+    #[arg(long, env = "AMDUPROF_BIN", value_name = "PATH")]
+    amduprof_bin: Option<PathBuf>,
+    /// Metric groups, with commas between them (the tool's -m)
+    #[arg(long, default_value = "memory", value_name = "GROUPS", conflicts_with = "parse_file")]
+    metric: String,
+    /// The tool's -t, or the time between samples with --source perf
+    #[arg(long, default_value = "1000", value_name = "MS", value_parser = milliseconds, conflicts_with = "parse_file")]
+    interval: u32,
+    /// Do not pass --msr to the tool
+    #[arg(long, conflicts_with = "parse_file")]
+    no_msr: bool,
+    /// Do not pass --verbose to the tool
+    #[arg(long, conflicts_with = "parse_file")]
+    no_verbose_tool: bool,
+    /// More arguments for the tool, split at spaces outside quotes; no shell sees them
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, conflicts_with = "parse_file")]
+    extra_args: Vec<String>,
+    /// Serve every column, not only those about memory; --parse-file always prints them all
+    #[arg(long)]
+    all_metrics: bool,
+    /// Stop serving a value once it is this old
+    #[arg(long, default_value = "15", value_name = "SECONDS", value_parser = seconds, conflicts_with = "parse_file")]
+    staleness: Duration,
+    /// What to log on stderr
+    #[arg(long, default_value = "info", ignore_case = true, value_name = "LEVEL")]
+    log_level: log::Level,
+    /// Also copy the tool's output to stdout, or append it to FILE
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", conflicts_with = "parse_file")]
+    dump_raw: Option<PathBuf>,
+    /// Print the values in a saved report and exit; `-` is stdin
+    #[arg(long, value_name = "FILE")]
+    parse_file: Option<PathBuf>,
+    /// How to print them: text, json or csv [default: text]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Print them to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Draw the report's memory bandwidth over time; repeatable
+    #[arg(long, value_name = "FILE.svg")]
+    export: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Source {
+    /// Run AMDuProfPcm
+    Uprof,
+    /// Read the kernel's amd_df or amd_umc PMUs (not yet run on hardware)
+    Perf,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    time(text, 1.0)
+}
+
+fn milliseconds(text: &str) -> Result<u32, String> {
+    let whole = u32::try_from(time(text, 1e-3)?.as_millis()).ok().filter(|&whole| whole > 0);
+    whole.ok_or_else(|| "expected at least 1 ms and at most 49 days".to_owned())
+}
+
+/// A positive time, in units of `bare` seconds when it has no suffix.
+fn time(text: &str, bare: f64) -> Result<Duration, String> {
+    let suffixes = [
+        ("ns", 1e-9),
+        ("us", 1e-6),
+        ("ms", 1e-3),
+        ("s", 1.0),
+        ("m", 60.0),
+        ("h", 3600.0),
+        ("", bare),
+    ];
+    let seconds = suffixes
+        .iter()
+        .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit));
+    let time = seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .filter(|time| !time.is_zero());
+    time.ok_or_else(|| "expected a positive number, alone or with ns, us, ms, s, m or h".to_owned())
 }

@@ -1,0 +1,7 @@
+//! `perfscope amd-pcm`, with a stand-in for AMDuProfPcm. All values here are synthetic.
+#![cfg(test)]
+
+mod exporter;
+mod parse_file;
+mod prometheus;
+mod rig;
