@@ -1,0 +1,174 @@
+//! The PMUs that the kernel describes under `/sys/bus/event_source/devices`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use perfscope_tracefs::glob_match;
+
+use super::counter::Part;
+use crate::error::nearest;
+use crate::{Attr, CpuSet};
+
+/// The suffixes of files that describe a named event, and are not one.
+const DESCRIPTIONS: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
+
+/// A machine's performance monitoring units, which give event names their meaning.
+#[derive(Clone, Debug)]
+pub struct Pmus {
+    pub(super) all: Vec<Pmu>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Pmu {
+    pub(super) name: String,
+    pub(super) number: u32,
+    folder: PathBuf,
+    /// A core PMU that serves only some CPUs lists them in `cpus`.
+    core_cpus: Option<CpuSet>,
+    /// An uncore PMU names in `cpumask` one CPU for each package, to be read through.
+    uncore_cpus: Option<CpuSet>,
+}
+
+/// An event that a PMU names.
+pub(super) struct Alias {
+    pub(super) terms: String,
+    pub(super) scale: f64,
+    pub(super) unit: String,
+}
+
+impl Pmus {
+    /// Those of the running kernel.
+    pub fn this_machine() -> Self {
+        Self::at("/sys/bus/event_source/devices")
+    }
+
+    /// Those in a folder that is laid out as `/sys/bus/event_source/devices`.
+    pub fn at(folder: impl AsRef<Path>) -> Self {
+        let describe = |name: String| {
+            let folder = folder.as_ref().join(&name);
+            let cpus = |file| read(&folder.join(file))?.parse().ok();
+            let (core_cpus, uncore_cpus) = (cpus("cpus"), cpus("cpumask"));
+            let number = read(&folder.join("type"))?.parse().ok()?;
+            Some(Pmu { name, number, folder, core_cpus, uncore_cpus })
+        };
+        Self { all: entries(folder.as_ref()).into_iter().filter_map(describe).collect() }
+    }
+
+    /// The PMU of each kind of core, if there are several kinds.
+    pub(super) fn hybrid_cores(&self) -> Vec<&Pmu> {
+        let cores: Vec<_> = self.all.iter().filter(|pmu| pmu.core_cpus.is_some()).collect();
+        if cores.len() > 1 { cores } else { Vec::new() }
+    }
+
+    /// The PMUs that `name` means. `imc` and `uncore_imc` both mean every `uncore_imc_N`.
+    pub(super) fn named(&self, name: &str) -> Result<Vec<&Pmu>, String> {
+        if let Some(exact) = self.all.iter().find(|pmu| pmu.name == name) {
+            return Ok(vec![exact]);
+        }
+        let is_box = |pmu: &&Pmu| {
+            let family = pmu.name.trim_end_matches(|c: char| c.is_ascii_digit());
+            let family = family.strip_suffix('_').unwrap_or(family);
+            family == name
+                || family.strip_prefix("uncore_") == Some(name)
+                || glob_match(name.as_bytes(), pmu.name.as_bytes())
+        };
+        let found = match name {
+            "cpu" => self.all.iter().filter(|pmu| pmu.core_cpus.is_some()).collect(),
+            _ => self.all.iter().filter(is_box).collect::<Vec<_>>(),
+        };
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let names: Vec<_> = self.all.iter().map(|pmu| pmu.name.as_str()).collect();
+        Err(match nearest(name, names.iter().copied()) {
+            Some(near) => format!("this machine has no PMU '{name}'; did you mean '{near}'?"),
+            None => format!("this machine has no PMU '{name}'; it has {}", names.join(", ")),
+        })
+    }
+}
+
+impl Pmu {
+    pub(super) fn is_core(&self) -> bool {
+        self.name == "cpu" || self.core_cpus.is_some()
+    }
+
+    /// `attr` on the CPUs that this PMU serves. A lone core PMU serves them all.
+    pub(super) fn part(&self, attr: Attr, is_hybrid: bool) -> Part {
+        let cpus = self.uncore_cpus.clone().or(self.core_cpus.clone().filter(|_| is_hybrid));
+        Part { attr, cpus, uncore: self.uncore_cpus.is_some() }
+    }
+
+    pub(super) fn alias_names(&self) -> Vec<String> {
+        let mut names = entries(&self.folder.join("events"));
+        names.retain(|name| !DESCRIPTIONS.iter().any(|suffix| name.ends_with(suffix)));
+        names
+    }
+
+    pub(super) fn alias(&self, name: &str) -> Option<Alias> {
+        let name = self.alias_names().into_iter().find(|known| known.eq_ignore_ascii_case(name))?;
+        let file = |suffix: &str| read(&self.folder.join("events").join(format!("{name}{suffix}")));
+        Some(Alias {
+            terms: file("")?,
+            scale: file(".scale").and_then(|scale| scale.parse().ok()).unwrap_or(1.0),
+            unit: file(".unit").unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn term_names(&self) -> Vec<String> {
+        entries(&self.folder.join("format"))
+    }
+
+    /// Where a term's bits go, as `config:0-7,32-35`.
+    pub(super) fn term_layout(&self, term: &str) -> Option<String> {
+        read(&self.folder.join("format").join(term))
+    }
+
+    /// Spreads `value` over the term's bits, lowest first.
+    pub(super) fn set_term(&self, attr: &mut Attr, term: &str, value: u64) -> Result<(), String> {
+        let Some(layout) = self.term_layout(term) else {
+            let known = [self.term_names(), self.alias_names()].concat();
+            let hint = match nearest(term, known.iter().map(String::as_str)) {
+                Some(near) => format!("did you mean '{near}'?"),
+                None => format!("`perfscope list -v {}/` shows them", self.name),
+            };
+            return Err(format!("{} has no term or event '{term}'; {hint}", self.name));
+        };
+        let odd = || format!("sysfs gives {}'s '{term}' the unknown layout '{layout}'", self.name);
+        let (word, ranges) = layout.split_once(':').ok_or_else(odd)?;
+        let word = config_word(attr, word).ok_or_else(odd)?;
+        let (mut rest, mut width) = (value, 0);
+        for range in ranges.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let bit = |text: &str| text.parse::<u32>().ok().filter(|&bit| bit < 64).ok_or_else(odd);
+            for bit in bit(first)?..=bit(last)? {
+                *word = *word & !(1 << bit) | (rest & 1) << bit;
+                (rest, width) = (rest >> 1, width + 1);
+            }
+        }
+        match rest {
+            0 => Ok(()),
+            _ => Err(format!("{term}={value:#x} does not fit the term's {width} bits")),
+        }
+    }
+}
+
+pub(super) fn config_word<'a>(attr: &'a mut Attr, name: &str) -> Option<&'a mut u64> {
+    match name {
+        "config" => Some(&mut attr.config),
+        "config1" => Some(&mut attr.config1),
+        "config2" => Some(&mut attr.config2),
+        "config3" => Some(&mut attr.config3),
+        _ => None,
+    }
+}
+
+fn read(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+fn entries(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.flat_map(|entry| entry.file_name().into_string()).collect();
+    names.sort();
+    names
+}
