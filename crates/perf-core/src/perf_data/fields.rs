@@ -1,0 +1,93 @@
+//! Bounds-checked reads of a file's fields, in its own byte order.
+
+use crate::Attr;
+use crate::attr::flag;
+
+/// The part of a header, feature or record that is still to be read.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fields<'a> {
+    pub(super) rest: &'a [u8],
+    /// Whether the writer's byte order differs from ours.
+    pub(super) foreign: bool,
+}
+
+impl<'a> Fields<'a> {
+    pub(super) fn new(rest: &'a [u8], foreign: bool) -> Self {
+        Self { rest, foreign }
+    }
+
+    pub(super) fn bytes(&mut self, len: impl TryInto<usize>) -> Option<&'a [u8]> {
+        let (head, rest) = self.rest.split_at_checked(len.try_into().ok()?)?;
+        self.rest = rest;
+        Some(head)
+    }
+
+    pub(super) fn part(&mut self, len: impl TryInto<usize>) -> Option<Self> {
+        Some(Self::new(self.bytes(len)?, self.foreign))
+    }
+
+    fn number<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let mut bytes: [u8; N] = self.bytes(N)?.try_into().ok()?;
+        if self.foreign {
+            bytes.reverse();
+        }
+        Some(bytes)
+    }
+
+    pub(super) fn u16(&mut self) -> Option<u16> {
+        self.number().map(u16::from_ne_bytes)
+    }
+
+    pub(super) fn u32(&mut self) -> Option<u32> {
+        self.number().map(u32::from_ne_bytes)
+    }
+
+    pub(super) fn u64(&mut self) -> Option<u64> {
+        self.number().map(u64::from_ne_bytes)
+    }
+
+    pub(super) fn words(mut self) -> Vec<u64> {
+        std::iter::from_fn(|| self.u64()).collect()
+    }
+
+    /// Up to the next NUL, which is stepped over, or to the end.
+    pub(super) fn c_string(&mut self) -> &'a [u8] {
+        let len = memchr::memchr(0, self.rest).unwrap_or(self.rest.len());
+        let text = &self.rest[..len];
+        self.rest = self.rest.get(len + 1..).unwrap_or_default();
+        text
+    }
+
+    /// A length, then that many bytes of text and padding.
+    pub(super) fn string(&mut self) -> Option<String> {
+        let len = self.u32()?;
+        Some(String::from_utf8_lossy(self.part(len)?.c_string()).into_owned())
+    }
+
+    /// A `perf_event_attr` of `size` bytes. What an older one lacks is zero.
+    pub(super) fn attr(&mut self, size: impl TryInto<usize>) -> Option<Attr> {
+        let stored = self.bytes(size)?;
+        let mut whole = [0; size_of::<Attr>()];
+        let known = stored.len().min(whole.len());
+        whole[..known].copy_from_slice(&stored[..known]);
+        let mut fields = Fields::new(&whole, self.foreign);
+        let (pmu, _size) = (fields.u32()?, fields.u32()?);
+        let mut attr = Attr::new(pmu, fields.u64()?);
+        (attr.sample_period, attr.sample_type) = (fields.u64()?, fields.u64()?);
+        (attr.read_format, attr.flags) = (fields.u64()?, fields.u64()?);
+        if self.foreign {
+            // Big-endian compilers fill a bit field from its top, and keep each member's own bits in order.
+            let flags = attr.flags.reverse_bits();
+            let precise = (flags >> 15 & 1) << 16 | (flags >> 16 & 1) << 15;
+            attr.flags = flags & !flag::PRECISE_IP | precise;
+        }
+        (attr.wakeup, attr.bp_type) = (fields.u32()?, fields.u32()?);
+        (attr.config1, attr.config2) = (fields.u64()?, fields.u64()?);
+        (attr.branch_sample_type, attr.sample_regs_user) = (fields.u64()?, fields.u64()?);
+        (attr.sample_stack_user, attr.clockid) = (fields.u32()?, fields.u32()? as i32);
+        (attr.sample_regs_intr, _) = (fields.u64()?, fields.u32()?);
+        (attr.sample_max_stack, _) = (fields.u16()?, fields.bytes(18)?);
+        attr.config3 = fields.u64()?;
+        Some(attr)
+    }
+}

@@ -1,0 +1,86 @@
+//! What perf's format has no place for.
+//!
+//! perf refuses a record type that it does not know, but never looks inside a `FINISHED_ROUND`. A note is
+//! one of those with a body: [`MAGIC`], a 16-bit version and kind, a 32-bit length, and the content.
+//! A reader steps over kinds that it does not know; the version changes only if that would be wrong.
+
+use super::fields::Fields;
+use crate::{Error, Loss, Result};
+
+const MAGIC: &[u8; 8] = b"perfscop";
+const VERSION: u16 = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Note<'a> {
+    /// The next piece of a feature section. They come first, so that a file that was cut still has them.
+    Feature {
+        id: u32,
+        piece: &'a [u8],
+    },
+    /// The features are complete.
+    Described,
+    /// The source saw everything from this time on, if it knew.
+    Start(Option<u64>),
+    /// Everything before this time has been written.
+    Until(u64),
+    /// The recording is whole, and covers the time up to this.
+    End(u64),
+    Lost(Loss),
+    Membership {
+        time_ns: u64,
+        tid: u32,
+        member: bool,
+    },
+    Snapshot {
+        index: u32,
+        time_ns: u64,
+        key: Vec<u64>,
+        values: Vec<u64>,
+    },
+    Notice(&'a [u8]),
+    Unknown,
+}
+
+impl<'a> Note<'a> {
+    /// The note in the body of a `FINISHED_ROUND`, if there is one.
+    pub(super) fn read(mut body: Fields<'a>) -> Result<Option<Self>> {
+        if body.bytes(MAGIC.len()) != Some(MAGIC) {
+            return Ok(None);
+        }
+        if let Some(version) = body.u16().filter(|&version| version > VERSION) {
+            return Err(Error::input(format!(
+                "it is of version {version} of perfscope's format, and this program reads up to {VERSION}; upgrade perfscope"
+            )));
+        }
+        Self::read_content(body).map(Some).ok_or_else(|| Error::input("a note is too short"))
+    }
+
+    fn read_content(mut body: Fields<'a>) -> Option<Self> {
+        let (kind, len) = (body.u16()?, body.u32()?);
+        let mut content = body.part(len)?;
+        Some(match kind {
+            1 => Self::Feature { id: content.u32()?, piece: content.rest },
+            2 => Self::Described,
+            3 => Self::Start(content.u64()),
+            4 => Self::Until(content.u64()?),
+            5 => Self::End(content.u64()?),
+            6 => {
+                let loss =
+                    Loss::new(content.u64()?, content.u64()?, content.u32()?, content.u64()?);
+                Self::Lost(Loss { side_band: content.u32()? != 0, ..loss })
+            }
+            7 => Self::Membership {
+                time_ns: content.u64()?,
+                tid: content.u32()?,
+                member: content.u32()? != 0,
+            },
+            8 => {
+                let (index, time_ns, key_len) = (content.u32()?, content.u64()?, content.u32()?);
+                let key = content.part(8 * u64::from(key_len))?.words();
+                Self::Snapshot { index, time_ns, key, values: content.words() }
+            }
+            9 => Self::Notice(content.rest),
+            _ => Self::Unknown,
+        })
+    }
+}

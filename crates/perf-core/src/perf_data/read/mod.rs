@@ -1,0 +1,235 @@
+//! Reads perf.data as a stream of events in time order.
+
+mod deliver;
+mod head;
+mod records;
+mod sort;
+mod swap;
+mod window;
+
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use self::deliver::{Courier, Halt};
+use self::head::Head;
+pub(crate) use self::head::is_pipe_mode;
+use self::records::{Item, Records, cut, damage, kernel_record};
+use self::sort::Sorter;
+use super::note::Note;
+use super::{Description, user_kind};
+use crate::attr::{flag, sample};
+use crate::{Error, Event, Loss, Progress, Result, SideBand, Sink, Snapshot};
+
+const UNFINISHED: &str = "its writer was killed, ran out of space or is still running";
+/// The clock is looked at once in so many records.
+const STRIDE: usize = 2048;
+const BATCH_TIME: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum State {
+    /// Before the note that says when one of our recordings started.
+    Starting,
+    Reading,
+    /// The file has no more, and records still wait in the sorter.
+    Draining,
+    Ended,
+}
+
+pub(crate) struct Reader {
+    records: Records,
+    /// `None` if the file's order is the one to deliver in.
+    sorter: Option<Sorter>,
+    courier: Courier,
+    state: State,
+    start_ns: Option<u64>,
+    awaits_end_note: bool,
+    warned_of_order: bool,
+    /// Known from the header. It explains more than any fault found later.
+    fault: Option<Error>,
+}
+
+impl Reader {
+    /// `len` is `None` for a pipe, from which the 16 bytes of `start` have been taken.
+    pub(crate) fn open(file: File, start: &[u8], len: Option<u64>) -> Result<(Self, Description)> {
+        let (Head { mut description, is_ours, fault, .. }, records) = Head::read(file, start, len)?;
+        let catalog = &description.catalog;
+        let all_timed = catalog
+            .events
+            .iter()
+            .all(|event| event.attr.samples(sample::TIME) && event.attr.has(flag::SAMPLE_ID_ALL));
+        let reader = Self {
+            records,
+            sorter: (all_timed && !is_ours).then(|| Sorter::new(catalog)),
+            courier: Courier::new(catalog, is_ours)?,
+            state: if is_ours { State::Starting } else { State::Reading },
+            start_ns: None,
+            awaits_end_note: is_ours,
+            warned_of_order: false,
+            fault,
+        };
+        let was_filtered = |(name, value): &(&str, String)| {
+            *name == "cmdline"
+                && value.split(" -- ").next().is_some_and(|own| own.contains(" --filter"))
+        };
+        if !is_ours && description.facts.iter().any(was_filtered) {
+            let text = "perf recorded this with --filter; what that left out is missing here";
+            description.notices.push(text.into());
+        }
+        Ok((reader, description))
+    }
+
+    pub(crate) fn offset(&self) -> u64 {
+        self.records.offset()
+    }
+
+    /// Delivers what was there before one of our recordings started, and says when it did.
+    pub(crate) fn start(&mut self, sink: &mut dyn Sink) -> Option<u64> {
+        while self.state == State::Starting {
+            self.courier.budget = STRIDE;
+            let _ = self.step(sink);
+        }
+        self.start_ns
+    }
+
+    pub(crate) fn advance(&mut self, sink: &mut dyn Sink) -> Result<Progress> {
+        let began = Instant::now();
+        self.courier.budget = STRIDE;
+        while self.state != State::Ended {
+            let paused = self.step(sink).is_break();
+            if self.courier.budget == 0 && began.elapsed() < BATCH_TIME && !self.courier.asked {
+                self.courier.budget = STRIDE;
+            } else if paused || self.courier.budget == 0 {
+                self.courier.asked = false;
+                return Ok(Progress::Until(self.courier.time_ns));
+            }
+        }
+        self.fault.take().map_or(Ok(Progress::Ended(self.courier.time_ns)), Err)
+    }
+
+    pub(crate) fn stop(&mut self) {
+        (self.state, self.fault) = (State::Ended, None);
+    }
+
+    fn step(&mut self, sink: &mut dyn Sink) -> ControlFlow<()> {
+        let drained = match &mut self.sorter {
+            Some(sorter) => sorter.drain(&self.records.file, &mut self.courier, sink),
+            None => ControlFlow::Continue(()),
+        };
+        let flow = match drained {
+            ControlFlow::Continue(()) if self.state == State::Draining => {
+                self.conclude(sink);
+                return ControlFlow::Continue(());
+            }
+            ControlFlow::Continue(()) => {
+                self.read(sink).unwrap_or_else(|error| ControlFlow::Break(Halt::Failed(error)))
+            }
+            halted => halted,
+        };
+        match flow {
+            ControlFlow::Break(Halt::Paused) => return ControlFlow::Break(()),
+            ControlFlow::Break(Halt::Failed(error)) => {
+                self.fault.get_or_insert(error);
+                self.end_of_records();
+            }
+            ControlFlow::Continue(()) => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn end_of_records(&mut self) {
+        self.state = State::Draining;
+        if let Some(sorter) = &mut self.sorter {
+            sorter.due_ns = Some(u64::MAX);
+        }
+    }
+
+    fn read(&mut self, sink: &mut dyn Sink) -> Result<ControlFlow<Halt>> {
+        let courier = &mut self.courier;
+        courier.budget = courier.budget.saturating_sub(1);
+        match (self.records.next()?, &mut self.sorter) {
+            (Item::Kernel { window, offset, verbatim }, Some(sorter)) => {
+                sorter.take(window, offset, verbatim, courier)?;
+                if sorter.is_full() {
+                    sorter.due_ns = Some(u64::MAX);
+                    if !std::mem::replace(&mut self.warned_of_order, true) {
+                        sink.notice(
+                            "the file is too disordered to sort whole; some events may come late",
+                        );
+                    }
+                }
+            }
+            (Item::Kernel { window, mut offset, verbatim }, None) => {
+                while let Some((header, record)) = kernel_record(window.unread()) {
+                    let flow = courier.deliver(header, record, offset, sink);
+                    window.at += header.size;
+                    offset += if verbatim { header.size as u64 } else { 0 };
+                    if flow.is_break() {
+                        return Ok(flow);
+                    }
+                }
+            }
+            (Item::User { kind: user_kind::FINISHED_ROUND, .. }, Some(sorter)) => {
+                sorter.end_round()
+            }
+            (Item::User { kind: user_kind::FINISHED_ROUND, body, offset, .. }, None) => {
+                match Note::read(body).map_err(|error| damage(offset, error))? {
+                    Some(Note::Start(start_ns)) => {
+                        (self.state, self.start_ns) = (State::Reading, start_ns);
+                    }
+                    Some(Note::Until(time_ns)) => courier.time_ns = courier.time_ns.max(time_ns),
+                    Some(Note::End(time_ns)) => {
+                        (courier.time_ns, self.awaits_end_note) = (time_ns, false);
+                    }
+                    Some(Note::Lost(loss)) => sink.lost(&loss),
+                    Some(Note::Membership { time_ns, tid, member }) => {
+                        sink.side_band(time_ns, &SideBand::Membership { tid, member });
+                    }
+                    Some(Note::Snapshot { index, time_ns, key, values }) => {
+                        sink.snapshot(&Snapshot::new(index as usize, time_ns, &key, &values));
+                    }
+                    Some(Note::Notice(text)) => {
+                        sink.notice(&format!("when recorded: {}", String::from_utf8_lossy(text)));
+                    }
+                    Some(Note::Feature { .. } | Note::Described | Note::Unknown) | None => {}
+                }
+            }
+            (Item::User { kind: user_kind::ATTR, offset, .. }, _) => {
+                return Err(damage(offset, "an event is described after the first records"));
+            }
+            (Item::User { kind, .. }, _) if kind > user_kind::LAST_KNOWN => {
+                *courier.tally.unknown.entry(kind).or_default() += 1;
+            }
+            (Item::User { .. }, _) => {}
+            (Item::Waiting, _) => {
+                courier.asked = true;
+                return Ok(ControlFlow::Break(Halt::Paused));
+            }
+            (Item::End, _) if self.awaits_end_note => return Err(cut(self.offset(), UNFINISHED)),
+            (Item::End, _) => self.end_of_records(),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Says what was stepped over.
+    fn conclude(&mut self, sink: &mut dyn Sink) {
+        self.state = State::Ended;
+        let Courier { tally, time_ns, .. } = &mut self.courier;
+        if let count @ 1.. = tally.lost_at_end() {
+            sink.lost(&Loss::new(*time_ns, *time_ns, Event::UNKNOWN, count));
+        }
+        if !tally.unknown.is_empty() {
+            let kinds = tally.unknown.iter().map(|(kind, count)| format!("{count} of type {kind}"));
+            let kinds = kinds.collect::<Vec<_>>().join(", ");
+            sink.notice(&format!("records of unknown types were left out: {kinds}"));
+        }
+        if let bytes @ 1.. = self.records.hardware_trace_bytes {
+            sink.notice(&format!("{bytes} bytes of hardware trace were not decoded"));
+        }
+        if self.records.ends_in_messages {
+            let offset = self.records.offset();
+            sink.notice(&format!("perf's own messages follow the records, from offset {offset}"));
+        }
+        self.fault = self.fault.take().or_else(|| tally.fault());
+    }
+}
