@@ -248,7 +248,10 @@ fn only_names_that_collide_get_longer() {
 
 #[test]
 fn two_spellings_of_a_scope_are_one_series() {
-    assert_eq!(exposition("Metric,CCX:0,CCX (Aggregated)-0\nL3 Miss,7,7\n", true), ["l3_miss{scope=ccx0} 7"]);
+    assert_eq!(
+        exposition("Metric,CCX:0,CCX (Aggregated)-0\nL3 Miss,7,7\n", true),
+        ["l3_miss{scope=ccx0} 7"]
+    );
 }
 
 #[test]
