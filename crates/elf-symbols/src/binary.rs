@@ -26,8 +26,8 @@ pub struct Binary {
     pub(crate) elf: Elf,
     /// Where the file was, which is where its debug files are looked for.
     path: PathBuf,
-    search: DebugSearch,
-    notices: Notices,
+    pub(crate) search: DebugSearch,
+    pub(crate) notices: Notices,
     parsed: Parsed,
 }
 

@@ -44,6 +44,7 @@ mod search;
 mod store;
 mod symbolizer;
 mod unwind;
+pub mod variables;
 
 pub use arch::Arch;
 pub use binary::{Binary, Function};

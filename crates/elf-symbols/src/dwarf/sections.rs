@@ -144,7 +144,11 @@ fn path_of(bytes: &[u8]) -> &Path {
 }
 
 /// The file to which dwz has moved what several binaries share.
-fn find_supplement(elf: &Elf, search: &DebugSearch, notices: &mut Notices) -> Option<Elf> {
+pub(crate) fn find_supplement(
+    elf: &Elf,
+    search: &DebugSearch,
+    notices: &mut Notices,
+) -> Option<Elf> {
     // `.gnu_debugaltlink` is a path and a build id. DWARF 5's `.debug_sup` has three bytes before
     // the path, and after it a length and a checksum, which the other file repeats.
     let link_of = |elf: &Elf| {

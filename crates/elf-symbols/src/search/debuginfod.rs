@@ -37,6 +37,10 @@ pub(super) fn download(
         .timeout_resolve(timeout)
         .timeout_connect(timeout)
         .timeout_recv_response(timeout);
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, which public debug files can do without"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
     let agent = config.tls_config(tls).timeout_recv_body(Some(BODY_TIMEOUT)).build().new_agent();

@@ -1,0 +1,205 @@
+//! `perfscope symbolize`: addr2line's options and output.
+
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use perfscope_analyzers::render::{Format, Renderer};
+use perfscope_analyzers::report::{Cell, Column, Table};
+use perfscope_analyzers::row;
+use perfscope_symbols::{Binary, BuildId, DebugSearch, Frame};
+
+use super::{open_output, parse_address, printable, read_line};
+use crate::failure::{Failure, Outcome, notice};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Addresses in hex, or SYMBOL+OFFSET [default: read from stdin]
+    #[arg(value_name = "ADDRESS")]
+    wanted: Vec<String>,
+    /// The ELF file
+    #[arg(short, long, value_name = "FILE", default_value = "a.out")]
+    exe: PathBuf,
+    /// Find the file by its build id instead
+    #[arg(long, value_name = "HEX", conflicts_with = "exe")]
+    build_id: Option<BuildId>,
+    /// Show function names
+    #[arg(short, long)]
+    functions: bool,
+    /// Show the functions that an address was inlined into
+    #[arg(short, long)]
+    inlines: bool,
+    /// Demangle C++ and Rust names
+    #[arg(short = 'C', long)]
+    demangle: bool,
+    /// Show each address before its answer
+    #[arg(short, long)]
+    addresses: bool,
+    /// Put each frame on one line
+    #[arg(short, long)]
+    pretty_print: bool,
+    /// Leave out the folders of source files
+    #[arg(short = 's', long)]
+    basenames: bool,
+    /// Look for debug files under this folder first
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+    /// text, json or csv
+    #[arg(long, default_value_t)]
+    format: Format,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+enum Output {
+    Text(BufWriter<Box<dyn Write>>),
+    Rows(Box<Renderer<Box<dyn Write>>>, Table),
+}
+
+pub(super) fn run(options: &Options) -> Outcome {
+    let mut binary = options.open()?;
+    let writer = open_output(options.output.as_deref())?;
+    let mut output = match options.format {
+        Format::Text => Output::Text(BufWriter::with_capacity(64 << 10, writer)),
+        format => {
+            let columns = ["address", "function", "offset", "file", "line", "column", "inlined"]
+                .map(Column::detail);
+            Output::Rows(
+                Box::new(Renderer::new(writer, format)),
+                Table::new("frame").with_columns(columns),
+            )
+        }
+    };
+    let mut all_understood = true;
+    let mut answer = |text: &str, output: &mut Output| {
+        let address = parse_address(text).or_else(|| symbol_plus_offset(&mut binary, text));
+        if address.is_none() && !text.is_empty() && text != "," {
+            // A comma is how perf asks addr2line to mark the end of an answer.
+            notice(format!(
+                "{text:?} is neither an address in hex nor a symbol of {}",
+                binary.path().display()
+            ));
+            all_understood = false;
+        }
+        let (frames, unknown) =
+            (address.map(|address| binary.resolve(address)), [Frame::default()]);
+        let frames = frames.as_deref().unwrap_or(&unknown);
+        binary.take_notices().into_iter().for_each(notice);
+        let shown = if options.inlines { frames } else { &frames[..1] };
+        match output {
+            Output::Text(out) => options.write_text(
+                out,
+                address.unwrap_or(0),
+                if binary.is_64_bit() { 16 } else { 8 },
+                shown,
+            ),
+            Output::Rows(renderer, table) => shown.iter().try_for_each(|frame| {
+                let (address, name) =
+                    (address.map(|address| format!("{address:#x}")), options.name(frame));
+                let (line, column) = (frame.line().map(u64::from), frame.column().map(u64::from));
+                let cells: Vec<Cell> = row![
+                    address.as_deref(),
+                    name.as_deref(),
+                    frame.offset(),
+                    options.file(frame),
+                    line,
+                    column,
+                    frame.is_inlined()
+                ]
+                .into();
+                renderer.row(table, &cells)
+            }),
+        }
+    };
+    for text in &options.wanted {
+        answer(text, &mut output)?;
+    }
+    let (mut input, mut line) =
+        (BufReader::with_capacity(64 << 10, io::stdin().lock()), Vec::new());
+    while options.wanted.is_empty() && read_line(&mut input, &mut line)? {
+        answer(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim(), &mut output)?;
+        // A program that drives us through pipes waits for each answer.
+        if !input.buffer().contains(&b'\n') {
+            output.flush()?;
+        }
+    }
+    output.flush()?;
+    // The process is ending, and freeing the tables would take a tenth of its time.
+    std::mem::forget(binary);
+    Ok(if all_understood { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn symbol_plus_offset(binary: &mut Binary, text: &str) -> Option<u64> {
+    let offset =
+        |text: &str| if text.starts_with("0x") { parse_address(text) } else { text.parse().ok() };
+    let split =
+        text.rsplit_once('+').and_then(|(name, after)| Some((name.trim(), offset(after.trim())?)));
+    let (name, offset) =
+        Some(split.unwrap_or((text, 0))).filter(|(name, _)| !["", ","].contains(name))?;
+    binary
+        .symbol_address(name)
+        .or_else(|| Some(binary.functions_named(name).first()?.address))?
+        .checked_add(offset)
+}
+
+impl Output {
+    fn flush(&mut self) -> io::Result<()> {
+        match self {
+            Self::Text(out) => out.flush(),
+            Self::Rows(renderer, _) => renderer.flush(),
+        }
+    }
+}
+
+impl Options {
+    fn open(&self) -> Result<Binary, Failure> {
+        if let Some(folder) = self.symfs.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Failure::new(format!("--symfs {} is not a folder", folder.display())));
+        }
+        let search =
+            self.symfs.iter().fold(DebugSearch::default(), |search, folder| search.symfs(folder));
+        match self.build_id {
+            None => Ok(Binary::open_with(&self.exe, search)?),
+            Some(id) => Binary::find(id, search).ok_or_else(|| {
+                Failure::new(format!("no file with build id {id} was found; add it with `perfscope buildid add`, or set DEBUGINFOD_URLS"))
+            }),
+        }
+    }
+
+    fn name<'a>(&self, frame: &'a Frame) -> Option<std::borrow::Cow<'a, str>> {
+        if self.demangle { frame.full_name() } else { frame.raw_name().map(Into::into) }
+    }
+
+    fn file<'a>(&self, frame: &'a Frame) -> Option<&'a str> {
+        frame
+            .file()
+            .and_then(|path| if self.basenames { path.rsplit('/').next() } else { Some(path) })
+    }
+
+    fn write_text(
+        &self,
+        out: &mut impl Write,
+        address: u64,
+        digits: usize,
+        frames: &[Frame],
+    ) -> io::Result<()> {
+        let separator = |pretty: &'static [u8]| if self.pretty_print { pretty } else { b"\n" };
+        if self.addresses {
+            write!(out, "0x{address:0digits$x}")?;
+            out.write_all(separator(b": "))?;
+        }
+        for (depth, frame) in frames.iter().enumerate() {
+            if self.pretty_print && depth > 0 {
+                out.write_all(b" (inlined by) ")?;
+            }
+            if self.functions {
+                out.write_all(printable(self.name(frame).as_deref().unwrap_or("??")).as_bytes())?;
+                out.write_all(separator(b" at "))?;
+            }
+            out.write_all(printable(self.file(frame).unwrap_or("??")).as_bytes())?;
+            writeln!(out, ":{}", frame.line().unwrap_or(0))?;
+        }
+        Ok(())
+    }
+}
