@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use perfscope_tracefs::NoEnvironment;
+use perfscope_tracefs::{Input, NoEnvironment};
 
 use super::LiveSource;
 use crate::{
@@ -25,15 +25,14 @@ impl<F: FnMut(&Event<'_>)> Sink for Caller<F> {
         self.totals.late += u64::from(event.time_ns < self.latest_ns);
         self.latest_ns = self.latest_ns.max(event.time_ns);
         self.target.observe_event(event);
-        let mut verdicts = self
-            .selection
-            .slots_of(event.index)
-            .iter()
-            .map(|slot| slot.admits(event, &self.target, &mut NoEnvironment));
-        match verdicts.find(|verdict| !matches!(verdict, Ok(false))) {
-            Some(Ok(_)) => (self.each)(event),
-            Some(Err(error)) => self.failure = Some(error),
-            None => {}
+        let input = Input::new(event.payload).cpu(event.cpu).pid(event.pid as i32);
+        for slot in self.selection.slots_of(event.index).iter().filter(|slot| slot.concerns(event, &self.target)) {
+            match slot.filter().map_or(Ok(1), |filter| filter.eval(&input, &mut NoEnvironment)) {
+                Ok(0) => continue,
+                Ok(_) => (self.each)(event),
+                Err(cause) => self.failure = Some(Error::usage(format!("the filter of {}: {cause}", slot.name))),
+            }
+            break;
         }
         if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }

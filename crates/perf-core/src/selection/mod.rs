@@ -4,7 +4,7 @@ mod tasks;
 
 use std::sync::Arc;
 
-use perfscope_tracefs::{Environment, EventFormat, Expression, Input, glob_match};
+use perfscope_tracefs::{EventFormat, Expression, glob_match};
 
 pub use self::tasks::TargetTasks;
 use crate::attr::{pmu, sample, software};
@@ -44,34 +44,27 @@ struct Tests {
 }
 
 impl Slot {
-    /// Whether an occurrence of its event was asked for. It fails if the filter does, as on a division by zero.
+    /// Whether `concerns` and `filter` can turn an event away. Usually the source has seen to everything.
     #[inline]
-    pub fn admits(
-        &self,
-        event: &Event<'_>,
-        target: &TargetTasks,
-        environment: &mut dyn Environment,
-    ) -> Result<bool> {
-        let Some(tests) = &self.tests else { return Ok(true) };
+    pub fn is_tested(&self) -> bool {
+        self.tests.is_some()
+    }
+
+    /// Whether an occurrence is on the CPUs, of the tasks and at the privilege level that were asked for.
+    #[inline]
+    pub fn concerns(&self, event: &Event<'_>, target: &TargetTasks) -> bool {
+        let Some(tests) = &self.tests else { return true };
         let is_user = event.privilege == crate::Privilege::User;
-        if tests.not_pid == Some(event.pid)
-            || (if is_user { tests.not_user } else { tests.not_kernel })
-            || tests.cpus.as_ref().is_some_and(|cpus| !cpus.contains(event.cpu))
-            || tests.fired_by_target && !target.fired(event)
-        {
-            return Ok(false);
-        }
-        let Some(filter) = &tests.filter else { return Ok(true) };
-        match filter
-            .eval(&Input::new(event.payload).cpu(event.cpu).pid(event.pid as i32), environment)
-        {
-            Ok(value) => Ok(value != 0),
-            Err(cause) => Err(Error::usage(format!(
-                "the filter '{}' of {}: {cause}",
-                filter.source(),
-                self.name
-            ))),
-        }
+        tests.not_pid != Some(event.pid)
+            && !(if is_user { tests.not_user } else { tests.not_kernel })
+            && tests.cpus.as_ref().is_none_or(|cpus| cpus.contains(event.cpu))
+            && (!tests.fired_by_target || target.fired(event))
+    }
+
+    /// The request's filter, if the source has not applied it and the consumer must.
+    #[inline]
+    pub fn filter(&self) -> Option<&Expression> {
+        self.tests.as_ref()?.filter.as_ref()
     }
 
     /// The format, or an error saying that this event has no fields.

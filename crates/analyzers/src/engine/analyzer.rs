@@ -1,0 +1,80 @@
+//! What an analyzer is.
+
+use perfscope_core::{Event, EventRequest, Loss, Result, SideBand, Slot, Snapshot, Target};
+
+use super::{Context, TypedEvent};
+use crate::report::Report;
+
+/// Turns events into reports. It never touches `/proc`, a clock or a descriptor, and so runs unchanged
+/// on the kernel, on a recording and on a [`Script`](perfscope_core::Script).
+///
+/// Everything arrives in time order.
+pub trait Analyzer {
+    /// The events that it wants.
+    fn needs(&self, target: &Target) -> Needs;
+
+    /// Resolves its fields, once. There is a slot for each event that a request matched.
+    fn bind(&mut self, _slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// One event. An occurrence that fills several slots comes once for each, the last slot first.
+    fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>);
+
+    /// A fork, exit, name or the like. The context has already taken it in.
+    fn side_band(&mut self, _time_ns: u64, _record: &SideBand<'_>, _cx: &mut Context<'_>) {}
+
+    /// A reading of a counter or map.
+    fn snapshot(&mut self, _snapshot: &Snapshot<'_>, _cx: &mut Context<'_>) {}
+
+    /// Samples were lost. Whatever is open now, or begins before the gap's end, cannot be trusted.
+    fn lost(&mut self, _loss: &Loss, _cx: &mut Context<'_>) {}
+
+    /// A batch is over. From a live source this comes about every 20 ms, with or without events.
+    fn idle(&mut self, _cx: &mut Context<'_>) {}
+
+    /// What happened in [`Context::span`] alone: exports add successive reports up.
+    fn tick(&mut self, cx: &mut Context<'_>) -> Report;
+
+    /// The last report, for the last partial interval or the whole run.
+    fn finish(&mut self, cx: &mut Context<'_>) -> Report {
+        self.tick(cx)
+    }
+
+    /// A line on what it holds in memory, for a user who asks.
+    fn describe_state(&mut self, _cx: &mut Context<'_>) -> Option<String> {
+        None
+    }
+}
+
+/// What an [`Analyzer`] asks of its source.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Needs {
+    /// The events. [`Slot::request`] points into this.
+    pub requests: Vec<EventRequest>,
+    /// For a process or command, unwind user stacks by DWARF unless the user says otherwise.
+    pub prefers_dwarf: bool,
+    /// Follow code mappings although no event takes a stack.
+    pub mappings: bool,
+    /// Deliver mappings of data too.
+    pub data_mappings: bool,
+    /// The `exec=` expressions of each request.
+    pub(super) side_effects: Vec<(usize, String)>,
+}
+
+impl Needs {
+    /// Needs these events.
+    pub fn events(requests: impl IntoIterator<Item = EventRequest>) -> Self {
+        Self { requests: requests.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Adds an event that the user typed, and gives its request to adjust. The frame sees to `exec=`.
+    pub fn push_typed(&mut self, event: &TypedEvent) -> &mut EventRequest {
+        let position = self.requests.len();
+        let expressions = event.spec().attributes().filter(|&(name, _)| name == "exec");
+        self.side_effects.extend(expressions.map(|(_, source)| (position, source.to_owned())));
+        self.requests.push(event.request().clone());
+        &mut self.requests[position]
+    }
+}

@@ -1,0 +1,131 @@
+//! Names for tasks, addresses and system calls, kept up to date from side-band records.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, Stdio};
+
+use perfscope_core::{Origin, SideBand, TargetTasks};
+use perfscope_symbols::{Arch, BuildId, Frames, Mapping, Symbolizer, SymbolizerBuilder};
+use perfscope_tracefs::Environment;
+
+use super::tasks::{TaskName, Tasks};
+
+/// A system call's name on a machine, as `uname -m` names it.
+pub(crate) fn syscall_name(arch: &str, number: i64) -> Option<&'static str> {
+    let number = usize::try_from(number).ok()?;
+    macro_rules! on {
+        ($table:ident) => {
+            syscalls::$table::Sysno::new(number).map(|call| call.name())
+        };
+    }
+    match if arch.is_empty() { std::env::consts::ARCH } else { arch } {
+        "x86_64" => on!(x86_64),
+        "aarch64" | "arm64" => on!(aarch64),
+        "x86" | "i386" | "i486" | "i586" | "i686" => on!(x86),
+        "riscv64" => on!(riscv64),
+        "ppc64" | "ppc64le" | "powerpc64" => on!(powerpc64),
+        "s390x" => on!(s390x),
+        "loongarch64" => on!(loongarch64),
+        arm if arm.starts_with("arm") => on!(arm),
+        _ => None,
+    }
+}
+
+/// Everything that an expression or a `print fmt` can ask about.
+pub(super) struct Names {
+    pub(super) tasks: Tasks,
+    pub(super) target: TargetTasks,
+    pub(super) symbolizer: Symbolizer,
+    /// What `printf` has written and the output has not yet taken.
+    pub(super) printed: Vec<u8>,
+    arch: String,
+    idle_name: TaskName,
+    last_symbol: Option<Frames>,
+}
+
+impl Names {
+    pub(super) fn new(origin: &Origin, target: TargetTasks, symbols: SymbolizerBuilder) -> Self {
+        let arch = if origin.arch.is_empty() { Arch::host() } else { Arch::from_name(&origin.arch) };
+        let mut symbolizer = symbols.live(origin.live).arch(arch).build();
+        if !origin.live {
+            symbolizer.expect_kernel_release(&origin.kernel_release);
+        }
+        for (path, id) in &origin.build_ids {
+            BuildId::new(id).into_iter().for_each(|id| symbolizer.expect_build_id(path, id));
+        }
+        Self {
+            tasks: Tasks::default(),
+            target,
+            symbolizer,
+            printed: Vec::new(),
+            arch: origin.arch.clone(),
+            // A pid namespace numbers every task outside it 0, like the idle task.
+            idle_name: TaskName::new(if origin.in_pid_namespace { b"<outside>" } else { b"swapper" }),
+            last_symbol: None,
+        }
+    }
+
+    pub(super) fn name_of(&self, tid: u32) -> Option<&TaskName> {
+        if tid == 0 { Some(&self.idle_name) } else { self.tasks.name(tid) }
+    }
+
+    pub(super) fn observe(&mut self, time_ns: u64, record: &SideBand<'_>) {
+        self.target.observe(record);
+        match *record {
+            SideBand::Name { pid, tid, name, exec } => {
+                self.tasks.set(pid, tid, TaskName::new(name));
+                if exec {
+                    self.symbolizer.exec(pid);
+                }
+            }
+            SideBand::Fork { pid, tid, parent_pid, parent_tid } => {
+                self.tasks.set(pid, tid, self.tasks.name(parent_tid).copied().unwrap_or_default());
+                if pid == tid {
+                    self.symbolizer.fork(parent_pid, pid);
+                }
+            }
+            SideBand::Exit { tid, .. } => {
+                self.tasks.exit(tid, time_ns);
+                while let Some(pid) = self.tasks.take_expired(time_ns) {
+                    self.symbolizer.exit(pid);
+                }
+            }
+            SideBand::Map(map) if map.executable => {
+                let mapping = Mapping::new(map.start, map.len, map.file_offset, map.path);
+                let mapping = match map.inode {
+                    Some((major, minor, inode)) => mapping.inode(major, minor, inode),
+                    None => mapping.build_id(map.build_id.and_then(BuildId::new)),
+                };
+                self.symbolizer.map(map.pid, &mapping);
+            }
+            SideBand::KernelSymbol { address, removed: true, .. } => self.symbolizer.kernel_symbol_removed(address),
+            SideBand::KernelSymbol { address, len, name, .. } => self.symbolizer.kernel_symbol_added(address, len, name),
+            _ => {}
+        }
+    }
+}
+
+impl Environment for Names {
+    fn kernel_symbol(&mut self, address: u64) -> Option<(&str, u64)> {
+        let frames = self.symbolizer.resolve(self.symbolizer.locate_kernel(address));
+        let function = self.last_symbol.insert(frames).function();
+        Some((function.name()?, function.offset()))
+    }
+
+    fn task_name(&mut self, pid: i32) -> Option<&[u8]> {
+        self.name_of(self.target.local_tid(pid as u32)).map(|name| &**name)
+    }
+
+    fn syscall_name(&mut self, number: i64) -> Option<&str> {
+        syscall_name(&self.arch, number)
+    }
+
+    fn print(&mut self, text: &[u8]) {
+        self.printed.extend_from_slice(text);
+    }
+
+    fn run(&mut self, argv: &[Vec<u8>]) -> Option<i32> {
+        let mut words = argv.iter().map(|word| OsStr::from_bytes(word));
+        Command::new(words.next()?).args(words).stdin(Stdio::null()).status().ok()?.code()
+    }
+}

@@ -1,0 +1,284 @@
+//! One run of an analyzer over a source.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use perfscope_core::{
+    EventRequest, LiveSource, Progress, Result, Selection, Source, Target, TargetTasks, Totals, Unwind,
+};
+use perfscope_symbols::{Arch, Registers, Symbolizer, SymbolizerBuilder};
+
+use super::driver::{Driver, Schedule};
+use super::names::Names;
+use super::print::SlotPrinter;
+use super::{Analyzer, Context, Needs, Output, Tap, compile};
+
+/// The user's say on the stacks that an analyzer asks for. `None` leaves the analyzer's choice.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct StackOptions {
+    /// How user frames are found.
+    pub unwind: Option<Unwind>,
+    /// Whether to take user frames.
+    pub user: Option<bool>,
+    /// Whether to take kernel frames.
+    pub kernel: Option<bool>,
+}
+
+impl StackOptions {
+    /// Unwinding by DWARF on this machine, from a copy of `stack_size` bytes (by default 32 KiB).
+    pub fn dwarf(stack_size: Option<u32>) -> Unwind {
+        Unwind::Dwarf { stack_size: stack_size.unwrap_or(32 << 10), registers: Registers::perf_mask(Arch::host()) }
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Finished {
+    /// What it saw and missed.
+    pub totals: Totals,
+    /// The launched command's status, if it ended by itself.
+    pub exit_status: Option<u8>,
+}
+
+/// The options of a run, and the call that makes it.
+#[must_use]
+pub struct Run {
+    target: Target,
+    interval_ns: Option<u64>,
+    duration_ns: Option<u64>,
+    max_events: Option<u64>,
+    ring_pages: Option<usize>,
+    wakeup_percent: Option<u8>,
+    stacks: StackOptions,
+    symbols: SymbolizerBuilder,
+    verbosity: u8,
+    utc_offset_seconds: i32,
+    stop: Arc<AtomicBool>,
+    describe: Arc<AtomicBool>,
+    taps: Vec<Box<dyn Tap>>,
+}
+
+impl Run {
+    /// A run that reports on `target`, once, when the target or the recording ends.
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            interval_ns: None,
+            duration_ns: None,
+            max_events: None,
+            ring_pages: None,
+            wakeup_percent: None,
+            stacks: StackOptions::default(),
+            symbols: Symbolizer::builder().inlines(false),
+            verbosity: 0,
+            utc_offset_seconds: 0,
+            stop: Arc::default(),
+            describe: Arc::default(),
+            taps: Vec::new(),
+        }
+    }
+
+    /// Reports this often, in event time, and once more for the last partial interval.
+    pub fn interval_ns(self, interval_ns: impl Into<Option<u64>>) -> Self {
+        Self { interval_ns: interval_ns.into().filter(|&interval| interval > 0), ..self }
+    }
+
+    /// Ends after this long, in event time.
+    pub fn duration_ns(self, duration_ns: impl Into<Option<u64>>) -> Self {
+        Self { duration_ns: duration_ns.into(), ..self }
+    }
+
+    /// Ends once this many events have reached the analyzer.
+    pub fn max_events(self, events: impl Into<Option<u64>>) -> Self {
+        Self { max_events: events.into().filter(|&events| events > 0), ..self }
+    }
+
+    /// See [`LiveBuilder::ring_pages`](perfscope_core::LiveBuilder::ring_pages).
+    pub fn ring_pages(self, pages: impl Into<Option<usize>>) -> Self {
+        Self { ring_pages: pages.into(), ..self }
+    }
+
+    /// See [`LiveBuilder::wakeup_percent`](perfscope_core::LiveBuilder::wakeup_percent).
+    pub fn wakeup_percent(self, percent: impl Into<Option<u8>>) -> Self {
+        Self { wakeup_percent: percent.into(), ..self }
+    }
+
+    /// How stacks are taken.
+    pub fn stacks(self, stacks: StackOptions) -> Self {
+        Self { stacks, ..self }
+    }
+
+    /// How addresses are named. Whether it is live, and the architecture, come from the source.
+    pub fn symbols(self, symbols: SymbolizerBuilder) -> Self {
+        Self { symbols, ..self }
+    }
+
+    /// At 1, the events opened and each loss are told. At 2, every event is printed too.
+    pub fn verbosity(self, verbosity: u8) -> Self {
+        Self { verbosity, ..self }
+    }
+
+    /// The time zone of the dates in text. By default they are UTC.
+    pub fn utc_offset_seconds(self, utc_offset_seconds: i32) -> Self {
+        Self { utc_offset_seconds, ..self }
+    }
+
+    /// Ends the run, with its last report, once another thread or a signal sets this.
+    pub fn stop_flag(self, stop: Arc<AtomicBool>) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// Gives a notice on the run's state whenever this is set, and clears it.
+    pub fn describe_flag(self, describe: Arc<AtomicBool>) -> Self {
+        Self { describe, ..self }
+    }
+
+    /// Also hands the stream to `tap`.
+    pub fn tap(mut self, tap: Box<dyn Tap>) -> Self {
+        self.taps.push(tap);
+        self
+    }
+
+    /// What the analyzer needs, with the user's say on stacks.
+    fn needs(&self, analyzer: &dyn Analyzer) -> Needs {
+        let mut needs = analyzer.needs(&self.target);
+        let is_program = self.target.is_tasks() && self.target.cgroups.is_empty();
+        let by_dwarf = needs.prefers_dwarf && is_program && Registers::perf_mask(Arch::host()) != 0;
+        let unwind = self.stacks.unwind.or(by_dwarf.then(|| StackOptions::dwarf(None)));
+        for stack in needs.requests.iter_mut().filter_map(|request| request.stack.as_mut()) {
+            stack.unwind = unwind.unwrap_or(stack.unwind);
+            stack.user = self.stacks.user.unwrap_or(stack.user || self.stacks.unwind.is_some());
+            stack.kernel = self.stacks.kernel.unwrap_or(stack.kernel);
+        }
+        needs
+    }
+
+    /// Runs on this machine's kernel.
+    pub fn live(self, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
+        let needs = self.needs(analyzer);
+        let mut source = LiveSource::builder(self.target.clone())
+            .ring_pages(self.ring_pages)
+            .wakeup_percent(self.wakeup_percent)
+            .mappings(needs.mappings)
+            .data_mappings(needs.data_mappings)
+            .open(&needs.requests)?;
+        self.drive(&mut source, &needs, analyzer, output)
+    }
+
+    /// Runs on any source. If that fails part-way, what was read is still reported before the error returns.
+    pub fn source(self, source: &mut dyn Source, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
+        let needs = self.needs(analyzer);
+        self.drive(source, &needs, analyzer, output)
+    }
+
+    fn drive(mut self, source: &mut dyn Source, needs: &Needs, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
+        let catalog = source.catalog().clone();
+        let target = TargetTasks::new(&catalog, &self.target)?;
+        let selection = Selection::new(&needs.requests, &catalog, &target)?;
+        let wants_stack = |request: usize| needs.requests[request].stack.is_some();
+        let mut cx = Context {
+            catalog: &catalog,
+            wants: output.wants(),
+            output,
+            names: Names::new(&catalog.origin, target, self.symbols),
+            stacks: Default::default(),
+            printers: selection.slots().iter().map(|slot| SlotPrinter::new(slot, wants_stack(slot.request))).collect(),
+            span: 0..0,
+            totals: Totals::default(),
+            verbosity: self.verbosity,
+            utc_offset_seconds: self.utc_offset_seconds,
+            failure: None,
+            stopping: false,
+            noticed: Default::default(),
+            faults: Default::default(),
+        };
+        introduce(&selection, &needs.requests, &mut cx);
+        analyzer.bind(selection.slots(), &mut cx)?;
+        let side_effects = selection.slots().iter().filter(|_| !needs.side_effects.is_empty()).map(|slot| {
+            let own = needs.side_effects.iter().filter(|(request, _)| *request == slot.request);
+            own.map(|(_, source)| compile("exec", source, slot)).collect()
+        });
+        let side_effects = side_effects.collect::<Result<_>>()?;
+        self.taps.iter_mut().try_for_each(|tap| tap.begin(&catalog))?;
+
+        let mut driver = Driver {
+            analyzer,
+            cx,
+            selection,
+            side_effects,
+            taps: &mut self.taps,
+            schedule: Schedule::new(self.interval_ns, self.duration_ns),
+            events_left: self.max_events.unwrap_or(u64::MAX),
+            reported: Totals::default(),
+            gap_end_ns: None,
+        };
+        if let Some(start_ns) = source.start(&mut driver)? {
+            driver.begin(start_ns);
+            driver.tap(|tap| tap.started(start_ns));
+        }
+        pump(source, &mut driver, &self.stop, &self.describe);
+        source.stop();
+
+        for tap in driver.taps.iter_mut() {
+            let outcome = tap.finish(&mut driver.cx);
+            driver.cx.check(outcome);
+        }
+        let report = driver.analyzer.finish(&mut driver.cx);
+        driver.forward_messages(true);
+        driver.publish(report);
+        driver.summarize();
+        let finished = Finished { totals: driver.cx.totals, exit_status: source.exit_status() };
+        driver.cx.failure.map_or(Ok(finished), Err)
+    }
+}
+
+fn introduce(selection: &Selection, requests: &[EventRequest], cx: &mut Context<'_>) {
+    selection.notices().iter().for_each(|text| cx.notice(text));
+    let names_tasks = |slot: &&perfscope_core::Slot| {
+        slot.format.as_ref().is_some_and(|format| format.fields().iter().any(|field| field.type_name() == "pid_t"))
+    };
+    if cx.origin().in_pid_namespace && selection.slots().iter().any(|slot| names_tasks(&slot)) {
+        cx.notice(
+            "this is a pid namespace: event fields hold the host's pids, and a task is recognized in them \
+             only once it has fired an event itself",
+        );
+    }
+    for slot in selection.slots().iter().filter(|_| cx.verbosity > 0).collect::<Vec<_>>() {
+        let place = if slot.filter().is_some() { "user space" } else { "the kernel" };
+        let filter = requests[slot.request].filter.as_ref().map(|filter| format!(" where '{filter}', tested in {place}"));
+        cx.notice(format!("watching {}{}", slot.name, filter.unwrap_or_default()));
+    }
+}
+
+/// Moves batches until the source ends or the run is stopped.
+fn pump(source: &mut dyn Source, driver: &mut Driver<'_, '_>, stop: &AtomicBool, describe: &AtomicBool) {
+    while !driver.cx.stopping {
+        if stop.load(Ordering::Relaxed) {
+            source.stop();
+        }
+        let wanted_ns = driver.schedule.next_ns;
+        let (until_ns, ended) = match source.advance(driver, wanted_ns) {
+            Ok(Progress::Until(time_ns)) => (time_ns, false),
+            Ok(Progress::Ended(time_ns)) => (time_ns, true),
+            Err(error) => return driver.cx.fail(error),
+        };
+        let _ = driver.reach(until_ns);
+        driver.analyzer.idle(&mut driver.cx);
+        driver.tap(|tap| tap.flush(until_ns));
+        driver.forward_messages(false);
+        if describe.swap(false, Ordering::Relaxed) {
+            let own = driver.analyzer.describe_state(&mut driver.cx).map(|text| format!("; {text}")).unwrap_or_default();
+            let cx = &mut driver.cx;
+            let Totals { events, lost, late, .. } = cx.totals;
+            let (tasks, stacks) = (cx.names.tasks.len(), cx.stacks.len());
+            cx.output.notice(&format!("state: {events} events, {lost} lost, {late} late; {tasks} tasks, {stacks} stacks{own}"));
+        }
+        let flushed = driver.cx.output.flush();
+        driver.cx.check(flushed);
+        if ended {
+            return;
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Stacks, unwound as their samples arrive and stored once each.
+
+use std::sync::Arc;
+
+use perfscope_core::attr::{branch, sample};
+use perfscope_core::{Attr, Event, Privilege};
+use perfscope_symbols::{Location, Registers, Symbolizer, Unwound};
+use rustc_hash::FxHashMap;
+
+/// The most frames stored, over all distinct stacks.
+const MAX_ENTRIES: usize = 16 << 20;
+/// The default of `kernel.perf_event_max_stack`.
+const KERNEL_MAX_DEPTH: usize = 127;
+
+/// A stack that a [`Context`](super::Context) has stored. Equal stacks have equal ids.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct StackId(u32);
+
+impl StackId {
+    /// Ids count up from 0, so they can index a vector.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// One frame of a stored stack.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub struct StackEntry {
+    /// Where it is. For a caller this lies inside the call, one byte before the return address.
+    pub location: Location,
+    /// Whether it came as a return address.
+    pub is_caller: bool,
+}
+
+impl StackEntry {
+    /// The root of a stack whose outer frames are missing.
+    pub const CUT: Self = Self { location: Location::unknown(u64::MAX), is_caller: false };
+
+    fn new(location: Location, is_caller: bool) -> Self {
+        Self { location: if is_caller { location.caller() } else { location }, is_caller }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Stacks {
+    ids: FxHashMap<Arc<[StackEntry]>, StackId>,
+    stored: Vec<Arc<[StackEntry]>>,
+    entries: usize,
+    /// Stacks that were reduced to their leaf because the table was full.
+    pub(super) overflowed: u64,
+    building: Vec<StackEntry>,
+    addresses: Vec<u64>,
+}
+
+impl Stacks {
+    pub(super) fn get(&self, id: StackId) -> &Arc<[StackEntry]> {
+        &self.stored[id.index()]
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.stored.len()
+    }
+
+    /// The stack of one frame: where the sample was taken.
+    pub(super) fn leaf(&mut self, event: &Event<'_>, symbolizer: &Symbolizer) -> StackId {
+        self.intern(&[StackEntry::new(locate(symbolizer, event.pid, event.privilege, event.ip), false)])
+    }
+
+    pub(super) fn take(&mut self, event: &Event<'_>, attr: &Attr, symbolizer: &mut Symbolizer) -> Option<StackId> {
+        let mut stack = std::mem::take(&mut self.building);
+        stack.clear();
+        let (mut level, mut is_caller) = (event.privilege, false);
+        for word in event.callchain.iter() {
+            match Privilege::from_callchain_marker(word) {
+                Some(next) => (level, is_caller) = (next, false),
+                // A chain of frame pointers ends in a zero.
+                None if word == 0 => {}
+                None => {
+                    stack.push(StackEntry::new(locate(symbolizer, event.pid, level, word), is_caller));
+                    is_caller = true;
+                }
+            }
+        }
+        let limit = if attr.sample_max_stack == 0 { KERNEL_MAX_DEPTH } else { attr.sample_max_stack.into() };
+        let mut is_cut = stack.len() == limit;
+        if attr.samples(sample::STACK_USER) || attr.branch_sample_type & branch::CALL_STACK != 0 {
+            is_cut |= self.find_user_frames(event, attr, symbolizer) == Unwound::Cut;
+            if !self.addresses.is_empty() {
+                stack.retain(|entry| entry.location.is_kernel());
+            }
+            let located = self.addresses.iter().map(|&address| symbolizer.locate(event.pid, address));
+            stack.extend(located.enumerate().map(|(depth, location)| StackEntry::new(location, depth > 0)));
+        }
+        if attr.sample_max_stack != 0 && stack.len() > limit {
+            stack.truncate(limit);
+            is_cut = true;
+        }
+        stack.extend(is_cut.then_some(StackEntry::CUT));
+        let id = (!stack.is_empty()).then(|| self.intern(&stack));
+        self.building = stack;
+        id
+    }
+
+    /// Fills `addresses` with the user program counter and return addresses, by DWARF or from branch records.
+    fn find_user_frames(&mut self, event: &Event<'_>, attr: &Attr, symbolizer: &mut Symbolizer) -> Unwound {
+        let details = event.details();
+        self.addresses.clear();
+        if !attr.samples(sample::STACK_USER) {
+            // Each record is a call that has not returned. The newest one's target is the running function.
+            self.addresses.extend(if event.privilege == Privilege::User { Some(event.ip) } else { details.branches.get(1) });
+            self.addresses.extend(details.branches.iter().step_by(3).map(|call| call.wrapping_add(1)));
+            // The hardware keeps 8, 16 or 32 calls, and forgets the outer ones.
+            return if matches!(details.branches.len() / 3, 32..) { Unwound::Cut } else { Unwound::Complete };
+        }
+        if details.user_registers.is_empty() {
+            return Unwound::Complete;
+        }
+        let registers = Registers::from_perf(symbolizer.arch(), attr.sample_regs_user, details.user_registers.iter());
+        if details.user_is_32_bit {
+            self.addresses.extend(registers.program_counter());
+            return Unwound::Cut;
+        }
+        symbolizer.unwind(event.pid, &registers, details.user_stack, &mut self.addresses)
+    }
+
+    pub(super) fn intern(&mut self, stack: &[StackEntry]) -> StackId {
+        if let Some(&id) = self.ids.get(stack) {
+            return id;
+        }
+        if self.entries > MAX_ENTRIES && stack.len() > 2 {
+            self.overflowed += 1;
+            return self.intern(&[stack[0], StackEntry::CUT]);
+        }
+        let (id, stack) = (StackId(self.stored.len() as u32), Arc::<[StackEntry]>::from(stack));
+        self.entries += stack.len();
+        self.stored.push(Arc::clone(&stack));
+        self.ids.insert(stack, id);
+        id
+    }
+}
+
+#[inline]
+fn locate(symbolizer: &Symbolizer, pid: u32, level: Privilege, address: u64) -> Location {
+    match level {
+        Privilege::User => symbolizer.locate(pid, address),
+        Privilege::Kernel => symbolizer.locate_kernel(address),
+        Privilege::Unknown if address >> 63 == 1 => symbolizer.locate_kernel(address),
+        Privilege::Unknown => symbolizer.locate(pid, address),
+        // A guest's addresses mean nothing in the host's files.
+        _ => Location::unknown(address),
+    }
+}

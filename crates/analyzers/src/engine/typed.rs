@@ -1,0 +1,64 @@
+//! An event from the command line, checked against the analyzer that it is given to.
+
+use perfscope_core::{Error, EventRequest, EventSpec, Result, Slot, StackRequest};
+use perfscope_tracefs::{Expression, Scope};
+
+/// The attributes that mean the same to every analyzer.
+const EVERYWHERE: [&str; 5] = ["alias", "cpus", "exec", "max-stack", "stack"];
+
+/// An [`EventSpec`] with the request that it makes.
+#[derive(Clone, Debug)]
+pub struct TypedEvent {
+    spec: EventSpec,
+    request: EventRequest,
+}
+
+impl TypedEvent {
+    /// Checks that `analyzer` will not ignore an attribute: besides `alias`, `cpus`, `exec`, `max-stack`
+    /// and `stack` it knows only its `own`.
+    pub fn new(spec: EventSpec, analyzer: &str, own: &[&str]) -> Result<Self> {
+        if let Some((name, _)) = spec.attributes().find(|(name, _)| !EVERYWHERE.contains(name) && !own.contains(name)) {
+            let known = [own, &EVERYWHERE].concat().join(", ");
+            return Err(Error::usage(format!("in '{spec}': {analyzer} has no use for '{name}'; it takes {known}")));
+        }
+        Ok(Self { request: EventRequest::from_spec(&spec)?, spec })
+    }
+
+    /// Reads and checks a comma list.
+    pub fn parse_list(text: &str, analyzer: &str, own: &[&str]) -> Result<Vec<Self>> {
+        EventSpec::parse_list(text)?.into_iter().map(|spec| Self::new(spec, analyzer, own)).collect()
+    }
+
+    /// Takes a stack with the event if `wanted`, as `-g` does.
+    #[must_use]
+    pub fn with_stack(mut self, wanted: bool) -> Self {
+        self.request.stack = self.request.stack.or(wanted.then(StackRequest::default));
+        self
+    }
+
+    /// What was typed.
+    pub fn spec(&self) -> &EventSpec {
+        &self.spec
+    }
+
+    /// What it asks of the source.
+    pub fn request(&self) -> &EventRequest {
+        &self.request
+    }
+
+    /// The name to show for one of its slots: the alias, or else the event's own.
+    pub fn label<'a>(&'a self, slot: &'a Slot) -> &'a str {
+        self.spec.value("alias").unwrap_or(&slot.name)
+    }
+
+    /// Compiles an attribute's expression for one of its slots, if the attribute is given.
+    pub fn expression(&self, attribute: &str, slot: &Slot) -> Result<Option<Expression>> {
+        self.spec.value(attribute).map(|source| compile(attribute, source, slot)).transpose()
+    }
+}
+
+/// Compiles an expression over a slot's fields. `what` names its role in an error.
+pub(crate) fn compile(what: &str, source: &str, slot: &Slot) -> Result<Expression> {
+    let scope = slot.format.as_deref().map_or_else(Scope::empty, Scope::of);
+    Expression::compile(source, &scope).map_err(|cause| Error::from(cause).about(format!("{what} of {}", slot.name)))
+}

@@ -1,0 +1,193 @@
+//! `profile`: where the CPU time goes.
+
+use perfscope_core::{Event, EventRequest, Exclude, Result, Slot, StackRequest, Target};
+use rustc_hash::FxHashMap;
+
+use crate::report::{Cell, Column, Frame, FrameKind, Profile, Report, Table, Unit};
+use crate::{Analyzer, Context, Needs, StackEntry, StackId, TaskName, row};
+
+/// Functions shown in text. JSON and CSV list all.
+const TOP_FUNCTIONS: usize = 30;
+/// Samples kept with their times in one interval, for timelines.
+const MAX_TIMED_SAMPLES: usize = 4 << 20;
+const SECOND_NS: u64 = 1_000_000_000;
+
+/// Samples the CPU and ranks the functions.
+#[derive(Debug)]
+pub struct CpuProfile {
+    request: EventRequest,
+    frequency_hz: u64,
+    busy_percent: Option<f64>,
+    event_name: String,
+    /// The second that each CPU or thread was last sampled in, and how often in it.
+    activity: FxHashMap<u32, (u64, u64)>,
+    passed_over: u64,
+    numbers: FxHashMap<(TaskName, StackId), u32>,
+    counts: Vec<((TaskName, StackId), u64)>,
+    timed: Vec<TimedSample>,
+}
+
+#[derive(Debug)]
+struct TimedSample {
+    number: u32,
+    time_ns: u64,
+    pid: u32,
+    tid: u32,
+}
+
+impl CpuProfile {
+    /// A prime, so that sampling does not keep step with timers.
+    pub const DEFAULT_HZ: u64 = 997;
+
+    /// Samples so many times a second of running.
+    pub fn new(frequency_hz: u64) -> Self {
+        Self {
+            request: EventRequest::cpu_time(frequency_hz),
+            frequency_hz,
+            busy_percent: None,
+            event_name: String::new(),
+            activity: FxHashMap::default(),
+            passed_over: 0,
+            numbers: FxHashMap::default(),
+            counts: Vec::new(),
+            timed: Vec::new(),
+        }
+    }
+
+    /// Takes whole stacks, so that callers get their totals.
+    #[must_use]
+    pub fn stacks(mut self, wanted: bool) -> Self {
+        self.request.stack = wanted.then(StackRequest::default);
+        self
+    }
+
+    /// Leaves out privilege levels.
+    #[must_use]
+    pub fn exclude(mut self, exclude: Exclude) -> Self {
+        self.request.exclude = exclude;
+        self
+    }
+
+    /// Counts a CPU's samples, or a target thread's, only once it has had this share of a second's within the second.
+    #[must_use]
+    pub fn busier_than(self, percent: Option<f64>) -> Self {
+        Self { busy_percent: percent, ..self }
+    }
+
+    fn is_busy(&mut self, event: &Event<'_>, percent: f64, cx: &Context<'_>) -> bool {
+        let second = event.time_ns / SECOND_NS;
+        let instance = if cx.target().is_tasks() { event.tid } else { event.cpu };
+        let (counted_second, count) = self.activity.entry(instance).or_default();
+        // `cpu-clock` samples an idle CPU too.
+        *count = if *counted_second == second { *count } else { 0 } + u64::from(event.tid != 0);
+        *counted_second = second;
+        *count as f64 * 100.0 >= percent * self.frequency_hz as f64
+    }
+}
+
+impl Analyzer for CpuProfile {
+    fn needs(&self, _target: &Target) -> Needs {
+        let mut needs = Needs::events([self.request.clone()]);
+        needs.prefers_dwarf = true;
+        needs
+    }
+
+    fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
+        if let Some(slot) = slots.first() {
+            self.event_name.clone_from(&slot.name);
+            if slot.attr.has(perfscope_core::attr::flag::FREQ) {
+                self.frequency_hz = slot.attr.sample_period;
+            }
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        if self.busy_percent.is_some_and(|percent| !self.is_busy(event, percent, cx)) {
+            self.passed_over += 1;
+            return;
+        }
+        let key = (cx.task_name(event.tid), cx.slot_stack(slot, event).unwrap_or_else(|| cx.leaf(event)));
+        let number = *self.numbers.entry(key).or_insert_with(|| {
+            self.counts.push((key, 0));
+            self.counts.len() as u32 - 1
+        });
+        if cx.wants().sample_times && self.timed.len() < MAX_TIMED_SAMPLES {
+            self.timed.push(TimedSample { number, time_ns: event.time_ns, pid: event.pid, tid: event.tid });
+        } else {
+            self.counts[number as usize].1 += 1;
+        }
+    }
+
+    fn tick(&mut self, cx: &mut Context<'_>) -> Report {
+        let mut profile = Profile::new(self.event_name.clone(), Unit::Samples);
+        let ids = cx.add_stacks(&mut profile, self.counts.iter().map(|&((task, stack), count)| (Some(task), stack, count)));
+        for sample in self.timed.drain(..) {
+            profile.add_sample(ids[sample.number as usize], 1, sample.time_ns, sample.pid, sample.tid);
+            self.counts[sample.number as usize].1 += 1;
+        }
+        let is_cut = |stack| cx.stack_entries(stack).last() == Some(&StackEntry::CUT);
+        let cut: u64 = self.counts.drain(..).filter(|&((_, stack), _)| is_cut(stack)).map(|(_, count)| count).sum();
+        self.numbers.clear();
+        self.activity.retain(|_, (second, _)| *second >= cx.span().end / SECOND_NS);
+
+        let samples = profile.total();
+        let mut table = function_table(&profile).title(format!("{samples} samples of {} at {} Hz", self.event_name, self.frequency_hz));
+        if cut > 0 {
+            let share = 100.0 * cut as f64 / samples as f64;
+            table.note(format!(
+                "{cut} stacks ({share:.1}%) are cut, so outer callers' totals are too low; \
+                 --call-graph dwarf,65528 reaches deepest"
+            ));
+        }
+        if let passed_over @ 1.. = std::mem::take(&mut self.passed_over) {
+            table.note(format!("{passed_over} samples were below --than, and are left out"));
+        }
+        Report::new().with(table).with(profile)
+    }
+}
+
+/// The `function` table of a profile: each function's own weight, and its weight with all that it calls.
+pub(crate) fn function_table(profile: &Profile) -> Table {
+    struct Function<'a> {
+        frame: &'a Frame,
+        own: u64,
+        total: u64,
+        /// The last stack that counted it, so that recursion counts once.
+        counted_in: usize,
+    }
+    // Frames that differ only in their line, or in being inlined, are one function.
+    let (mut functions, mut numbers) = (Vec::new(), FxHashMap::default());
+    let number = |frame| {
+        let frame: &Frame = frame;
+        let add = || {
+            functions.push(Function { frame, own: 0, total: 0, counted_in: usize::MAX });
+            functions.len() - 1
+        };
+        (frame.kind != FrameKind::Task).then(|| *numbers.entry((&frame.name, &frame.module)).or_insert_with(add))
+    };
+    let function_of: Vec<Option<usize>> = profile.frames().map(number).collect();
+    for (index, stack) in profile.stacks().iter().enumerate() {
+        for (depth, number) in stack.frames.iter().filter_map(|frame| function_of[frame.index()]).enumerate() {
+            let function = &mut functions[number];
+            function.own += if depth == 0 { stack.weight } else { 0 };
+            if std::mem::replace(&mut function.counted_in, index) != index {
+                function.total += stack.weight;
+            }
+        }
+    }
+    functions.sort_by(|a, b| (b.own, b.total, &a.frame.name).cmp(&(a.own, a.total, &b.frame.name)));
+
+    let mut table = Table::new("function")
+        .column(Column::gauge("self_share").heading("self%"))
+        .column(Column::gauge("total_share").heading("total%"))
+        .with_columns([Column::counter("self"), Column::counter("total"), Column::key("module"), Column::key("symbol")])
+        .top(TOP_FUNCTIONS);
+    let whole = profile.total() as f64;
+    for Function { frame, own, total, .. } in functions {
+        let file_name = frame.module.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let share = |weight: u64| Cell::Share(weight as f64 / whole);
+        table.push(row![share(own), share(total), own, total, file_name, &frame.name[..]]);
+    }
+    table
+}
