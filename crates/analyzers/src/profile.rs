@@ -1,6 +1,6 @@
 //! `profile`: where the CPU time goes.
 
-use perfscope_core::{Event, EventRequest, Exclude, Result, Slot, StackRequest, Target};
+use perfscope_core::{Event, EventRequest, Result, Slot, StackRequest, Target};
 use rustc_hash::FxHashMap;
 
 use crate::report::{Cell, Column, Frame, FrameKind, Profile, Report, Table, Unit};
@@ -61,13 +61,6 @@ impl CpuProfile {
         self
     }
 
-    /// Leaves out privilege levels.
-    #[must_use]
-    pub fn exclude(mut self, exclude: Exclude) -> Self {
-        self.request.exclude = exclude;
-        self
-    }
-
     /// Counts a CPU's samples, or a target thread's, only once it has had this share of a second's within the second.
     #[must_use]
     pub fn busier_than(self, percent: Option<f64>) -> Self {
@@ -107,13 +100,19 @@ impl Analyzer for CpuProfile {
             self.passed_over += 1;
             return;
         }
-        let key = (cx.task_name(event.tid), cx.slot_stack(slot, event).unwrap_or_else(|| cx.leaf(event)));
+        let key =
+            (cx.task_name(event.tid), cx.slot_stack(slot, event).unwrap_or_else(|| cx.leaf(event)));
         let number = *self.numbers.entry(key).or_insert_with(|| {
             self.counts.push((key, 0));
             self.counts.len() as u32 - 1
         });
         if cx.wants().sample_times && self.timed.len() < MAX_TIMED_SAMPLES {
-            self.timed.push(TimedSample { number, time_ns: event.time_ns, pid: event.pid, tid: event.tid });
+            self.timed.push(TimedSample {
+                number,
+                time_ns: event.time_ns,
+                pid: event.pid,
+                tid: event.tid,
+            });
         } else {
             self.counts[number as usize].1 += 1;
         }
@@ -121,18 +120,33 @@ impl Analyzer for CpuProfile {
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
         let mut profile = Profile::new(self.event_name.clone(), Unit::Samples);
-        let ids = cx.add_stacks(&mut profile, self.counts.iter().map(|&((task, stack), count)| (Some(task), stack, count)));
+        let ids = cx.add_stacks(
+            &mut profile,
+            self.counts.iter().map(|&((task, stack), count)| (Some(task), stack, count)),
+        );
         for sample in self.timed.drain(..) {
-            profile.add_sample(ids[sample.number as usize], 1, sample.time_ns, sample.pid, sample.tid);
+            profile.add_sample(
+                ids[sample.number as usize],
+                1,
+                sample.time_ns,
+                sample.pid,
+                sample.tid,
+            );
             self.counts[sample.number as usize].1 += 1;
         }
         let is_cut = |stack| cx.stack_entries(stack).last() == Some(&StackEntry::CUT);
-        let cut: u64 = self.counts.drain(..).filter(|&((_, stack), _)| is_cut(stack)).map(|(_, count)| count).sum();
+        let cut: u64 = self
+            .counts
+            .drain(..)
+            .filter(|&((_, stack), _)| is_cut(stack))
+            .map(|(_, count)| count)
+            .sum();
         self.numbers.clear();
         self.activity.retain(|_, (second, _)| *second >= cx.span().end / SECOND_NS);
 
         let samples = profile.total();
-        let mut table = function_table(&profile).title(format!("{samples} samples of {} at {} Hz", self.event_name, self.frequency_hz));
+        let mut table = function_table(&profile)
+            .title(format!("{samples} samples of {} at {} Hz", self.event_name, self.frequency_hz));
         if cut > 0 {
             let share = 100.0 * cut as f64 / samples as f64;
             table.note(format!(
@@ -164,11 +178,14 @@ pub(crate) fn function_table(profile: &Profile) -> Table {
             functions.push(Function { frame, own: 0, total: 0, counted_in: usize::MAX });
             functions.len() - 1
         };
-        (frame.kind != FrameKind::Task).then(|| *numbers.entry((&frame.name, &frame.module)).or_insert_with(add))
+        (frame.kind != FrameKind::Task)
+            .then(|| *numbers.entry((&frame.name, &frame.module)).or_insert_with(add))
     };
     let function_of: Vec<Option<usize>> = profile.frames().map(number).collect();
     for (index, stack) in profile.stacks().iter().enumerate() {
-        for (depth, number) in stack.frames.iter().filter_map(|frame| function_of[frame.index()]).enumerate() {
+        for (depth, number) in
+            stack.frames.iter().filter_map(|frame| function_of[frame.index()]).enumerate()
+        {
             let function = &mut functions[number];
             function.own += if depth == 0 { stack.weight } else { 0 };
             if std::mem::replace(&mut function.counted_in, index) != index {
@@ -181,7 +198,12 @@ pub(crate) fn function_table(profile: &Profile) -> Table {
     let mut table = Table::new("function")
         .column(Column::gauge("self_share").heading("self%"))
         .column(Column::gauge("total_share").heading("total%"))
-        .with_columns([Column::counter("self"), Column::counter("total"), Column::key("module"), Column::key("symbol")])
+        .with_columns([
+            Column::counter("self"),
+            Column::counter("total"),
+            Column::key("module"),
+            Column::key("symbol"),
+        ])
         .top(TOP_FUNCTIONS);
     let whole = profile.total() as f64;
     for Function { frame, own, total, .. } in functions {

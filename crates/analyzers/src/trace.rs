@@ -29,7 +29,9 @@ impl Trace {
 impl Analyzer for Trace {
     fn needs(&self, _target: &Target) -> Needs {
         if self.events.is_empty() {
-            return Needs::events([EventRequest::new(EventKind::Recorded).with_stack(Some(StackRequest::default()))]);
+            return Needs::events([
+                EventRequest::new(EventKind::Recorded).with_stack(Some(StackRequest::default()))
+            ]);
         }
         let mut needs = Needs::default();
         for event in &self.events {
@@ -59,7 +61,11 @@ impl Analyzer for Trace {
         if let Some(newest) = &mut self.newest {
             newest.items().iter().for_each(|held| cx.print_held(held, Decoration::default()));
             if newest.dropped() > 0 {
-                report.note(format!("these are the newest {} events; {} were overwritten", newest.items().len(), newest.dropped()));
+                report.note(format!(
+                    "these are the newest {} events; {} were overwritten",
+                    newest.items().len(),
+                    newest.dropped()
+                ));
             }
             newest.clear();
         }

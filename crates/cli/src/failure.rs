@@ -5,6 +5,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use perfscope_core::ErrorKind;
+
 /// What every command returns.
 pub(crate) type Outcome = Result<ExitCode, Failure>;
 
@@ -44,8 +46,15 @@ impl<E: Error + 'static> From<E> for Failure {
         let closed_pipe = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
             .filter_map(|cause| cause.downcast_ref::<io::Error>())
             .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
-        // A reader that has seen enough, such as `head`, is not a failure.
-        Self::new(&error).with_status(if closed_pipe { 0 } else { 1 })
+        let kind = (&error as &dyn Error).downcast_ref().map(perfscope_core::Error::kind);
+        Self::new(&error).with_status(match kind {
+            // A reader that has seen enough, such as `head`, is not a failure.
+            _ if closed_pipe => 0,
+            Some(ErrorKind::Usage) => 2,
+            Some(ErrorKind::CommandNotRunnable) => 126,
+            Some(ErrorKind::CommandNotFound) => 127,
+            _ => 1,
+        })
     }
 }
 

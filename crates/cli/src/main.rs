@@ -1,6 +1,8 @@
 //! The `perfscope` command: arguments, terminal and exit status. The analysis is in the libraries.
 
 mod amd_pcm;
+mod analyze;
+mod basic;
 mod failure;
 mod ftrace;
 mod symbols;
@@ -20,8 +22,11 @@ use clap::Parser;
 use crate::failure::Outcome;
 
 #[derive(Parser)]
+#[allow(clippy::large_enum_variant, reason = "there is one, on the stack of main")]
 #[command(name = "perfscope", version, about, max_term_width = 110)]
 enum Command {
+    #[command(flatten)]
+    Basic(basic::Command),
     #[command(flatten)]
     Record(record::Command),
     #[command(flatten)]
@@ -48,6 +53,7 @@ enum Command {
 
 fn run(command: Command) -> Outcome {
     match command {
+        Command::Basic(command) => command.run(),
         Command::Record(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Stat(command) => command.run(),
@@ -63,5 +69,5 @@ fn run(command: Command) -> Outcome {
 }
 
 fn main() -> ExitCode {
-    run(Command::parse()).unwrap_or_else(failure::Failure::report)
+    run(Command::parse_from(analyze::join_call_graph_method(std::env::args_os()))).unwrap_or_else(failure::Failure::report)
 }

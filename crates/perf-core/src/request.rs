@@ -120,6 +120,8 @@ pub struct EventRequest {
     pub exclude: Exclude,
     /// Whether the consumer can do without it.
     pub optional: bool,
+    /// Whether the kernel is asked for it only if the request before it failed. A recording gives both.
+    pub fallback: bool,
 }
 
 impl EventRequest {
@@ -135,6 +137,7 @@ impl EventRequest {
             stack: None,
             exclude: Exclude::default(),
             optional: false,
+            fallback: false,
         }
     }
 
@@ -202,6 +205,12 @@ impl EventRequest {
     #[must_use]
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    /// Makes it an optional stand-in for the request before it.
+    #[must_use]
+    pub fn fallback(self) -> Self {
+        Self { optional: true, fallback: true, ..self }
     }
 
     /// The event's name, or its pattern.

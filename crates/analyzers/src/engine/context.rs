@@ -109,7 +109,12 @@ impl Context<'_> {
     }
 
     /// Appends the text that an expression gives. On a fault it returns `false`, as `eval` gives `None`.
-    pub fn eval_text(&mut self, expression: &Expression, event: &Event<'_>, text: &mut Vec<u8>) -> bool {
+    pub fn eval_text(
+        &mut self,
+        expression: &Expression,
+        event: &Event<'_>,
+        text: &mut Vec<u8>,
+    ) -> bool {
         let outcome = expression.eval_text(&input(event), &mut self.names, text);
         outcome.map_err(|cause| self.fault(expression.source(), &cause)).is_ok()
     }
@@ -117,7 +122,8 @@ impl Context<'_> {
     /// What an expression over extra variables alone writes with `printf`, as for `printkey=`.
     pub fn printed_by(&mut self, expression: &Expression, variables: &[i64]) -> Vec<u8> {
         let start = self.names.printed.len();
-        if let Err(cause) = expression.eval(&Input::new(&[]).variables(variables), &mut self.names) {
+        if let Err(cause) = expression.eval(&Input::new(&[]).variables(variables), &mut self.names)
+        {
             self.fault(expression.source(), &cause);
         }
         self.names.printed.split_off(start)
@@ -169,7 +175,9 @@ impl Context<'_> {
                 _ => FrameKind::User,
             };
             let name = function.name().unwrap_or(if is_kernel { "[kernel]" } else { "[unknown]" });
-            let frame = Frame::new(name).kind(kind).module(module.map_or(&[][..], |module| module.path().as_os_str().as_bytes()));
+            let frame = Frame::new(name)
+                .kind(kind)
+                .module(module.map_or(&[][..], |module| module.path().as_os_str().as_bytes()));
             match (function.file(), function.line()) {
                 (Some(file), Some(line)) => frame.source(file, line),
                 _ => frame,
@@ -201,7 +209,9 @@ impl Context<'_> {
         let add = |(task, stack, weight): (Option<TaskName>, StackId, u64)| {
             frames.clear();
             for &entry in self.stack_entries(stack).iter() {
-                let name = || self.frames_at(entry).into_iter().map(|frame| profile.frame(frame)).collect();
+                let name = || {
+                    self.frames_at(entry).into_iter().map(|frame| profile.frame(frame)).collect()
+                };
                 frames.extend_from_slice(known.entry(entry).or_insert_with(name));
             }
             frames.extend(task.map(|task| profile.frame(Frame::task(task.or_unknown()))));
@@ -250,6 +260,18 @@ impl Context<'_> {
     pub fn print_line(&mut self, text: impl AsRef<[u8]>) {
         let outcome = self.output.line(text.as_ref());
         self.check(outcome);
+    }
+
+    /// Prints bytes as they are, in every format. Nothing is escaped.
+    pub fn print_raw(&mut self, bytes: &[u8]) {
+        let outcome = self.output.raw(bytes);
+        self.check(outcome);
+    }
+
+    /// Moves events that the analyzer had to drop from the run's total of those seen to that of those lost.
+    pub fn count_lost(&mut self, events: u64) {
+        self.totals.events = self.totals.events.saturating_sub(events);
+        self.totals.lost += events;
     }
 
     /// Prints a report now, between ticks.

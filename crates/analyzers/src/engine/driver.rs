@@ -47,9 +47,11 @@ impl Schedule {
 
 impl Driver<'_, '_> {
     pub(super) fn begin(&mut self, start_ns: u64) {
-        let after = |length: Option<u64>| length.map_or(u64::MAX, |length| start_ns.saturating_add(length));
+        let after =
+            |length: Option<u64>| length.map_or(u64::MAX, |length| start_ns.saturating_add(length));
         let schedule = &mut self.schedule;
-        (schedule.next_tick_ns, schedule.deadline_ns) = (after(schedule.interval_ns), after(schedule.duration_ns));
+        (schedule.next_tick_ns, schedule.deadline_ns) =
+            (after(schedule.interval_ns), after(schedule.duration_ns));
         schedule.next_ns = schedule.next_tick_ns.min(schedule.deadline_ns);
         schedule.start_ns = Some(start_ns);
         self.cx.span = start_ns..start_ns;
@@ -63,9 +65,12 @@ impl Driver<'_, '_> {
         }
         let Schedule { interval_ns, deadline_ns, .. } = self.schedule;
         let reached_ns = time_ns.min(deadline_ns.saturating_sub(1));
-        while let Some(interval_ns) = interval_ns.filter(|_| self.schedule.next_tick_ns <= reached_ns && !self.cx.stopping) {
+        while let Some(interval_ns) =
+            interval_ns.filter(|_| self.schedule.next_tick_ns <= reached_ns && !self.cx.stopping)
+        {
             let behind = (reached_ns - self.schedule.next_tick_ns) / interval_ns;
-            self.cx.span.end = self.schedule.next_tick_ns + if behind > MAX_EMPTY_TICKS { behind * interval_ns } else { 0 };
+            self.cx.span.end = self.schedule.next_tick_ns
+                + if behind > MAX_EMPTY_TICKS { behind * interval_ns } else { 0 };
             let report = self.analyzer.tick(&mut self.cx);
             self.publish(report);
             self.cx.span.start = self.cx.span.end;
@@ -105,9 +110,10 @@ impl Driver<'_, '_> {
         let (now, before) = (self.cx.totals, std::mem::replace(&mut self.reported, self.cx.totals));
         let mut missed = Vec::new();
         if now.lost > before.lost {
-            let (lost, seen) = (now.lost - before.lost, now.events - before.events);
+            let (lost, seen) = (now.lost - before.lost, now.events.saturating_sub(before.events));
             let share = 100.0 * lost as f64 / (lost as f64 + seen as f64);
-            let fix = if self.cx.origin().live { "; a filter or a larger -m would help" } else { "" };
+            let fix =
+                if self.cx.origin().live { "; a filter or a larger -m would help" } else { "" };
             missed.push(format!("lost {lost} events ({share:.1}%), which these results lack{fix}"));
         }
         if now.throttled > before.throttled {
@@ -138,7 +144,8 @@ impl Driver<'_, '_> {
         const LONGEST_LINE: usize = 1 << 16;
         let mut printed = std::mem::take(&mut self.cx.names.printed);
         let whole = memchr::memrchr(b'\n', &printed).map_or(0, |last| last + 1);
-        let end = if with_partial_line || printed.len() > LONGEST_LINE { printed.len() } else { whole };
+        let end =
+            if with_partial_line || printed.len() > LONGEST_LINE { printed.len() } else { whole };
         for line in printed[..end].split_inclusive(|&byte| byte == b'\n') {
             self.cx.print_line(line.strip_suffix(b"\n").unwrap_or(line));
         }
@@ -152,18 +159,35 @@ impl Driver<'_, '_> {
         let mut faults: Vec<_> = self.cx.faults.drain().collect();
         faults.sort();
         for (source, (count, cause)) in faults {
-            self.cx.notice(format!("'{source}' failed for {count} events, which were left out: {cause}"));
+            self.cx.notice(format!(
+                "'{source}' failed for {count} events, which were left out: {cause}"
+            ));
         }
         if let lost @ 1.. = totals.lost_side_band {
             self.cx.notice(format!("lost {lost} records of names, mappings and forks; some tasks or functions may lack names"));
         }
         if let overflowed @ 1.. = self.cx.stacks.overflowed {
-            self.cx.notice(format!("there were too many distinct stacks; {overflowed} were cut to their first frame"));
+            self.cx.notice(format!(
+                "there were too many distinct stacks; {overflowed} were cut to their first frame"
+            ));
         }
-        let counters = ["events", "lost", "late", "throttled", "lost_side_band"].map(Column::counter);
-        let mut table = Table::new("summary").with_columns(counters).column(Column::counter("duration_ns")).hidden_in_text();
-        let duration = Cell::Nanos(self.cx.span.end.saturating_sub(self.schedule.start_ns.unwrap_or(u64::MAX)));
-        table.push(row![totals.events, totals.lost, totals.late, totals.throttled, totals.lost_side_band, duration]);
+        let counters =
+            ["events", "lost", "late", "throttled", "lost_side_band"].map(Column::counter);
+        let mut table = Table::new("summary")
+            .with_columns(counters)
+            .column(Column::counter("duration_ns"))
+            .hidden_in_text();
+        let duration = Cell::Nanos(
+            self.cx.span.end.saturating_sub(self.schedule.start_ns.unwrap_or(u64::MAX)),
+        );
+        table.push(row![
+            totals.events,
+            totals.lost,
+            totals.late,
+            totals.throttled,
+            totals.lost_side_band,
+            duration
+        ]);
         self.cx.print_report(&Report::new().with(table));
     }
 }
@@ -184,7 +208,11 @@ impl Sink for Driver<'_, '_> {
         let mut admitted = None;
         for slot in self.selection.slots_of(event.index) {
             if slot.is_tested() {
-                let verdict = if slot.concerns(event, cx.target()) { slot.filter().map_or(Some(1), |filter| cx.eval(filter, event)) } else { None };
+                let verdict = if slot.concerns(event, cx.target()) {
+                    slot.filter().map_or(Some(1), |filter| cx.eval(filter, event))
+                } else {
+                    None
+                };
                 if matches!(verdict, None | Some(0)) {
                     continue;
                 }
@@ -228,10 +256,13 @@ impl Sink for Driver<'_, '_> {
         self.tap(|tap| tap.lost(loss));
         if self.cx.verbosity > 0 && loss.count > 0 {
             let Loss { count, cpu, start_ns, end_ns, .. } = *loss;
-            self.cx.output.notice(&format!("lost {count} records on CPU {cpu} between {start_ns} and {end_ns} ns"));
+            self.cx.output.notice(&format!(
+                "lost {count} records on CPU {cpu} between {start_ns} and {end_ns} ns"
+            ));
         }
         // A gap's count can follow the gap itself, and then voids nothing more.
-        let is_repeat = self.gap_end_ns == Some(loss.end_ns) || loss.end_ns < self.cx.span.end && self.gap_end_ns >= Some(loss.end_ns);
+        let is_repeat = self.gap_end_ns == Some(loss.end_ns)
+            || loss.end_ns < self.cx.span.end && self.gap_end_ns >= Some(loss.end_ns);
         if !loss.side_band && !is_repeat {
             self.gap_end_ns = self.gap_end_ns.max(Some(loss.end_ns));
             self.analyzer.lost(loss, &mut self.cx);

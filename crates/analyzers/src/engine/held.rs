@@ -38,7 +38,8 @@ pub struct HeldEvent {
 impl HeldEvent {
     /// The event again, for its fields and expressions. The callchain is gone: use `stack`.
     pub fn as_event(&self) -> Event<'_> {
-        let mut event = Event::new(self.index, self.time_ns, self.cpu, self.pid, self.tid, &self.payload);
+        let mut event =
+            Event::new(self.index, self.time_ns, self.cpu, self.pid, self.tid, &self.payload);
         (event.ip, event.address, event.period) = (self.ip, self.address, self.period);
         event.privilege = self.privilege.unwrap_or(Privilege::Unknown);
         event
@@ -61,7 +62,8 @@ impl<T: Default> History<T> {
 
     /// Makes room for an item, and gives it to be overwritten.
     pub(crate) fn push(&mut self) -> &mut T {
-        let recycled = if self.items.len() >= self.capacity { self.items.pop_front() } else { None };
+        let recycled =
+            if self.items.len() >= self.capacity { self.items.pop_front() } else { None };
         self.first += u64::from(recycled.is_some());
         self.items.push_back(recycled.unwrap_or_default());
         let last = self.items.len() - 1;

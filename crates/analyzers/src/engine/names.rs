@@ -45,7 +45,8 @@ pub(super) struct Names {
 
 impl Names {
     pub(super) fn new(origin: &Origin, target: TargetTasks, symbols: SymbolizerBuilder) -> Self {
-        let arch = if origin.arch.is_empty() { Arch::host() } else { Arch::from_name(&origin.arch) };
+        let arch =
+            if origin.arch.is_empty() { Arch::host() } else { Arch::from_name(&origin.arch) };
         let mut symbolizer = symbols.live(origin.live).arch(arch).build();
         if !origin.live {
             symbolizer.expect_kernel_release(&origin.kernel_release);
@@ -60,7 +61,11 @@ impl Names {
             printed: Vec::new(),
             arch: origin.arch.clone(),
             // A pid namespace numbers every task outside it 0, like the idle task.
-            idle_name: TaskName::new(if origin.in_pid_namespace { b"<outside>" } else { b"swapper" }),
+            idle_name: TaskName::new(if origin.in_pid_namespace {
+                b"<outside>"
+            } else {
+                b"swapper"
+            }),
             last_symbol: None,
         }
     }
@@ -98,8 +103,12 @@ impl Names {
                 };
                 self.symbolizer.map(map.pid, &mapping);
             }
-            SideBand::KernelSymbol { address, removed: true, .. } => self.symbolizer.kernel_symbol_removed(address),
-            SideBand::KernelSymbol { address, len, name, .. } => self.symbolizer.kernel_symbol_added(address, len, name),
+            SideBand::KernelSymbol { address, removed: true, .. } => {
+                self.symbolizer.kernel_symbol_removed(address)
+            }
+            SideBand::KernelSymbol { address, len, name, .. } => {
+                self.symbolizer.kernel_symbol_added(address, len, name)
+            }
             _ => {}
         }
     }

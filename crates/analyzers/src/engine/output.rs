@@ -40,6 +40,11 @@ pub trait Output {
         Ok(())
     }
 
+    /// Bytes that go out as they are, in every format, such as what a script prints.
+    fn raw(&mut self, _bytes: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
     /// One measurement for a heat map.
     fn heat_point(&mut self, _series: &str, _unit: Unit, _time_ns: u64, _value: i64) -> Result<()> {
         Ok(())
@@ -79,6 +84,10 @@ impl<W: Write> Output for Renderer<W> {
 
     fn line(&mut self, text: &[u8]) -> Result<()> {
         written(Renderer::line(self, text))
+    }
+
+    fn raw(&mut self, bytes: &[u8]) -> Result<()> {
+        written(Renderer::flush(self).and_then(|()| self.get_mut().write_all(bytes)))
     }
 
     fn notice(&mut self, text: &str) {

@@ -60,17 +60,25 @@ impl SlotPrinter {
     /// The kernel gives a reaped task's last events the tid -1; their `common_pid` still knows it.
     fn tid(&self, event: &Event<'_>, cx: &Context<'_>) -> u32 {
         match self.common_pid {
-            Some(field) if event.tid == Event::UNKNOWN => cx.target().local_tid(field.read(event.payload) as u32),
+            Some(field) if event.tid == Event::UNKNOWN => {
+                cx.target().local_tid(field.read(event.payload) as u32)
+            }
             _ => event.tid,
         }
     }
 
     /// Interrupts off, need to reschedule, hard or soft interrupt, and preemption depth, as ftrace shows them.
     fn flags(&self, payload: &[u8]) -> Option<[u8; 4]> {
-        let (flags, depth) = self.flags.map(|(flags, depth)| (flags.read(payload), depth.read(payload) & 0xf))?;
+        let (flags, depth) =
+            self.flags.map(|(flags, depth)| (flags.read(payload), depth.read(payload) & 0xf))?;
         let mark = |bit: i64, letter: u8| if flags & bit != 0 { letter } else { b'.' };
         let interrupt = b".hsH"[(flags >> 3 & 3) as usize];
-        Some([mark(1, b'd'), mark(4, b'N'), if flags & 0x40 != 0 { b'z' } else { interrupt }, b".123456789abcdef"[depth as usize]])
+        Some([
+            mark(1, b'd'),
+            mark(4, b'N'),
+            if flags & 0x40 != 0 { b'z' } else { interrupt },
+            b".123456789abcdef"[depth as usize],
+        ])
     }
 
     fn fields(&self, event: &Event<'_>, sink: &mut dyn FieldSink) {
@@ -88,9 +96,16 @@ impl SlotPrinter {
                 Value::Signed(number) => sink.field(name, number.into()),
                 Value::Unsigned(number) => sink.field(name, number.into()),
                 Value::Text(text) => sink.field(name, text.into()),
-                Value::Array(array) if array.is_signed() => sink.list(name, &mut array.iter().map(Cell::Int)),
-                Value::Array(array) => sink.list(name, &mut array.iter().map(|number| Cell::UInt(number as u64))),
-                _ => sink.list(name, &mut field.bytes(event.payload).iter().map(|&byte| Cell::UInt(byte.into()))),
+                Value::Array(array) if array.is_signed() => {
+                    sink.list(name, &mut array.iter().map(Cell::Int))
+                }
+                Value::Array(array) => {
+                    sink.list(name, &mut array.iter().map(|number| Cell::UInt(number as u64)))
+                }
+                _ => sink.list(
+                    name,
+                    &mut field.bytes(event.payload).iter().map(|&byte| Cell::UInt(byte.into())),
+                ),
             }
         }
     }
@@ -117,7 +132,14 @@ impl Context<'_> {
         self.print(held.slot, &held.as_event(), held.name, held.stack, decoration);
     }
 
-    fn print(&mut self, slot: usize, event: &Event<'_>, name: TaskName, stack: Option<StackId>, decoration: Decoration<'_>) {
+    fn print(
+        &mut self,
+        slot: usize,
+        event: &Event<'_>,
+        name: TaskName,
+        stack: Option<StackId>,
+        decoration: Decoration<'_>,
+    ) {
         let slot = &self.printers[slot];
         let tid = slot.tid(event, self);
         let flags = slot.flags(event.payload);
@@ -127,7 +149,11 @@ impl Context<'_> {
         let names = RefCell::new(&mut self.names);
         let text = |text: &mut Vec<u8>| {
             if let Some(format) = &slot.format {
-                slot.printer.get_or_init(|| Printer::new(format)).print(event.payload, &mut **names.borrow_mut(), text);
+                slot.printer.get_or_init(|| Printer::new(format)).print(
+                    event.payload,
+                    &mut **names.borrow_mut(),
+                    text,
+                );
             }
         };
         let frames = |each: &mut dyn FnMut(StackFrame<'_>)| {
@@ -154,6 +180,13 @@ impl Context<'_> {
         self.check(outcome);
     }
 
+    /// Calls `each` with the frames of a stack as they are printed, leaf first. It allocates nothing for known frames.
+    pub fn visit_frames(&mut self, stack: StackId, each: &mut dyn FnMut(StackFrame<'_>)) {
+        for &entry in self.stacks.get(stack).iter() {
+            describe(entry, &mut self.names.symbolizer, each);
+        }
+    }
+
     /// The date and time of an event, if the source knows how its clock stands to the calendar.
     pub fn wall_clock(&self, time_ns: u64) -> Option<WallClock> {
         let unix_ns = time_ns.checked_add_signed(self.origin().wall_clock_offset_ns?)?;
@@ -166,11 +199,21 @@ fn describe(entry: StackEntry, symbolizer: &mut Symbolizer, each: &mut dyn FnMut
         return each(StackFrame { name: b"[cut]", ..StackFrame::default() });
     }
     let (location, step_back) = (entry.location, u64::from(entry.is_caller));
-    let address = symbolizer.virtual_address(location).unwrap_or(location.offset()).wrapping_add(step_back);
+    let address =
+        symbolizer.virtual_address(location).unwrap_or(location.offset()).wrapping_add(step_back);
     let functions = symbolizer.resolve(location);
-    let module = symbolizer.module(location).map_or(&[][..], |module| module.path().as_os_str().as_bytes());
+    let module =
+        symbolizer.module(location).map_or(&[][..], |module| module.path().as_os_str().as_bytes());
     for function in functions.iter() {
-        let name = function.name().unwrap_or(if location.is_kernel() { "[kernel]" } else { "" }).as_bytes();
-        each(StackFrame { address, name, offset: function.offset().wrapping_add(step_back), module });
+        let name = function
+            .name()
+            .unwrap_or(if location.is_kernel() { "[kernel]" } else { "" })
+            .as_bytes();
+        each(StackFrame {
+            address,
+            name,
+            offset: function.offset().wrapping_add(step_back),
+            module,
+        });
     }
 }

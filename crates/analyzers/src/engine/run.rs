@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use perfscope_core::{
-    EventRequest, LiveSource, Progress, Result, Selection, Source, Target, TargetTasks, Totals, Unwind,
+    EventKind, EventRequest, Exclude, LiveSource, Progress, Result, Selection, Source, Target,
+    TargetTasks, Totals, Unwind,
 };
 use perfscope_symbols::{Arch, Registers, Symbolizer, SymbolizerBuilder};
 
@@ -12,6 +13,7 @@ use super::driver::{Driver, Schedule};
 use super::names::Names;
 use super::print::SlotPrinter;
 use super::{Analyzer, Context, Needs, Output, Tap, compile};
+use crate::probes::InstalledProbes;
 
 /// The user's say on the stacks that an analyzer asks for. `None` leaves the analyzer's choice.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,7 +30,10 @@ pub struct StackOptions {
 impl StackOptions {
     /// Unwinding by DWARF on this machine, from a copy of `stack_size` bytes (by default 32 KiB).
     pub fn dwarf(stack_size: Option<u32>) -> Unwind {
-        Unwind::Dwarf { stack_size: stack_size.unwrap_or(32 << 10), registers: Registers::perf_mask(Arch::host()) }
+        Unwind::Dwarf {
+            stack_size: stack_size.unwrap_or(32 << 10),
+            registers: Registers::perf_mask(Arch::host()),
+        }
     }
 }
 
@@ -52,6 +57,7 @@ pub struct Run {
     ring_pages: Option<usize>,
     wakeup_percent: Option<u8>,
     stacks: StackOptions,
+    exclude: Option<Exclude>,
     symbols: SymbolizerBuilder,
     verbosity: u8,
     utc_offset_seconds: i32,
@@ -71,6 +77,7 @@ impl Run {
             ring_pages: None,
             wakeup_percent: None,
             stacks: StackOptions::default(),
+            exclude: None,
             symbols: Symbolizer::builder().inlines(false),
             verbosity: 0,
             utc_offset_seconds: 0,
@@ -108,6 +115,11 @@ impl Run {
     /// How stacks are taken.
     pub fn stacks(self, stacks: StackOptions) -> Self {
         Self { stacks, ..self }
+    }
+
+    /// Privilege levels to leave out of the events that have one, which tracepoints do not.
+    pub fn exclude(self, exclude: Exclude) -> Self {
+        Self { exclude: Some(exclude), ..self }
     }
 
     /// How addresses are named. Whether it is live, and the architecture, come from the source.
@@ -152,12 +164,21 @@ impl Run {
             stack.user = self.stacks.user.unwrap_or(stack.user || self.stacks.unwind.is_some());
             stack.kernel = self.stacks.kernel.unwrap_or(stack.kernel);
         }
+        for request in &mut needs.requests {
+            if matches!(request.kind, EventKind::CpuTime | EventKind::Pmu(_) | EventKind::Recorded)
+            {
+                request.exclude = self.exclude.unwrap_or(request.exclude);
+            }
+        }
         needs
     }
 
     /// Runs on this machine's kernel.
     pub fn live(self, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
-        let needs = self.needs(analyzer);
+        let mut needs = self.needs(analyzer);
+        // Declared before the source, so that the events are closed before their probes are removed.
+        let probes = InstalledProbes::install(&mut needs.requests)?;
+        probes.notices().iter().for_each(|text| output.notice(text));
         let mut source = LiveSource::builder(self.target.clone())
             .ring_pages(self.ring_pages)
             .wakeup_percent(self.wakeup_percent)
@@ -168,12 +189,23 @@ impl Run {
     }
 
     /// Runs on any source. If that fails part-way, what was read is still reported before the error returns.
-    pub fn source(self, source: &mut dyn Source, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
+    pub fn source(
+        self,
+        source: &mut dyn Source,
+        analyzer: &mut dyn Analyzer,
+        output: &mut dyn Output,
+    ) -> Result<Finished> {
         let needs = self.needs(analyzer);
         self.drive(source, &needs, analyzer, output)
     }
 
-    fn drive(mut self, source: &mut dyn Source, needs: &Needs, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
+    fn drive(
+        mut self,
+        source: &mut dyn Source,
+        needs: &Needs,
+        analyzer: &mut dyn Analyzer,
+        output: &mut dyn Output,
+    ) -> Result<Finished> {
         let catalog = source.catalog().clone();
         let target = TargetTasks::new(&catalog, &self.target)?;
         let selection = Selection::new(&needs.requests, &catalog, &target)?;
@@ -184,7 +216,11 @@ impl Run {
             output,
             names: Names::new(&catalog.origin, target, self.symbols),
             stacks: Default::default(),
-            printers: selection.slots().iter().map(|slot| SlotPrinter::new(slot, wants_stack(slot.request))).collect(),
+            printers: selection
+                .slots()
+                .iter()
+                .map(|slot| SlotPrinter::new(slot, wants_stack(slot.request)))
+                .collect(),
             span: 0..0,
             totals: Totals::default(),
             verbosity: self.verbosity,
@@ -196,10 +232,11 @@ impl Run {
         };
         introduce(&selection, &needs.requests, &mut cx);
         analyzer.bind(selection.slots(), &mut cx)?;
-        let side_effects = selection.slots().iter().filter(|_| !needs.side_effects.is_empty()).map(|slot| {
-            let own = needs.side_effects.iter().filter(|(request, _)| *request == slot.request);
-            own.map(|(_, source)| compile("exec", source, slot)).collect()
-        });
+        let side_effects =
+            selection.slots().iter().filter(|_| !needs.side_effects.is_empty()).map(|slot| {
+                let own = needs.side_effects.iter().filter(|(request, _)| *request == slot.request);
+                own.map(|(_, source)| compile("exec", source, slot)).collect()
+            });
         let side_effects = side_effects.collect::<Result<_>>()?;
         self.taps.iter_mut().try_for_each(|tap| tap.begin(&catalog))?;
 
@@ -237,7 +274,9 @@ impl Run {
 fn introduce(selection: &Selection, requests: &[EventRequest], cx: &mut Context<'_>) {
     selection.notices().iter().for_each(|text| cx.notice(text));
     let names_tasks = |slot: &&perfscope_core::Slot| {
-        slot.format.as_ref().is_some_and(|format| format.fields().iter().any(|field| field.type_name() == "pid_t"))
+        slot.format
+            .as_ref()
+            .is_some_and(|format| format.fields().iter().any(|field| field.type_name() == "pid_t"))
     };
     if cx.origin().in_pid_namespace && selection.slots().iter().any(|slot| names_tasks(&slot)) {
         cx.notice(
@@ -247,13 +286,21 @@ fn introduce(selection: &Selection, requests: &[EventRequest], cx: &mut Context<
     }
     for slot in selection.slots().iter().filter(|_| cx.verbosity > 0).collect::<Vec<_>>() {
         let place = if slot.filter().is_some() { "user space" } else { "the kernel" };
-        let filter = requests[slot.request].filter.as_ref().map(|filter| format!(" where '{filter}', tested in {place}"));
+        let filter = requests[slot.request]
+            .filter
+            .as_ref()
+            .map(|filter| format!(" where '{filter}', tested in {place}"));
         cx.notice(format!("watching {}{}", slot.name, filter.unwrap_or_default()));
     }
 }
 
 /// Moves batches until the source ends or the run is stopped.
-fn pump(source: &mut dyn Source, driver: &mut Driver<'_, '_>, stop: &AtomicBool, describe: &AtomicBool) {
+fn pump(
+    source: &mut dyn Source,
+    driver: &mut Driver<'_, '_>,
+    stop: &AtomicBool,
+    describe: &AtomicBool,
+) {
     while !driver.cx.stopping {
         if stop.load(Ordering::Relaxed) {
             source.stop();
@@ -269,7 +316,11 @@ fn pump(source: &mut dyn Source, driver: &mut Driver<'_, '_>, stop: &AtomicBool,
         driver.tap(|tap| tap.flush(until_ns));
         driver.forward_messages(false);
         if describe.swap(false, Ordering::Relaxed) {
-            let own = driver.analyzer.describe_state(&mut driver.cx).map(|text| format!("; {text}")).unwrap_or_default();
+            let own = driver
+                .analyzer
+                .describe_state(&mut driver.cx)
+                .map(|text| format!("; {text}"))
+                .unwrap_or_default();
             let cx = &mut driver.cx;
             let Totals { events, lost, late, .. } = cx.totals;
             let (tasks, stacks) = (cx.names.tasks.len(), cx.stacks.len());

@@ -64,10 +64,18 @@ impl Stacks {
 
     /// The stack of one frame: where the sample was taken.
     pub(super) fn leaf(&mut self, event: &Event<'_>, symbolizer: &Symbolizer) -> StackId {
-        self.intern(&[StackEntry::new(locate(symbolizer, event.pid, event.privilege, event.ip), false)])
+        self.intern(&[StackEntry::new(
+            locate(symbolizer, event.pid, event.privilege, event.ip),
+            false,
+        )])
     }
 
-    pub(super) fn take(&mut self, event: &Event<'_>, attr: &Attr, symbolizer: &mut Symbolizer) -> Option<StackId> {
+    pub(super) fn take(
+        &mut self,
+        event: &Event<'_>,
+        attr: &Attr,
+        symbolizer: &mut Symbolizer,
+    ) -> Option<StackId> {
         let mut stack = std::mem::take(&mut self.building);
         stack.clear();
         let (mut level, mut is_caller) = (event.privilege, false);
@@ -77,20 +85,30 @@ impl Stacks {
                 // A chain of frame pointers ends in a zero.
                 None if word == 0 => {}
                 None => {
-                    stack.push(StackEntry::new(locate(symbolizer, event.pid, level, word), is_caller));
+                    stack.push(StackEntry::new(
+                        locate(symbolizer, event.pid, level, word),
+                        is_caller,
+                    ));
                     is_caller = true;
                 }
             }
         }
-        let limit = if attr.sample_max_stack == 0 { KERNEL_MAX_DEPTH } else { attr.sample_max_stack.into() };
+        let limit = if attr.sample_max_stack == 0 {
+            KERNEL_MAX_DEPTH
+        } else {
+            attr.sample_max_stack.into()
+        };
         let mut is_cut = stack.len() == limit;
         if attr.samples(sample::STACK_USER) || attr.branch_sample_type & branch::CALL_STACK != 0 {
             is_cut |= self.find_user_frames(event, attr, symbolizer) == Unwound::Cut;
             if !self.addresses.is_empty() {
                 stack.retain(|entry| entry.location.is_kernel());
             }
-            let located = self.addresses.iter().map(|&address| symbolizer.locate(event.pid, address));
-            stack.extend(located.enumerate().map(|(depth, location)| StackEntry::new(location, depth > 0)));
+            let located =
+                self.addresses.iter().map(|&address| symbolizer.locate(event.pid, address));
+            stack.extend(
+                located.enumerate().map(|(depth, location)| StackEntry::new(location, depth > 0)),
+            );
         }
         if attr.sample_max_stack != 0 && stack.len() > limit {
             stack.truncate(limit);
@@ -103,20 +121,38 @@ impl Stacks {
     }
 
     /// Fills `addresses` with the user program counter and return addresses, by DWARF or from branch records.
-    fn find_user_frames(&mut self, event: &Event<'_>, attr: &Attr, symbolizer: &mut Symbolizer) -> Unwound {
+    fn find_user_frames(
+        &mut self,
+        event: &Event<'_>,
+        attr: &Attr,
+        symbolizer: &mut Symbolizer,
+    ) -> Unwound {
         let details = event.details();
         self.addresses.clear();
         if !attr.samples(sample::STACK_USER) {
             // Each record is a call that has not returned. The newest one's target is the running function.
-            self.addresses.extend(if event.privilege == Privilege::User { Some(event.ip) } else { details.branches.get(1) });
-            self.addresses.extend(details.branches.iter().step_by(3).map(|call| call.wrapping_add(1)));
+            self.addresses.extend(if event.privilege == Privilege::User {
+                Some(event.ip)
+            } else {
+                details.branches.get(1)
+            });
+            self.addresses
+                .extend(details.branches.iter().step_by(3).map(|call| call.wrapping_add(1)));
             // The hardware keeps 8, 16 or 32 calls, and forgets the outer ones.
-            return if matches!(details.branches.len() / 3, 32..) { Unwound::Cut } else { Unwound::Complete };
+            return if matches!(details.branches.len() / 3, 32..) {
+                Unwound::Cut
+            } else {
+                Unwound::Complete
+            };
         }
         if details.user_registers.is_empty() {
             return Unwound::Complete;
         }
-        let registers = Registers::from_perf(symbolizer.arch(), attr.sample_regs_user, details.user_registers.iter());
+        let registers = Registers::from_perf(
+            symbolizer.arch(),
+            attr.sample_regs_user,
+            details.user_registers.iter(),
+        );
         if details.user_is_32_bit {
             self.addresses.extend(registers.program_counter());
             return Unwound::Cut;

@@ -88,7 +88,11 @@ impl Tasks {
 
     pub(super) fn set(&mut self, pid: u32, tid: u32, name: TaskName) {
         *self.living_threads.entry(pid).or_default() += 1;
-        if let Some(earlier) = self.threads.insert(tid, Thread { name, pid, alive: true }).filter(|thread| thread.alive) {
+        if let Some(earlier) = self
+            .threads
+            .insert(tid, Thread { name, pid, alive: true })
+            .filter(|thread| thread.alive)
+        {
             self.leave(earlier.pid);
         }
     }
@@ -120,8 +124,13 @@ impl Tasks {
 
     /// A process that has been dead for long enough, and whose pid has not been used again.
     pub(super) fn take_expired(&mut self, now_ns: u64) -> Option<u32> {
-        while let Some((_, pid)) = self.dead_processes.pop_front_if(|(died_ns, _)| died_ns.saturating_add(LINGER_NS) < now_ns) {
-            if !self.living_threads.contains_key(&pid) && !self.dead_processes.iter().any(|&(_, later)| later == pid) {
+        while let Some((_, pid)) = self
+            .dead_processes
+            .pop_front_if(|(died_ns, _)| died_ns.saturating_add(LINGER_NS) < now_ns)
+        {
+            if !self.living_threads.contains_key(&pid)
+                && !self.dead_processes.iter().any(|&(_, later)| later == pid)
+            {
                 return Some(pid);
             }
         }

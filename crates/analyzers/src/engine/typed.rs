@@ -17,16 +17,23 @@ impl TypedEvent {
     /// Checks that `analyzer` will not ignore an attribute: besides `alias`, `cpus`, `exec`, `max-stack`
     /// and `stack` it knows only its `own`.
     pub fn new(spec: EventSpec, analyzer: &str, own: &[&str]) -> Result<Self> {
-        if let Some((name, _)) = spec.attributes().find(|(name, _)| !EVERYWHERE.contains(name) && !own.contains(name)) {
+        if let Some((name, _)) =
+            spec.attributes().find(|(name, _)| !EVERYWHERE.contains(name) && !own.contains(name))
+        {
             let known = [own, &EVERYWHERE].concat().join(", ");
-            return Err(Error::usage(format!("in '{spec}': {analyzer} has no use for '{name}'; it takes {known}")));
+            return Err(Error::usage(format!(
+                "in '{spec}': {analyzer} has no use for '{name}'; it takes {known}"
+            )));
         }
         Ok(Self { request: EventRequest::from_spec(&spec)?, spec })
     }
 
     /// Reads and checks a comma list.
     pub fn parse_list(text: &str, analyzer: &str, own: &[&str]) -> Result<Vec<Self>> {
-        EventSpec::parse_list(text)?.into_iter().map(|spec| Self::new(spec, analyzer, own)).collect()
+        EventSpec::parse_list(text)?
+            .into_iter()
+            .map(|spec| Self::new(spec, analyzer, own))
+            .collect()
     }
 
     /// Takes a stack with the event if `wanted`, as `-g` does.
@@ -60,5 +67,6 @@ impl TypedEvent {
 /// Compiles an expression over a slot's fields. `what` names its role in an error.
 pub(crate) fn compile(what: &str, source: &str, slot: &Slot) -> Result<Expression> {
     let scope = slot.format.as_deref().map_or_else(Scope::empty, Scope::of);
-    Expression::compile(source, &scope).map_err(|cause| Error::from(cause).about(format!("{what} of {}", slot.name)))
+    Expression::compile(source, &scope)
+        .map_err(|cause| Error::from(cause).about(format!("{what} of {}", slot.name)))
 }

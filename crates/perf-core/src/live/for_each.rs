@@ -26,11 +26,19 @@ impl<F: FnMut(&Event<'_>)> Sink for Caller<F> {
         self.latest_ns = self.latest_ns.max(event.time_ns);
         self.target.observe_event(event);
         let input = Input::new(event.payload).cpu(event.cpu).pid(event.pid as i32);
-        for slot in self.selection.slots_of(event.index).iter().filter(|slot| slot.concerns(event, &self.target)) {
+        for slot in self
+            .selection
+            .slots_of(event.index)
+            .iter()
+            .filter(|slot| slot.concerns(event, &self.target))
+        {
             match slot.filter().map_or(Ok(1), |filter| filter.eval(&input, &mut NoEnvironment)) {
                 Ok(0) => continue,
                 Ok(_) => (self.each)(event),
-                Err(cause) => self.failure = Some(Error::usage(format!("the filter of {}: {cause}", slot.name))),
+                Err(cause) => {
+                    self.failure =
+                        Some(Error::usage(format!("the filter of {}: {cause}", slot.name)))
+                }
             }
             break;
         }

@@ -41,10 +41,18 @@ impl Plan {
             features,
             tracefs: None,
         };
+        let mut opened = false;
         for request in requests {
+            if request.fallback && opened {
+                continue;
+            }
             let subject = if request.scope == Scope::Machine { Subject::AllTasks } else { subject };
-            match plan.add(request, Place { subject, cpu: Some(cpu) }) {
-                Err(_) if request.optional => {}
+            let outcome = plan.add(request, Place { subject, cpu: Some(cpu) });
+            opened = outcome.is_ok();
+            match outcome {
+                Err(error)
+                    if request.optional
+                        && (error.kind() != ErrorKind::Permission || !plan.events.is_empty()) => {}
                 Err(error)
                     if error.kind() == ErrorKind::Permission && request.scope == Scope::Machine =>
                 {

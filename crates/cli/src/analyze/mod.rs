@@ -1,0 +1,206 @@
+//! The options that every analyzer takes, and the run that they describe.
+
+mod help;
+mod outputs;
+mod sink;
+mod stacks;
+mod target;
+mod time_zone;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use perfscope_analyzers::{Analyzer, Finished, Needs, Output, Run, TypedEvent};
+use perfscope_core::{EventKind, Source, Target, TimeUnit, parse_duration_ns};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+
+pub(crate) use self::outputs::{OutputOptions, Outputs};
+pub(crate) use self::stacks::{StackArgs, join_call_graph_method};
+pub(crate) use self::target::TargetOptions;
+use crate::failure::{Failure, Outcome};
+
+/// A time whose bare number is nanoseconds, as `--than` takes it.
+pub(crate) fn nanoseconds(text: &str) -> perfscope_core::Result<u64> {
+    parse_duration_ns(text, TimeUnit::Nanoseconds)
+}
+
+/// A length of time whose bare number is seconds.
+pub(crate) fn seconds(text: &str) -> perfscope_core::Result<u64> {
+    parse_duration_ns(text, TimeUnit::Seconds).and_then(not_zero)
+}
+
+/// A period whose bare number is milliseconds.
+pub(crate) fn milliseconds(text: &str) -> perfscope_core::Result<u64> {
+    parse_duration_ns(text, TimeUnit::Milliseconds).and_then(not_zero)
+}
+
+fn not_zero(time_ns: u64) -> perfscope_core::Result<u64> {
+    if time_ns == 0 {
+        Err(perfscope_core::Error::usage("it must be longer than 0"))
+    } else {
+        Ok(time_ns)
+    }
+}
+
+/// Sets `flag` on the signals that ask a run to end with its report.
+pub(crate) fn stop_on_signals(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
+    [SIGINT, SIGTERM, SIGHUP]
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, Arc::clone(flag)).map(drop))
+}
+
+/// Flatten this last into an analyzer's arguments.
+#[derive(clap::Args, Default)]
+pub(crate) struct Shared {
+    #[command(flatten)]
+    pub(crate) target: TargetOptions,
+
+    /// Report this often, and at the end (a bare number is milliseconds)
+    #[arg(short, long, value_name = "TIME", value_parser = milliseconds, help_heading = "Run")]
+    pub(crate) interval: Option<u64>,
+    /// Stop after this long (a bare number is seconds)
+    #[arg(long, value_name = "TIME", value_parser = seconds, help_heading = "Run")]
+    pub(crate) duration: Option<u64>,
+    /// Stop after this many events
+    #[arg(short = 'N', long = "exit-N", value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Run")]
+    pub(crate) max_events: Option<u64>,
+    /// Pages in each CPU's ring, a power of two [default: sized to the events]
+    #[arg(short, long, value_name = "PAGES", help_heading = "Run")]
+    pub(crate) mmap_pages: Option<usize>,
+    /// How full a ring gets before it wakes the reader; 0 for every event
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(..=100), help_heading = "Run")]
+    pub(crate) watermark: Option<u8>,
+    /// Merge all CPUs into time order (always done)
+    #[arg(long = "order", help_heading = "Run")]
+    _order: bool,
+    /// Stamp events with CLOCK_MONOTONIC (done wherever the kernel can)
+    #[arg(long = "monotonic", help_heading = "Run")]
+    _monotonic: bool,
+
+    #[command(flatten)]
+    pub(crate) stacks: StackArgs,
+    #[command(flatten)]
+    pub(crate) output: OutputOptions,
+
+    /// A command to launch and watch, after `--`; or the word `help`, to see the events' fields
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    pub(crate) words: Vec<OsString>,
+
+    /// Ends the run, with its report, when set.
+    #[arg(skip)]
+    pub(crate) stop: Arc<AtomicBool>,
+}
+
+impl Shared {
+    /// Whether `-g` was given, or an output that is made of stacks.
+    pub(crate) fn wants_stacks(&self) -> bool {
+        self.stacks.are_asked_for() || self.output.needs_stacks()
+    }
+
+    /// Whether the word `help` stands where the command would.
+    pub(crate) fn wants_help(&self) -> bool {
+        matches!(&self.words[..], [word] if word == "help")
+    }
+
+    /// Reads `-e` lists for an analyzer with attributes of its `own`. With `-g`, every event takes a stack.
+    pub(crate) fn events(
+        &self,
+        lists: &[String],
+        analyzer: &str,
+        own: &[&str],
+    ) -> Result<Vec<TypedEvent>, Failure> {
+        let mut events = Vec::new();
+        for list in lists {
+            events.extend(TypedEvent::parse_list(list, analyzer, own)?);
+        }
+        // Events that ask for their own stacks are enough for a flame graph.
+        let any_asks = events.iter().any(|event| event.request().stack.is_some());
+        let for_all = self.stacks.are_asked_for() || self.output.needs_stacks() && !any_asks;
+        Ok(events.into_iter().map(|event| event.with_stack(for_all)).collect())
+    }
+
+    /// Runs the analyzer as the options say, and gives the exit status.
+    pub(crate) fn run(&self, mut analyzer: impl Analyzer) -> Outcome {
+        self.run_with(&mut analyzer, None, |outputs, run| run(outputs))
+    }
+
+    /// As `run`, on `source` if one is given. `around` gets the outputs, and calls the run with them or with a wrapper.
+    pub(crate) fn run_with(
+        &self,
+        analyzer: &mut dyn Analyzer,
+        source: Option<Box<dyn Source>>,
+        around: impl FnOnce(&mut Outputs, RunCall<'_>) -> perfscope_core::Result<Finished>,
+    ) -> Outcome {
+        let target = self.target.with_command(if self.wants_help() { &[] } else { &self.words })?;
+        let needs = analyzer.needs(&target);
+        if self.wants_help() {
+            return help::print(needs.requests, source.as_deref());
+        }
+        self.refuse_unused(&needs, source.is_some())?;
+        let run = self.describe_run(target)?;
+        let mut outputs = Outputs::open(&self.output, self.interval.is_some(), source.is_none())?;
+        let finished = around(
+            &mut outputs,
+            Box::new(|output| match source {
+                Some(mut source) => run.source(&mut *source, analyzer, output),
+                None => run.live(analyzer, output),
+            }),
+        );
+        let closed = outputs.close();
+        let status = finished?.exit_status;
+        closed.map(|()| ExitCode::from(status.unwrap_or(0)))
+    }
+
+    fn describe_run(&self, target: Target) -> Result<Run, Failure> {
+        /// Prometheus is fed by reports, so it needs some.
+        const METRICS_INTERVAL_NS: u64 = 1_000_000_000;
+        let describe = Arc::default();
+        stop_on_signals(&self.stop)?;
+        signal_hook::flag::register(SIGUSR2, Arc::clone(&describe))?;
+        let run = Run::new(target)
+            .interval_ns(
+                self.interval.or(self.output.prometheus.as_ref().map(|_| METRICS_INTERVAL_NS)),
+            )
+            .duration_ns(self.duration)
+            .max_events(self.max_events)
+            .ring_pages(self.mmap_pages)
+            .wakeup_percent(self.watermark)
+            .stacks(self.stacks.options())
+            .symbols(self.stacks.symbols())
+            .verbosity(self.output.verbose)
+            .utc_offset_seconds(time_zone::utc_offset_seconds())
+            .stop_flag(Arc::clone(&self.stop))
+            .describe_flag(describe);
+        Ok(match self.target.exclude()? {
+            Some(exclude) => run.exclude(exclude),
+            None => run,
+        })
+    }
+
+    /// An option that would change nothing is refused, never ignored.
+    fn refuse_unused(&self, needs: &Needs, is_recording: bool) -> Result<(), Failure> {
+        let has_level = |kind: &EventKind| {
+            matches!(kind, EventKind::CpuTime | EventKind::Pmu(_) | EventKind::Recorded)
+        };
+        let refusal = if self.wants_stacks()
+            && needs.requests.iter().all(|request| request.stack.is_none())
+        {
+            "this analyzer takes no stacks here, so it has no use for -g or a flame graph"
+        } else if self.target.exclude()?.is_some()
+            && !needs.requests.iter().any(|request| has_level(&request.kind))
+        {
+            "tracepoints have no privilege level to exclude; --no-user-callchain and --no-kernel-callchain trim their stacks"
+        } else if is_recording && (self.mmap_pages.is_some() || self.watermark.is_some()) {
+            "a recording has no rings, so -m and --watermark do not apply"
+        } else {
+            return Ok(());
+        };
+        Err(Failure::usage(refusal))
+    }
+}
+
+/// The run itself, waiting for its output.
+pub(crate) type RunCall<'a> =
+    Box<dyn FnOnce(&mut dyn Output) -> perfscope_core::Result<Finished> + 'a>;

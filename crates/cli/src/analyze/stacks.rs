@@ -1,0 +1,96 @@
+//! The options for taking stacks and naming their frames.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use perfscope_analyzers::StackOptions;
+use perfscope_core::Unwind;
+use perfscope_symbols::{Symbolizer, SymbolizerBuilder};
+
+/// The largest multiple of 8 that a record's 16-bit size allows.
+const MAX_STACK_COPY: u32 = 65_528;
+
+#[derive(clap::Args, Default)]
+pub(crate) struct StackArgs {
+    /// Take stacks
+    #[arg(short = 'g', help_heading = "Stacks")]
+    pub(crate) take_stacks: bool,
+    /// Take stacks, by fp, dwarf[,BYTES] or lbr
+    #[arg(long, value_name = "METHOD", num_args = 0..=1, require_equals = true, value_parser = unwind_method, help_heading = "Stacks")]
+    pub(crate) call_graph: Option<Option<Unwind>>,
+    /// Include user frames
+    #[arg(long, overrides_with = "no_user_callchain", help_heading = "Stacks")]
+    user_callchain: bool,
+    /// Leave user frames out
+    #[arg(long, help_heading = "Stacks")]
+    no_user_callchain: bool,
+    /// Include kernel frames
+    #[arg(long, overrides_with = "no_kernel_callchain", help_heading = "Stacks")]
+    kernel_callchain: bool,
+    /// Leave kernel frames out
+    #[arg(long, help_heading = "Stacks")]
+    no_kernel_callchain: bool,
+    /// Show inlined functions as frames of their own
+    #[arg(long, overrides_with = "no_inline", help_heading = "Stacks")]
+    pub(crate) inline: bool,
+    /// Count inlined code with the function that holds it (the default)
+    #[arg(long, help_heading = "Stacks")]
+    no_inline: bool,
+    /// Look for binaries and debug files under this folder
+    #[arg(long, value_name = "DIR", help_heading = "Stacks")]
+    pub(crate) symfs: Option<PathBuf>,
+}
+
+impl StackArgs {
+    pub(crate) fn are_asked_for(&self) -> bool {
+        self.take_stacks || self.call_graph.is_some()
+    }
+
+    pub(crate) fn options(&self) -> StackOptions {
+        let choice = |yes: bool, no: bool| (yes || no).then_some(yes);
+        let mut options = StackOptions::default();
+        options.unwind = self.call_graph.flatten();
+        options.user = choice(self.user_callchain, self.no_user_callchain);
+        options.kernel = choice(self.kernel_callchain, self.no_kernel_callchain);
+        options
+    }
+
+    pub(crate) fn symbols(&self) -> SymbolizerBuilder {
+        self.symfs.iter().fold(Symbolizer::builder().inlines(self.inline), SymbolizerBuilder::symfs)
+    }
+}
+
+pub(crate) fn unwind_method(text: &str) -> Result<Unwind, String> {
+    match text.split_once(',') {
+        None if text == "fp" => Ok(Unwind::FramePointers),
+        None if text == "lbr" => Ok(Unwind::Lbr),
+        None if text == "dwarf" => Ok(StackOptions::dwarf(None)),
+        Some(("dwarf", size)) => match size.parse::<u32>() {
+            Ok(size @ 1..=MAX_STACK_COPY) => {
+                Ok(StackOptions::dwarf(Some(size.next_multiple_of(8))))
+            }
+            _ => Err(format!("the stack copy takes 8 to {MAX_STACK_COPY} bytes")),
+        },
+        _ => Err("the methods are fp, dwarf, dwarf,BYTES and lbr".into()),
+    }
+}
+
+/// `--call-graph` takes the next word only if that names a method; clap needs the two joined to know.
+pub(crate) fn join_call_graph_method(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let is_method = |word: &OsString| {
+        matches!(
+            word.to_str().and_then(|word| word.split(',').next()),
+            Some("fp" | "dwarf" | "lbr")
+        )
+    };
+    let (mut words, mut joined) = (words.peekable(), Vec::new());
+    while let Some(mut word) = words.next_if(|word| word != "--") {
+        if let Some(method) = words.next_if(|next| word == "--call-graph" && is_method(next)) {
+            word.push("=");
+            word.push(method);
+        }
+        joined.push(word);
+    }
+    joined.extend(words);
+    joined
+}

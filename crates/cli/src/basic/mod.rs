@@ -1,0 +1,84 @@
+//! The first commands to reach for: `profile`, `trace`, `multi-trace` and `demo`.
+
+use perfscope_analyzers::{CpuProfile, Trace};
+
+use crate::analyze::Shared;
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Sample the CPU and rank the hot functions
+    Profile(ProfileArgs),
+    /// Print events as they happen
+    Trace(TraceArgs),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Outcome {
+        match self {
+            Self::Profile(args) => args.run(),
+            Self::Trace(args) => args.run(),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ProfileArgs {
+    /// Samples a second
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = CpuProfile::DEFAULT_HZ, value_parser = clap::value_parser!(u64).range(1..))]
+    freq: u64,
+    /// Count a CPU, or a target thread, only once it has been this busy within a second
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    than: Option<f64>,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number
+        .filter(|number| (0.0..=100.0).contains(number))
+        .ok_or("here it is a percentage, from 0 to 100")
+}
+
+impl ProfileArgs {
+    fn run(self) -> Outcome {
+        let draws = self.shared.wants_stacks() || !self.shared.output.export.is_empty();
+        self.shared.run(CpuProfile::new(self.freq).stacks(draws).busier_than(self.than))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct TraceArgs {
+    /// Events, as system:name/FILTER/ATTRIBUTE/,...; repeatable
+    #[arg(short, long = "event", value_name = "LIST")]
+    events: Vec<String>,
+    /// Keep only the newest events (40 for each page of -m, by default 10,000), and print them at the end or every -i
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl TraceArgs {
+    fn run(mut self) -> Outcome {
+        const EVENTS_IN_A_PAGE: usize = 40;
+        const DEFAULT_KEPT: usize = 10_000;
+        if self.events.is_empty() && !self.shared.wants_help() {
+            return Err(Failure::usage(
+                "name the events to trace, as in -e sched:sched_switch; `perfscope list` shows them",
+            ));
+        }
+        let mut trace = Trace::new(self.shared.events(&self.events, "trace", &[])?);
+        if self.overwrite {
+            // The rings keep their own size: one that small would drop the newest events, not the oldest.
+            trace = trace.overwrite(
+                self.shared
+                    .mmap_pages
+                    .take()
+                    .map_or(DEFAULT_KEPT, |pages| pages.saturating_mul(EVENTS_IN_A_PAGE)),
+            );
+        }
+        self.shared.run(trace)
+    }
+}
