@@ -110,18 +110,22 @@ impl JitSymbols {
             CODE_DEBUG_INFO => {
                 let [_start, count] = fields.words()?;
                 self.pending_lines.clear();
+                let mut lines = Vec::<Line>::new();
                 for _ in 0..count {
                     let ([offset], line, _column, file) =
                         (fields.words()?, fields.u32()?, fields.u32()?, fields.text());
-                    let same = self
-                        .pending_lines
-                        .last()
-                        .filter(|last| file == b"\xff" || file == last.file.as_bytes());
+                    let same =
+                        lines.last().filter(|last| file == b"\xff" || file == last.file.as_bytes());
                     let file = same.map_or_else(
                         || String::from_utf8_lossy(file).into(),
                         |last| last.file.clone(),
                     );
-                    self.pending_lines.push(Line { offset, line, file });
+                    lines.push(Line { offset, line, file });
+                }
+                // V8 in Node.js 20 writes freed memory for file names. A NUL there shifts all
+                // that follows, which shows as more than padding left over.
+                if fields.bytes.len() < 8 {
+                    self.pending_lines = lines;
                 }
             }
             _ => {}
@@ -220,6 +224,30 @@ impl<'a> Fields<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn record(kind: u32, words: &[u64], rest: &[u8]) -> Vec<u8> {
+        let body: Vec<u8> =
+            words.iter().flat_map(|word| word.to_le_bytes()).chain(rest.iter().copied()).collect();
+        [&kind.to_le_bytes()[..], &(16 + body.len() as u32).to_le_bytes(), &[0; 8], &body].concat()
+    }
+
+    #[test]
+    fn a_synthetic_jitdump_gives_lines_that_move_with_the_code() {
+        for (file, line) in [(&b"app.js\0"[..], Some(3)), (b"\x10\0 freed memory\0", None)] {
+            let dump = [
+                [DUMP_MAGIC, 1, 40, 62, 0, 7, 0, 0, 0, 0].map(u32::to_le_bytes).concat(),
+                record(CODE_DEBUG_INFO, &[0x1000, 1, 0x1004, 3], file),
+                record(CODE_LOAD, &[0, 0x1000, 0x1000, 16, 1], b"hot\0"),
+                record(CODE_MOVE, &[0, 0x2000, 0x1000, 0x2000, 16, 1], b""),
+            ]
+            .concat();
+            let mut symbols = JitSymbols::default();
+            let used = symbols.read_jitdump(&dump[..100]).unwrap();
+            assert_eq!(symbols.read_jitdump(&dump[used..]), Some(dump.len() - used));
+            let frame = symbols.find(0x2008).unwrap();
+            assert_eq!((frame.name(), frame.offset(), frame.line()), (Some("hot"), 8, line));
+        }
+    }
 
     #[test]
     fn later_lines_replace_what_they_overlap_and_half_a_line_waits() {
