@@ -147,6 +147,19 @@ impl Binary {
         self.frames(address, Detail { inlines: true, lines: true })
     }
 
+    /// [`resolve`](Self::resolve) for many addresses, with the answers in their order. Scattered
+    /// addresses are much faster this way, as the tables are walked from end to end.
+    pub fn resolve_all(&mut self, addresses: &[u64]) -> Vec<Frames> {
+        let mut sorted: Vec<(u64, usize)> = addresses.iter().copied().zip(0..).collect();
+        sorted.sort_unstable();
+        let mut answers = vec![Frames::unknown(); addresses.len()];
+        for same in sorted.chunk_by(|a, b| a.0 == b.0) {
+            let frames = self.resolve(same[0].0);
+            same.iter().for_each(|&(_, index)| answers[index] = frames.clone());
+        }
+        answers
+    }
+
     /// Only the real function at an address, which is much cheaper than [`resolve`](Self::resolve).
     pub fn function_at(&mut self, address: u64) -> Option<Function> {
         let (symbol, _) =

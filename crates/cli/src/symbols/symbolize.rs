@@ -12,6 +12,9 @@ use perfscope_symbols::{Binary, BuildId, DebugSearch, Frame};
 use super::{open_output, parse_address, printable, read_line};
 use crate::failure::{Failure, Outcome, notice};
 
+/// The addresses that one read brings are looked up together.
+const BATCH_BYTES: usize = 2 << 20;
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Addresses in hex, or SYMBOL+OFFSET [default: read from stdin]
@@ -58,9 +61,9 @@ enum Output {
 }
 
 pub(super) fn run(options: &Options) -> Outcome {
-    let mut binary = options.open()?;
+    let binary = options.open()?;
     let writer = open_output(options.output.as_deref())?;
-    let mut output = match options.format {
+    let output = match options.format {
         Format::Text => Output::Text(BufWriter::with_capacity(64 << 10, writer)),
         format => {
             let columns = ["address", "function", "offset", "file", "line", "column", "inlined"]
@@ -71,63 +74,82 @@ pub(super) fn run(options: &Options) -> Outcome {
             )
         }
     };
-    let mut all_understood = true;
-    let mut answer = |text: &str, output: &mut Output| {
-        let address = parse_address(text).or_else(|| symbol_plus_offset(&mut binary, text));
-        if address.is_none() && !text.is_empty() && text != "," {
-            // A comma is how perf asks addr2line to mark the end of an answer.
-            notice(format!(
-                "{text:?} is neither an address in hex nor a symbol of {}",
-                binary.path().display()
-            ));
-            all_understood = false;
-        }
-        let (frames, unknown) =
-            (address.map(|address| binary.resolve(address)), [Frame::default()]);
-        let frames = frames.as_deref().unwrap_or(&unknown);
-        binary.take_notices().into_iter().for_each(notice);
-        let shown = if options.inlines { frames } else { &frames[..1] };
-        match output {
-            Output::Text(out) => options.write_text(
-                out,
-                address.unwrap_or(0),
-                if binary.is_64_bit() { 16 } else { 8 },
-                shown,
-            ),
-            Output::Rows(renderer, table) => shown.iter().try_for_each(|frame| {
-                let (address, name) =
-                    (address.map(|address| format!("{address:#x}")), options.name(frame));
-                let (line, column) = (frame.line().map(u64::from), frame.column().map(u64::from));
-                let cells: Vec<Cell> = row![
-                    address.as_deref(),
-                    name.as_deref(),
-                    frame.offset(),
-                    options.file(frame),
-                    line,
-                    column,
-                    frame.is_inlined()
-                ]
-                .into();
-                renderer.row(table, &cells)
-            }),
-        }
-    };
-    for text in &options.wanted {
-        answer(text, &mut output)?;
-    }
+    let mut session =
+        Session { options, binary, output, waiting: Vec::new(), status: ExitCode::SUCCESS };
+    options.wanted.iter().for_each(|text| session.ask(text));
     let (mut input, mut line) =
-        (BufReader::with_capacity(64 << 10, io::stdin().lock()), Vec::new());
+        (BufReader::with_capacity(BATCH_BYTES, io::stdin().lock()), Vec::new());
     while options.wanted.is_empty() && read_line(&mut input, &mut line)? {
-        answer(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim(), &mut output)?;
+        session.ask(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim());
         // A program that drives us through pipes waits for each answer.
         if !input.buffer().contains(&b'\n') {
-            output.flush()?;
+            session.answer()?;
         }
     }
-    output.flush()?;
-    // The process is ending, and freeing the tables would take a tenth of its time.
-    std::mem::forget(binary);
-    Ok(if all_understood { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    session.answer()?;
+    // The process is ending, so freeing the tables is wasted time.
+    std::mem::forget(session.binary);
+    Ok(session.status)
+}
+
+struct Session<'a> {
+    options: &'a Options,
+    binary: Binary,
+    output: Output,
+    /// `None` for a line that was not understood.
+    waiting: Vec<Option<u64>>,
+    status: ExitCode,
+}
+
+impl Session<'_> {
+    fn ask(&mut self, text: &str) {
+        let address = parse_address(text).or_else(|| symbol_plus_offset(&mut self.binary, text));
+        // A comma is how perf asks addr2line to mark the end of an answer.
+        if address.is_none() && !text.is_empty() && text != "," {
+            let path = self.binary.path().display();
+            notice(format!("{text:?} is neither an address in hex nor a symbol of {path}"));
+            self.status = ExitCode::FAILURE;
+        }
+        self.waiting.push(address);
+    }
+
+    fn answer(&mut self) -> io::Result<()> {
+        let (options, digits) = (self.options, if self.binary.is_64_bit() { 16 } else { 8 });
+        let addresses: Vec<u64> = self.waiting.iter().flatten().copied().collect();
+        let (mut answers, unknown) =
+            (self.binary.resolve_all(&addresses).into_iter(), [Frame::default()]);
+        self.binary.take_notices().into_iter().for_each(notice);
+        for address in self.waiting.drain(..) {
+            let frames = address.and_then(|_| answers.next());
+            let frames = frames.as_deref().unwrap_or(&unknown);
+            let shown = if options.inlines { frames } else { &frames[..1] };
+            match &mut self.output {
+                Output::Text(out) => {
+                    options.write_text(out, address.unwrap_or(0), digits, shown)?
+                }
+                Output::Rows(renderer, table) => {
+                    for frame in shown {
+                        let (address, name) =
+                            (address.map(|address| format!("{address:#x}")), options.name(frame));
+                        let (line, column) =
+                            (frame.line().map(u64::from), frame.column().map(u64::from));
+                        let cells: Vec<Cell> = row![
+                            address.as_deref(),
+                            name.as_deref(),
+                            frame.offset(),
+                            options.file(frame),
+                            line,
+                            column,
+                            frame.is_inlined()
+                        ]
+                        .into();
+                        renderer.row(table, &cells)?;
+                    }
+                }
+            }
+        }
+        self.output.flush()
+    }
 }
 
 fn symbol_plus_offset(binary: &mut Binary, text: &str) -> Option<u64> {
