@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use perfscope_analyzers::render::{Format, Renderer};
-use perfscope_analyzers::report::{Cell, Column, Table};
+use perfscope_analyzers::report::{Column, Table};
 use perfscope_analyzers::row;
 use perfscope_symbols::{Binary, BuildId, DebugSearch, Frame};
 
@@ -133,7 +133,7 @@ impl Session<'_> {
                             (address.map(|address| format!("{address:#x}")), options.name(frame));
                         let (line, column) =
                             (frame.line().map(u64::from), frame.column().map(u64::from));
-                        let cells: Vec<Cell> = row![
+                        let cells = row![
                             address.as_deref(),
                             name.as_deref(),
                             frame.offset(),
@@ -141,8 +141,7 @@ impl Session<'_> {
                             line,
                             column,
                             frame.is_inlined()
-                        ]
-                        .into();
+                        ];
                         renderer.row(table, &cells)?;
                     }
                 }

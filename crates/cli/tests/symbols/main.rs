@@ -6,6 +6,7 @@ mod commands;
 mod debug_files;
 mod kernel;
 mod one_file;
+mod profile;
 mod programs;
 mod situations;
 mod unwinding;

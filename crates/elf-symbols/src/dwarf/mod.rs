@@ -11,7 +11,7 @@ mod units;
 use std::path::Path;
 
 use self::sections::Sections;
-#[allow(unused_imports, reason = "for variable locations")]
+
 pub(crate) use self::sections::find_supplement;
 use self::units::Units;
 use crate::DebugSearch;
