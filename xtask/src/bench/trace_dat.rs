@@ -9,8 +9,8 @@ use crate::measure::{Bench, Cmd, inputs, same_answer};
 use crate::places;
 use crate::process::Checked;
 
-/// A round makes two switches and two wakeups.
-const ROUNDS: &str = "119000";
+/// A round makes about three events.
+const ROUNDS: &str = "157000";
 
 /// Made by trace-cmd, in a guest, since it takes over the machine's ftrace.
 fn recording() -> Result<PathBuf> {

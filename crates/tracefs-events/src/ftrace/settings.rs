@@ -274,9 +274,7 @@ impl Instance {
             })?;
         }
         if let Some(size) = settings.buffer_kb {
-            undo.set(self, "buffer_size_kb", &size.to_string(), |old| {
-                buffer_kb(old).unwrap_or(1408).to_string()
-            })?;
+            self.resize(size, undo)?;
         }
         if let Some(cpus) = &settings.cpus {
             let present = self.cpus()?;
@@ -322,6 +320,24 @@ impl Instance {
             }
         }
         Ok(())
+    }
+
+    fn resize(&self, size_kb: u64, undo: &mut Undo) -> Result<()> {
+        const FILE: &str = "buffer_size_kb";
+        let top = self.tracefs.top_instance();
+        let before = top.read(FILE)?;
+        undo.set(self, FILE, &size_kb.to_string(), |old| {
+            buffer_kb(old).unwrap_or(1408).to_string()
+        })?;
+        // Older kernels, 6.1 among them, take any instance's resizing for the top level's, whose
+        // buffer would then keep its tiny boot size for good.
+        let was_cancelled = !self.name().is_empty()
+            && before.contains("expanded")
+            && !top.read(FILE)?.contains("expanded");
+        match buffer_kb(&before).filter(|_| was_cancelled) {
+            Some(promised) => top.write(FILE, &promised.to_string(), Mode::Replace),
+            None => Ok(()),
+        }
     }
 
     /// Finds every mistake that can be found before anything is changed.
