@@ -17,6 +17,7 @@
 mod engine;
 pub mod export;
 pub mod memory;
+pub mod pairing;
 mod profile;
 pub mod probes;
 pub mod query;

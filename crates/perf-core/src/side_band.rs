@@ -18,6 +18,8 @@ pub struct Mapping<'a> {
     pub path: &'a [u8],
     /// The device's major and minor number and the inode, where known.
     pub inode: Option<(u32, u32, u64)>,
+    /// Tells a file from an earlier one that had the same inode, where known.
+    pub inode_generation: Option<u64>,
     /// The file's build id, where the source gave it.
     pub build_id: Option<&'a [u8]>,
     /// Whether it holds code.

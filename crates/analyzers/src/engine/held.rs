@@ -70,6 +70,10 @@ impl<T: Default> History<T> {
         &mut self.items[last]
     }
 
+    pub(crate) fn newest_mut(&mut self) -> Option<&mut T> {
+        self.items.back_mut()
+    }
+
     pub(crate) fn items(&self) -> &VecDeque<T> {
         &self.items
     }

@@ -98,7 +98,10 @@ impl Names {
             SideBand::Map(map) if map.executable => {
                 let mapping = Mapping::new(map.start, map.len, map.file_offset, map.path);
                 let mapping = match map.inode {
-                    Some((major, minor, inode)) => mapping.inode(major, minor, inode),
+                    Some((major, minor, inode)) => map
+                        .inode_generation
+                        .into_iter()
+                        .fold(mapping.inode(major, minor, inode), Mapping::inode_generation),
                     None => mapping.build_id(map.build_id.and_then(BuildId::new)),
                 };
                 self.symbolizer.map(map.pid, &mapping);

@@ -139,7 +139,7 @@ impl Stacks {
             self.addresses
                 .extend(details.branches.iter().step_by(3).map(|call| call.wrapping_add(1)));
             // The hardware keeps 8, 16 or 32 calls, and forgets the outer ones.
-            return if matches!(details.branches.len() / 3, 32..) {
+            return if matches!(details.branches.len() / 3, 8 | 16 | 32..) {
                 Unwound::Cut
             } else {
                 Unwound::Complete

@@ -1,5 +1,7 @@
 //! The first commands to reach for: `profile`, `trace`, `multi-trace` and `demo`.
 
+mod multi_trace;
+
 use perfscope_analyzers::{CpuProfile, Trace};
 
 use crate::analyze::Shared;
@@ -11,6 +13,8 @@ pub(crate) enum Command {
     Profile(ProfileArgs),
     /// Print events as they happen
     Trace(TraceArgs),
+    /// Pair events by a key, and time the pairs
+    MultiTrace(multi_trace::MultiTraceArgs),
 }
 
 impl Command {
@@ -18,6 +22,7 @@ impl Command {
         match self {
             Self::Profile(args) => args.run(),
             Self::Trace(args) => args.run(),
+            Self::MultiTrace(args) => args.run(),
         }
     }
 }

@@ -90,6 +90,7 @@ fn parse_mapping(pid: u32, line: &[u8]) -> Option<Mapping<'_>> {
         file_offset,
         path: if path.is_empty() { b"//anon" } else { path },
         inode: Some((hex(major)? as u32, hex(minor)? as u32, inode)).filter(|_| inode != 0),
+        inode_generation: None,
         build_id: None,
         executable,
     })

@@ -54,6 +54,7 @@ pub(super) fn decode<'a>(
                     let mut identity = Cursor(identity);
                     mapping.inode = Some((identity.u32()?, identity.u32()?, identity.u64()?))
                         .filter(|id| id.2 != 0);
+                    mapping.inode_generation = identity.u64().filter(|&generation| generation != 0);
                 }
                 let _protection_and_flags = body.u64()?;
             }

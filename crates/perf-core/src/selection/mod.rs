@@ -25,6 +25,8 @@ pub struct Slot {
     pub index: usize,
     /// The event's name.
     pub name: String,
+    /// The scope of its request. With [`Scope::Machine`] it is filled by what does not concern the target too.
+    pub scope: Scope,
     /// How it was opened.
     pub attr: Attr,
     /// A tracepoint's fields.
@@ -118,6 +120,7 @@ impl Selection {
             request: position,
             index,
             name: event.name.clone(),
+            scope: request.scope,
             attr: event.attr,
             format: event.format.clone(),
             tests: None,
