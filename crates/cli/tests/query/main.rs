@@ -1,0 +1,11 @@
+//! `top`, `num-dist`, `expr`, `sql` and `python`.
+
+#![allow(clippy::unwrap_used)]
+
+mod numbers;
+mod planted;
+mod python;
+mod sql;
+mod sql_answers;
+mod terminal;
+mod top;
