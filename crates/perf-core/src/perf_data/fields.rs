@@ -1,4 +1,4 @@
-//! Bounds-checked reads of a file's fields, in its own byte order.
+//! A file's fields: read with bounds checks in its own byte order, and written in ours.
 
 use crate::Attr;
 use crate::attr::flag;
@@ -89,5 +89,75 @@ impl<'a> Fields<'a> {
         (attr.sample_max_stack, _) = (fields.u16()?, fields.bytes(18)?);
         attr.config3 = fields.u64()?;
         Some(attr)
+    }
+}
+
+/// Appends fields in this machine's byte order.
+pub(super) trait Put {
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
+
+    /// Text with a NUL, padded to whole words.
+    fn padded(&mut self, text: &[u8]) -> &mut Self {
+        self.bytes(text).bytes(&[0; 8][text.len() % 8..])
+    }
+
+    fn u16(&mut self, value: u16) -> &mut Self {
+        self.bytes(&value.to_ne_bytes())
+    }
+
+    fn u32(&mut self, value: u32) -> &mut Self {
+        self.bytes(&value.to_ne_bytes())
+    }
+
+    fn u64(&mut self, value: u64) -> &mut Self {
+        self.bytes(&value.to_ne_bytes())
+    }
+
+    fn words(&mut self, words: impl IntoIterator<Item = u64>) -> &mut Self {
+        words.into_iter().fold(self, Self::u64)
+    }
+
+    fn string(&mut self, text: &str) -> &mut Self {
+        self.u32((text.len() / 8 * 8 + 8) as u32).padded(text.as_bytes())
+    }
+
+    /// The first `size` bytes of a `perf_event_attr`: 128, or 136 with `config3`.
+    fn attr(&mut self, attr: &Attr, size: u32) -> &mut Self {
+        self.u32(attr.pmu).u32(size).words([attr.config, attr.sample_period, attr.sample_type]);
+        self.words([attr.read_format, attr.flags]).u32(attr.wakeup).u32(attr.bp_type);
+        self.words([attr.config1, attr.config2, attr.branch_sample_type, attr.sample_regs_user]);
+        self.u32(attr.sample_stack_user).u32(attr.clockid as u32).u64(attr.sample_regs_intr);
+        self.u32(0).u16(attr.sample_max_stack).bytes(&[0; 18]);
+        self.words((size > 128).then_some(attr.config3))
+    }
+
+    /// A record with the body that `body` appends. `None`, and nothing appended, if it passes 64 KiB.
+    fn record(
+        &mut self,
+        kind: u32,
+        misc: u16,
+        body: impl FnOnce(&mut Self) -> &mut Self,
+    ) -> Option<()>;
+}
+
+impl Put for Vec<u8> {
+    #[inline]
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.extend_from_slice(bytes);
+        self
+    }
+
+    fn record(
+        &mut self,
+        kind: u32,
+        misc: u16,
+        body: impl FnOnce(&mut Self) -> &mut Self,
+    ) -> Option<()> {
+        let start = self.len();
+        body(self.u32(kind).u16(misc).u16(0));
+        let size = u16::try_from((self.len() - start).next_multiple_of(8)).ok();
+        self.resize(start + usize::from(size.unwrap_or(0)), 0);
+        self.get_mut(start + 6..start + 8)?.copy_from_slice(&size?.to_ne_bytes());
+        Some(())
     }
 }

@@ -1,4 +1,4 @@
-//! perf's file format. [`recording::open`](crate::recording::open) reads it.
+//! perf's file format. A [`Writer`] writes it, and [`recording::open`](crate::recording::open) reads it.
 
 mod feature;
 mod fields;
@@ -6,8 +6,10 @@ mod note;
 pub(crate) mod read;
 mod run_facts;
 mod tracing_data;
+mod write;
 
 pub(crate) use self::feature::Description;
+pub use self::write::{Writer, WriterBuilder};
 
 /// The magic number, as a little-endian machine writes it.
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
@@ -29,6 +31,7 @@ mod user_kind {
     pub(super) const BUILD_ID: u32 = 67;
     pub(super) const FINISHED_ROUND: u32 = 68;
     pub(super) const AUXTRACE: u32 = 71;
+    pub(super) const THREAD_MAP: u32 = 73;
     pub(super) const EVENT_UPDATE: u32 = 78;
     pub(super) const FEATURE: u32 = 80;
     pub(super) const COMPRESSED: u32 = 81;

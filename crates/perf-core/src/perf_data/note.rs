@@ -4,11 +4,14 @@
 //! one of those with a body: [`MAGIC`], a 16-bit version and kind, a 32-bit length, and the content.
 //! A reader steps over kinds that it does not know; the version changes only if that would be wrong.
 
-use super::fields::Fields;
+use super::fields::{Fields, Put};
+use super::user_kind;
 use crate::{Error, Loss, Result};
 
 const MAGIC: &[u8; 8] = b"perfscop";
 const VERSION: u16 = 1;
+/// The most of a feature or a text that one note takes.
+pub(super) const MAX_PIECE: usize = 60_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Note<'a> {
@@ -53,6 +56,34 @@ impl<'a> Note<'a> {
             )));
         }
         Self::read_content(body).map(Some).ok_or_else(|| Error::input("a note is too short"))
+    }
+
+    /// Appends the whole record. `None` if it is too large for one.
+    pub(super) fn write(&self, out: &mut Vec<u8>) -> Option<()> {
+        let mut content = Vec::new();
+        let (kind, content) = match self {
+            Self::Feature { id, piece } => (1, content.u32(*id).bytes(piece)),
+            Self::Described => (2, &mut content),
+            Self::Start(time_ns) => (3, content.words(*time_ns)),
+            Self::Until(time_ns) => (4, content.u64(*time_ns)),
+            Self::End(time_ns) => (5, content.u64(*time_ns)),
+            Self::Lost(loss) => {
+                content.words([loss.start_ns, loss.end_ns]).u32(loss.cpu).u64(loss.count);
+                (6, content.u32(loss.side_band.into()))
+            }
+            Self::Membership { time_ns, tid, member } => {
+                (7, content.u64(*time_ns).u32(*tid).u32((*member).into()))
+            }
+            Self::Snapshot { index, time_ns, key, values } => {
+                content.u32(*index).u64(*time_ns).u32(key.len() as u32);
+                (8, content.words(key.iter().chain(values).copied()))
+            }
+            Self::Notice(text) => (9, content.bytes(text)),
+            Self::Unknown => return Some(()),
+        };
+        out.record(user_kind::FINISHED_ROUND, 0, |out| {
+            out.bytes(MAGIC).u16(VERSION).u16(kind).u32(content.len() as u32).bytes(content)
+        })
     }
 
     fn read_content(mut body: Fields<'a>) -> Option<Self> {

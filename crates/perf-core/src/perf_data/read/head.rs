@@ -8,7 +8,7 @@ use crate::perf_data::feature::{self, Features};
 use crate::perf_data::fields::Fields;
 use crate::perf_data::note::Note;
 use crate::perf_data::{Description, FILE_HEADER_SIZE, PIPE_HEADER_SIZE, user_kind};
-use crate::{CatalogEvent, Error, Result};
+use crate::{CatalogEvent, Error, Event, Result, Scope};
 
 /// `PERF_ATTR_SIZE_VER0`.
 const SMALLEST_ATTR: u64 = 64;
@@ -39,6 +39,7 @@ pub(super) struct Head {
     features: Features,
     foreign: bool,
     ids: usize,
+    thread_map: Option<Vec<u8>>,
 }
 
 impl Head {
@@ -63,6 +64,11 @@ impl Head {
             head.fault.get_or_insert(damage(offset, format!("feature section {id} is malformed")));
         }
         head.features.clear();
+        if !head.is_ours
+            && let Some(body) = head.thread_map.take().or_else(|| records.peek_thread_map())
+        {
+            head.set_target(Fields::new(&body, foreign));
+        }
         Ok((head, records))
     }
 
@@ -171,6 +177,10 @@ impl Head {
                     self.update_event(body).ok_or_else(short)?;
                     continue;
                 }
+                user_kind::THREAD_MAP => {
+                    self.thread_map = Some(body.rest.to_vec());
+                    continue;
+                }
                 user_kind::TRACING_DATA => (feature::TRACING_DATA, body.rest),
                 user_kind::BUILD_ID => (feature::BUILD_ID, whole),
                 user_kind::FEATURE => (body.u64().ok_or_else(short)? as u32, body.rest),
@@ -194,6 +204,18 @@ impl Head {
             self.features.entry(id).or_insert(content);
         }
         Ok(())
+    }
+
+    /// perf lists the threads that it opened its events on, or -1 for all.
+    fn set_target(&mut self, mut map: Fields<'_>) -> Option<()> {
+        let entries = (0..map.u64()?).map(|_| map.part(24)?.u64().map(|tid| tid as u32));
+        let (tids, catalog) = (entries.collect::<Option<Vec<_>>>()?, &mut self.description.catalog);
+        if tids.is_empty() || tids.contains(&Event::UNKNOWN) {
+            catalog.events.iter_mut().for_each(|event| event.scope = Scope::Machine);
+        } else {
+            catalog.origin.target_tids = Some(tids);
+        }
+        Some(())
     }
 
     fn update_event(&mut self, mut body: Fields<'_>) -> Option<()> {

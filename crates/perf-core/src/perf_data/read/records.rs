@@ -111,6 +111,28 @@ impl Records {
         self.position - self.outer.unread().len() as u64
     }
 
+    /// The body of the `THREAD_MAP` that follows the kernel's mappings. Nothing is used up.
+    pub(super) fn peek_thread_map(&mut self) -> Option<Vec<u8>> {
+        const LOOKAHEAD: usize = 192 << 10;
+        let mut at = 0;
+        while at < LOOKAHEAD {
+            let ahead = &self.outer.unread()[at..];
+            match read_header(ahead, self.foreign).filter(|header| header.size <= ahead.len()) {
+                Some(Header { kind: user_kind::THREAD_MAP, size, .. }) => {
+                    return Some(ahead.get(Header::SIZE..size)?.to_vec());
+                }
+                Some(Header {
+                    kind: kind::MMAP | kind::MMAP2 | user_kind::EVENT_UPDATE,
+                    size: size @ Header::SIZE..,
+                    ..
+                }) => at += size,
+                None if self.refill().ok()? != Some(0) => {}
+                _ => break,
+            }
+        }
+        None
+    }
+
     pub(super) fn next(&mut self) -> Result<Item<'_>> {
         loop {
             if !self.swapped.unread().is_empty() {
