@@ -1,1 +1,9 @@
-//! Keeping events as `perf.data`, and printing them as perf does.
+//! Recording a run to perf.data, and printing a recording as `perf script` does.
+
+mod machine;
+mod recorder;
+mod script;
+mod standing;
+
+pub use recorder::{Recorder, Written};
+pub use script::{PerfScript, ScriptFields, ScriptFilter};

@@ -20,6 +20,7 @@ pub(crate) use self::outputs::{OutputOptions, Outputs};
 pub(crate) use self::stacks::{StackArgs, join_call_graph_method};
 pub(crate) use self::target::TargetOptions;
 use crate::failure::{Failure, Outcome};
+use crate::record::files::FileOptions;
 
 /// A time whose bare number is nanoseconds, as `--than` takes it.
 pub(crate) fn nanoseconds(text: &str) -> perfscope_core::Result<u64> {
@@ -83,6 +84,8 @@ pub(crate) struct Shared {
     pub(crate) stacks: StackArgs,
     #[command(flatten)]
     pub(crate) output: OutputOptions,
+    #[command(flatten)]
+    pub(crate) files: FileOptions,
 
     /// A command to launch and watch, after `--`; or the word `help`, to see the events' fields
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
@@ -135,11 +138,21 @@ impl Shared {
     ) -> Outcome {
         let target = self.target.with_command(if self.wants_help() { &[] } else { &self.words })?;
         let needs = analyzer.needs(&target);
+        self.files.refuse_overwriting(self.output.file.as_deref())?;
+        let source = match source {
+            Some(_) if self.files.input.is_some() => {
+                return Err(Failure::usage(
+                    "this command has its own source, so --input does not apply",
+                ));
+            }
+            Some(source) => Some(source),
+            None => self.files.input()?,
+        };
         if self.wants_help() {
             return help::print(needs.requests, source.as_deref());
         }
         self.refuse_unused(&needs, source.is_some())?;
-        let run = self.describe_run(target)?;
+        let run = self.files.tap()?.into_iter().fold(self.describe_run(target)?, Run::tap);
         let mut outputs = Outputs::open(&self.output, self.interval.is_some(), source.is_none())?;
         let finished = around(
             &mut outputs,

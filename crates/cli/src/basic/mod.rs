@@ -69,7 +69,8 @@ impl TraceArgs {
     fn run(mut self) -> Outcome {
         const EVENTS_IN_A_PAGE: usize = 40;
         const DEFAULT_KEPT: usize = 10_000;
-        if self.events.is_empty() && !self.shared.wants_help() {
+        if self.events.is_empty() && !self.shared.wants_help() && self.shared.files.input.is_none()
+        {
             return Err(Failure::usage(
                 "name the events to trace, as in -e sched:sched_switch; `perfscope list` shows them",
             ));

@@ -1,0 +1,298 @@
+//! Keeps the stream that reaches an analyzer as perf.data.
+
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use perfscope_core::perf_data::{Writer, WriterBuilder};
+use perfscope_core::{Catalog, Error, Event, Loss, Result, SideBand};
+use perfscope_tracefs::TraceFs;
+
+use super::machine::{self, BuildIds};
+use super::standing::Standing;
+use crate::{Context, Tap};
+
+/// What a kill can lose is what came in this time.
+const FLUSH_PERIOD: Duration = Duration::from_millis(200);
+
+/// A file that a [`Recorder`] has completed.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Written<'a> {
+    /// Its path, or what stands for a stream.
+    pub name: &'a str,
+    /// The samples in it.
+    pub events: u64,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// A [`Tap`] that writes perf.data. A replay of it gives the same tables as the run that it recorded.
+///
+/// A file that is in the way becomes `.old`. With rotation the files are `FILE`, `FILE.1`, `FILE.2` and so
+/// on, and each can be read without the others.
+///
+/// ```no_run
+/// use perfscope_analyzers::{Run, record::Recorder};
+///
+/// let recorder = Recorder::new("perf.data").compress(1).rotate_size(100 << 20);
+/// let run = Run::new(perfscope_core::Target::machine()).tap(Box::new(recorder));
+/// ```
+#[must_use]
+pub struct Recorder {
+    path: PathBuf,
+    stream: Option<File>,
+    options: WriterBuilder,
+    rotate_size: Option<u64>,
+    rotate_every_ns: Option<u64>,
+    on_written: Box<dyn FnMut(Written<'_>)>,
+    catalog: Catalog,
+    build_ids: BuildIds,
+    standing: Option<Standing>,
+    current: Option<Current>,
+    files: u64,
+    flushed_at: Instant,
+}
+
+struct Current {
+    writer: Writer,
+    name: String,
+    events: u64,
+    /// `u64::MAX` without rotation by time, and 0 until the first time is known.
+    ends_ns: u64,
+}
+
+impl Recorder {
+    /// Records to a file, which is created when the run begins and which only its owner can read.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            stream: None,
+            options: Writer::builder(),
+            rotate_size: None,
+            rotate_every_ns: None,
+            on_written: Box::new(|_| {}),
+            catalog: Catalog::default(),
+            build_ids: BuildIds::default(),
+            standing: None,
+            current: None,
+            files: 0,
+            flushed_at: Instant::now(),
+        }
+    }
+
+    /// Records to something that is open already, in perf's pipe mode. Messages call it `name`.
+    pub fn to_stream(stream: File, name: &str) -> Self {
+        Self { stream: Some(stream), options: Writer::builder().pipe_mode(true), ..Self::new(name) }
+    }
+
+    /// Compresses with zstd at this level, from 1 to 22.
+    pub fn compress(self, level: impl Into<Option<i32>>) -> Self {
+        Self { options: self.options.compress(level), ..self }
+    }
+
+    /// The command that makes the recording, for `report --header`.
+    pub fn command_line(self, words: impl IntoIterator<Item = String>) -> Self {
+        Self { options: self.options.command_line(words), ..self }
+    }
+
+    /// Goes on in a new file once one has this many bytes.
+    pub fn rotate_size(self, bytes: impl Into<Option<u64>>) -> Self {
+        Self { rotate_size: bytes.into(), ..self }
+    }
+
+    /// Goes on in a new file once one covers this many nanoseconds of event time.
+    pub fn rotate_every(self, period_ns: impl Into<Option<u64>>) -> Self {
+        Self { rotate_every_ns: period_ns.into().filter(|&period| period > 0), ..self }
+    }
+
+    /// Calls `on_written` with each file once it is complete.
+    pub fn on_written(self, on_written: impl FnMut(Written<'_>) + 'static) -> Self {
+        Self { on_written: Box::new(on_written), ..self }
+    }
+
+    fn open_next(&mut self) -> Result<()> {
+        let path = numbered(&self.path, self.files);
+        let name = path.display().to_string();
+        let file = self.stream.take().map_or_else(|| create(&path), Ok)?;
+        let writer = self.options.create(file, &name, &self.catalog)?;
+        let ends_ns = if self.rotate_every_ns.is_some() { 0 } else { u64::MAX };
+        self.current = Some(Current { writer, name, events: 0, ends_ns });
+        self.files += 1;
+        Ok(())
+    }
+
+    fn close(&mut self, end_ns: u64) -> Result<()> {
+        if let Some(Current { writer, name, events, .. }) = self.current.take() {
+            let bytes = writer.finish(end_ns)?;
+            (self.on_written)(Written { name: &name, events, bytes });
+        }
+        Ok(())
+    }
+
+    /// After a failure nothing more is written, so that the file ends where it was cut.
+    #[inline]
+    fn write(&mut self, write: impl FnOnce(&mut Current) -> Result<()>) -> Result<()> {
+        let outcome = self.current.as_mut().map_or(Ok(()), write);
+        if outcome.is_err() {
+            self.current = None;
+        }
+        outcome
+    }
+
+    /// Goes on to the next file if this one is full or its time is up.
+    #[inline]
+    fn reach(&mut self, time_ns: u64) -> Result<()> {
+        let (Some(_), Some(current)) = (&self.standing, &mut self.current) else { return Ok(()) };
+        if current.ends_ns == 0 {
+            current.ends_ns = time_ns.saturating_add(self.rotate_every_ns.unwrap_or(u64::MAX));
+        }
+        let is_full = self.rotate_size.is_some_and(|size| current.writer.size() >= size);
+        // A file is never left without events, however quiet the target or small the limit.
+        if current.events == 0 || !is_full && time_ns < current.ends_ns {
+            return Ok(());
+        }
+        let boundary_ns = time_ns.min(current.ends_ns);
+        self.rotate(boundary_ns, time_ns)
+    }
+
+    #[cold]
+    fn rotate(&mut self, boundary_ns: u64, time_ns: u64) -> Result<()> {
+        self.close(boundary_ns)?;
+        self.catalog.origin.target_tids = self.standing.as_ref().and_then(Standing::target_tids);
+        self.open_next()?;
+        let (Some(standing), Some(current)) = (&self.standing, &mut self.current) else {
+            return Ok(());
+        };
+        if let Some(period_ns) = self.rotate_every_ns {
+            current.ends_ns =
+                (time_ns - (time_ns - boundary_ns) % period_ns).saturating_add(period_ns);
+        }
+        standing.repeat(|record| current.writer.side_band(0, record))?;
+        current.writer.started(boundary_ns)
+    }
+}
+
+impl Tap for Recorder {
+    fn begin(&mut self, catalog: &Catalog) -> Result<()> {
+        self.catalog = catalog.clone();
+        if self.rotate_size.is_some() || self.rotate_every_ns.is_some() {
+            if self.stream.is_some() || fs::metadata(&self.path).is_ok_and(|about| !about.is_file())
+            {
+                let name = self.path.display();
+                return Err(Error::usage(format!(
+                    "{name} is not a regular file, and cannot be rotated"
+                )));
+            }
+            self.standing = Some(Standing::new(catalog)?);
+            // An earlier run's later files would pass for this one's.
+            let earlier = (1..).map(|number| numbered(&self.path, number));
+            earlier.take_while(|path| path.is_file()).try_for_each(|path| set_aside(&path))?;
+        }
+        let mut formats = catalog.events.iter().filter_map(|event| event.format.as_ref());
+        if catalog.origin.live
+            && formats.any(|format| {
+                format.fields().iter().any(|field| field.type_name().contains("char *"))
+            })
+            && let Ok(tracefs) = TraceFs::find_or_mount()
+            && let Ok(text) = fs::read(tracefs.path().join("printk_formats"))
+        {
+            self.options = std::mem::take(&mut self.options).printk_formats(text);
+        }
+        self.open_next()?;
+        match catalog.origin.live {
+            true => machine::kernel_mappings(|record| self.side_band(0, record)),
+            false => Ok(()),
+        }
+    }
+
+    fn started(&mut self, start_ns: u64) -> Result<()> {
+        self.reach(start_ns)?;
+        self.write(|current| {
+            current.writer.started(start_ns).and_then(|()| current.writer.flush(start_ns))
+        })
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.reach(event.time_ns)?;
+        self.write(|current| {
+            current.events += 1;
+            current.writer.event(event)
+        })
+    }
+
+    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) -> Result<()> {
+        let (mut record, id) = (
+            *record,
+            match record {
+                SideBand::Map(mapping) if self.catalog.origin.live => self.build_ids.of(mapping),
+                _ => None,
+            },
+        );
+        if let (SideBand::Map(mapping), Some(id)) = (&mut record, &id) {
+            mapping.build_id = Some(id.as_bytes());
+        }
+        if let Some(standing) = &mut self.standing {
+            standing.observe(&record);
+        }
+        self.write(|current| current.writer.side_band(time_ns, &record))
+    }
+
+    fn lost(&mut self, loss: &Loss) -> Result<()> {
+        self.write(|current| current.writer.lost(loss))
+    }
+
+    fn flush(&mut self, until_ns: u64) -> Result<()> {
+        if self.flushed_at.elapsed() < FLUSH_PERIOD {
+            return Ok(());
+        }
+        self.flushed_at = Instant::now();
+        self.reach(until_ns)?;
+        self.write(|current| current.writer.flush(until_ns))
+    }
+
+    fn finish(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        self.close(cx.span().end)
+    }
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+fn numbered(path: &Path, number: u64) -> PathBuf {
+    if number == 0 { path.into() } else { with_suffix(path, &format!(".{number}")) }
+}
+
+fn set_aside(path: &Path) -> Result<()> {
+    let old = with_suffix(path, ".old");
+    fs::rename(path, &old).map_err(|cause| {
+        Error::io(format!("rename {} to {}", path.display(), old.display()), cause)
+    })
+}
+
+fn create(path: &Path) -> Result<File> {
+    let mut options = OpenOptions::new();
+    match fs::metadata(path) {
+        // A device or a named pipe is written as it is.
+        Ok(about) if !about.is_file() => options.write(true),
+        // So is what `/dev/stdout` and its like lead to, which is not ours to rename.
+        Ok(_)
+            if path.starts_with("/dev/fd")
+                || path.starts_with("/proc")
+                || path.parent() == Some(Path::new("/dev")) =>
+        {
+            options.write(true).truncate(true)
+        }
+        found => {
+            found.map_or(Ok(()), |_| set_aside(path))?;
+            // Stacks and arguments are as private as the memory that they were copied from.
+            options.write(true).create_new(true).mode(0o600)
+        }
+    };
+    options.open(path).map_err(|cause| Error::io(format!("create {}", path.display()), cause))
+}

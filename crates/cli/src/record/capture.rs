@@ -1,0 +1,291 @@
+//! `perfscope record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use perfscope_analyzers::render::printable;
+use perfscope_analyzers::report::Report;
+use perfscope_analyzers::{Analyzer, Context, Needs, Output, Run, StackOptions};
+use perfscope_core::attr::{branch, pmu, sample};
+use perfscope_core::counters::Pmus;
+use perfscope_core::{
+    Attr, CpuSet, Error, Event, EventKind, EventRequest, Rate, Result, Slot, StackRequest, Target,
+    Unwind,
+};
+
+use super::event_lists::EventLists;
+use super::files::{self, parse_period, parse_size};
+use crate::analyze::{TargetOptions, seconds, stop_on_signals};
+use crate::failure::{Outcome, notice};
+
+/// perf's defaults.
+const FREQUENCY: u64 = 4000;
+const STACK_COPY: u32 = 8192;
+/// The largest multiple of 8 that a record's 16-bit size allows.
+const MAX_STACK_COPY: u32 = 65_528;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  perfscope record -g -- ./server
+  perfscope record -a -e sched:sched_switch --filter 'prev_pid != 0' -- sleep 5
+  perfscope record -p 1234 --call-graph dwarf -z --switch-output 100M")]
+pub(crate) struct RecordArgs {
+    #[command(flatten)]
+    events: EventLists,
+    /// Samples a second, or `max` [default: 4000; every occurrence of a tracepoint]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, help_heading = "Events")]
+    freq: Option<u64>,
+    /// One sample in this many occurrences
+    #[arg(short, long, value_name = "N", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Events")]
+    count: Option<u64>,
+    /// Take stacks, by frame pointers
+    #[arg(short = 'g', help_heading = "Events")]
+    stacks: bool,
+    /// Take stacks, by fp[,DEPTH], dwarf[,BYTES] or lbr
+    #[arg(long, value_name = "METHOD", value_parser = stack_request, help_heading = "Events")]
+    call_graph: Option<StackRequest>,
+    /// Take the CPU's last branches with each sample
+    #[arg(short, long, help_heading = "Events")]
+    branch_any: bool,
+    /// Take the data address of each sample
+    #[arg(short, long, help_heading = "Events")]
+    data: bool,
+    /// Sample only user code
+    #[arg(long, alias = "exclude-kernel", conflicts_with = "all_kernel", help_heading = "Events")]
+    all_user: bool,
+    /// Sample only the kernel
+    #[arg(long, alias = "exclude-user", help_heading = "Events")]
+    all_kernel: bool,
+    /// Take each sample's time, CPU, period and tracepoint fields (always done)
+    #[arg(short = 'R', long = "raw-samples", short_aliases = ['T', 'P'], aliases = ["timestamp", "period", "sample-cpu"], action = clap::ArgAction::Count, help_heading = "Events")]
+    _always_taken: u8,
+
+    /// The whole machine: the default, unless a command is given
+    #[arg(short, long, conflicts_with_all = ["pid", "tid", "cgroup"], help_heading = "Target")]
+    all_cpus: bool,
+    /// Only these CPUs, as 0-3,7
+    #[arg(short = 'C', long, value_name = "LIST", help_heading = "Target")]
+    cpu: Option<CpuSet>,
+    /// These processes, with their new threads and children
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',', help_heading = "Target")]
+    pid: Vec<u32>,
+    /// These threads, with those that they create
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',', help_heading = "Target")]
+    tid: Vec<u32>,
+    /// These cgroups, by path or regular expression
+    #[arg(
+        short = 'G',
+        long,
+        alias = "cgroups",
+        value_name = "LIST",
+        value_delimiter = ',',
+        help_heading = "Target"
+    )]
+    cgroup: Vec<String>,
+    /// Stop after this long (a bare number is seconds)
+    #[arg(long, value_name = "TIME", value_parser = seconds, help_heading = "Target")]
+    duration: Option<u64>,
+
+    /// The file to write, or - for standard output; one that is in the way becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data", help_heading = "Output")]
+    output: PathBuf,
+    /// Compress with zstd, at level 1 or the level given as -z=3
+    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = clap::value_parser!(i32).range(1..=22), help_heading = "Output")]
+    compression_level: Option<i32>,
+    /// Go on in FILE.1, FILE.2 ... at a size (100M) or after a time (10m); each file is complete
+    #[arg(long, value_name = "SIZE|TIME", value_parser = rotation, help_heading = "Output")]
+    switch_output: Option<Rotation>,
+    /// Each CPU's ring, in pages or as a size such as 16M [default: sized to the events]
+    #[arg(short, long, value_name = "PAGES", value_parser = ring_pages, help_heading = "Output")]
+    mmap_pages: Option<usize>,
+    /// Tell nothing but errors and lost events
+    #[arg(short, long, help_heading = "Output")]
+    quiet: bool,
+
+    /// A command to launch and record
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy)]
+enum Rotation {
+    Size(u64),
+    Period(u64),
+}
+
+/// As in perf, `M` is mebibytes and `m` minutes.
+fn rotation(text: &str) -> Result<Rotation> {
+    match text.chars().last() {
+        Some('s' | 'm' | 'h') => parse_period(text).map(Rotation::Period),
+        Some('B' | 'K' | 'M' | 'G' | 'T') => parse_size(text).map(Rotation::Size),
+        _ => Err(Error::usage("give a size such as 100M, or a time such as 30s or 10m")),
+    }
+}
+
+fn frequency(text: &str) -> Result<u64> {
+    // The source lowers it to what the kernel allows.
+    let hertz = if text == "max" { Some(u32::MAX.into()) } else { text.parse().ok() };
+    hertz.filter(|&hertz| hertz > 0).ok_or_else(|| Error::usage("give a number above 0, or max"))
+}
+
+/// As in perf, the ring is rounded up to a power of two.
+fn ring_pages(text: &str) -> Result<usize> {
+    let page_size = rustix::param::page_size() as u64;
+    let pages = text.parse().or_else(|_| parse_size(text).map(|size| size.div_ceil(page_size)))?;
+    let pages = usize::try_from(pages).ok().filter(|&pages| pages > 0);
+    pages
+        .and_then(usize::checked_next_power_of_two)
+        .ok_or_else(|| Error::usage("that is no size for a ring"))
+}
+
+fn stack_request(text: &str) -> Result<StackRequest> {
+    let (method, number) =
+        text.split_once(',').map_or((text, None), |(method, rest)| (method, Some(rest)));
+    let mut stack = StackRequest::default();
+    match (method, number.map(str::parse::<u32>)) {
+        ("fp", None) => {}
+        ("fp", Some(Ok(depth @ 1..=0xffff))) => stack.max_depth = Some(depth as u16),
+        ("lbr", None) => stack.unwind = Unwind::Lbr,
+        ("dwarf", None) => stack.unwind = StackOptions::dwarf(Some(STACK_COPY)),
+        ("dwarf", Some(Ok(size @ 1..=MAX_STACK_COPY))) => {
+            stack.unwind = StackOptions::dwarf(Some(size.next_multiple_of(8)));
+        }
+        _ => {
+            let methods = "the methods are fp, fp,DEPTH, lbr, dwarf and dwarf,BYTES";
+            return Err(Error::usage(format!("{methods} with at most {MAX_STACK_COPY} bytes")));
+        }
+    }
+    Ok(stack)
+}
+
+impl RecordArgs {
+    pub(crate) fn run(self) -> Outcome {
+        let mut options = TargetOptions::default();
+        // As in perf, a command beside -C only times the run.
+        options.all_cpus = self.all_cpus
+            || self.cpu.is_some()
+                && self.pid.is_empty()
+                && self.tid.is_empty()
+                && self.cgroup.is_empty();
+        (options.cpus, options.pids) = (self.cpu.clone(), self.pid.clone());
+        (options.tids, options.cgroups) = (self.tid.clone(), self.cgroup.clone());
+        let target = options.with_command(&self.command)?;
+        let mut needs = Needs::events(self.requests()?);
+        // perf's unwinder finds a file's base from its first mapping, which holds no code.
+        let unwinds =
+            self.call_graph.is_some_and(|stack| matches!(stack.unwind, Unwind::Dwarf { .. }));
+        (needs.mappings, needs.data_mappings) = (target.is_tasks(), self.data || unwinds);
+
+        let recorder = files::recorder(&self.output)?.compress(self.compression_level);
+        let recorder = match self.switch_output {
+            Some(Rotation::Size(bytes)) => recorder.rotate_size(bytes),
+            Some(Rotation::Period(period_ns)) => recorder.rotate_every(period_ns),
+            None => recorder,
+        };
+        let recorder = if self.quiet { recorder.on_written(|_| {}) } else { recorder };
+        let stop = Arc::default();
+        stop_on_signals(&stop)?;
+        let run =
+            Run::new(target).duration_ns(self.duration).ring_pages(self.mmap_pages).stop_flag(stop);
+        let finished = run
+            .tap(Box::new(recorder))
+            .live(&mut Capture(needs), &mut Notices { quiet: self.quiet })?;
+        Ok(ExitCode::from(finished.exit_status.unwrap_or(0)))
+    }
+
+    fn requests(&self) -> Result<Vec<EventRequest>> {
+        let mut typed = Vec::new();
+        for (list, filters) in &self.events.0 {
+            for counter in Pmus::this_machine().parse(list)? {
+                if counter.joins_group && !self.quiet {
+                    notice(format!(
+                        "{} is sampled on its own, not together with its group",
+                        counter.name()
+                    ));
+                }
+                for mut request in counter.requests() {
+                    let filters = request.filter.take().into_iter().chain(filters.iter().cloned());
+                    request.filter = filters.reduce(|all, next| format!("({all}) && ({next})"));
+                    typed.push((request, counter.rate));
+                }
+            }
+        }
+        if typed.is_empty() {
+            // Only the CPU's own counters know of branches.
+            let cycles = EventRequest::pmu("cycles", Attr::new(pmu::HARDWARE, 0));
+            typed.push((
+                if self.branch_any { cycles } else { EventRequest::cpu_time(FREQUENCY) },
+                None,
+            ));
+        }
+        let is_pmu = |(request, _): &(EventRequest, _)| matches!(request.kind, EventKind::Pmu(_));
+        if (self.data || self.branch_any) && !typed.iter().any(is_pmu) {
+            return Err(Error::usage(
+                "-d and -b need an event that has addresses or branches, such as -e page-faults or -e cycles",
+            ));
+        }
+        if self.branch_any && self.call_graph.is_some_and(|stack| stack.unwind == Unwind::Lbr) {
+            return Err(Error::usage(
+                "-b and --call-graph lbr both need the CPU's branch records; choose one",
+            ));
+        }
+        Ok(typed.into_iter().map(|(request, rate)| self.complete(request, rate)).collect())
+    }
+
+    fn complete(&self, mut request: EventRequest, typed_rate: Option<Rate>) -> EventRequest {
+        let mut usual_rate = Rate::Period(1);
+        if let EventKind::Pmu(attr) = &mut request.kind {
+            attr.sample_type |= if self.data { sample::ADDR } else { 0 };
+            if self.branch_any {
+                attr.sample_type |= sample::BRANCH_STACK;
+                attr.branch_sample_type = branch::ANY;
+            }
+            if attr.pmu != pmu::BREAKPOINT {
+                usual_rate = Rate::Frequency(FREQUENCY);
+            }
+        } else if request.kind == EventKind::CpuTime {
+            usual_rate = Rate::Frequency(FREQUENCY);
+        }
+        let rate = typed_rate.or(self.count.map(Rate::Period)).or(self.freq.map(Rate::Frequency));
+        request.rate = rate.unwrap_or(usual_rate);
+        request.stack =
+            request.stack.or(self.call_graph).or(self.stacks.then(StackRequest::default));
+        request.exclude.kernel |= self.all_user;
+        request.exclude.user |= self.all_kernel;
+        request
+    }
+}
+
+/// Asks for the events, and leaves them to the recorder.
+struct Capture(Needs);
+
+impl Analyzer for Capture {
+    fn needs(&self, _target: &Target) -> Needs {
+        self.0.clone()
+    }
+
+    fn event(&mut self, _slot: &Slot, _event: &Event<'_>, _cx: &mut Context<'_>) {}
+
+    fn tick(&mut self, _cx: &mut Context<'_>) -> Report {
+        Report::new()
+    }
+}
+
+/// Standard output is the launched command's, or the recording's.
+struct Notices {
+    quiet: bool,
+}
+
+impl Output for Notices {
+    fn report(&mut self, _report: &Report) -> Result<()> {
+        Ok(())
+    }
+
+    fn notice(&mut self, text: &str) {
+        if !self.quiet || text.starts_with("lost ") {
+            notice(printable(text.as_bytes()));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! `perfscope script`.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use perfscope_analyzers::record::{PerfScript, ScriptFields, ScriptFilter};
+use perfscope_analyzers::render::{Format, printable};
+use perfscope_analyzers::{Output, Run};
+use perfscope_core::attr::sample;
+use perfscope_core::recording::{self, Recording};
+use perfscope_core::{CpuSet, Error, Result, Source, Target, TimeUnit, parse_duration_ns};
+use perfscope_symbols::{Symbolizer, SymbolizerBuilder};
+
+use super::files;
+use crate::analyze::{OutputOptions, Outputs};
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  perfscope script | stackcollapse-perf.pl
+  perfscope script -i trace.dat --ns -F comm,pid,time,event,trace
+  perfscope script --format json --comms nginx")]
+pub(crate) struct ScriptArgs {
+    /// A perf.data, trace.dat or ftrace text file, or - for standard input [default: a pipe on standard input, or perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// From comm, pid, tid, cpu, time, period, event, trace, addr, weight, ip, sym, symoff, dso and brstack;
+    /// +FIELD and -FIELD change the usual ones, and hw:, sw: or trace: in front picks the events
+    #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
+    fields: Vec<ScriptFields>,
+    /// Print times to the nanosecond
+    #[arg(long)]
+    ns: bool,
+    /// First print what the recording says of its machine and run
+    #[arg(long)]
+    header: bool,
+    /// Print only that
+    #[arg(long)]
+    header_only: bool,
+    /// text, json or csv
+    #[arg(long, default_value_t)]
+    format: Format,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Read a file of any owner (always done)
+    #[arg(short = 'f', long = "force")]
+    _force: bool,
+
+    /// Only these processes
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Filters")]
+    pid: Vec<u32>,
+    /// Only these threads
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Filters")]
+    tid: Vec<u32>,
+    /// Only tasks of these names
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',', help_heading = "Filters")]
+    comms: Vec<OsString>,
+    /// Only these CPUs, as 0-3,7
+    #[arg(short = 'C', long, value_name = "LIST", help_heading = "Filters")]
+    cpu: Option<CpuSet>,
+    /// Only this time, in the seconds that are printed; either end may be left out
+    #[arg(long, value_name = "START,END", value_parser = time_range, help_heading = "Filters")]
+    time: Option<RangeInclusive<u64>>,
+
+    /// Leave stacks out
+    #[arg(short = 'G', long, help_heading = "Stacks")]
+    hide_call_graph: bool,
+    /// Print at most this many addresses of a stack
+    #[arg(long, value_name = "N", help_heading = "Stacks")]
+    max_stack: Option<usize>,
+    /// Show inlined functions [default: where stacks were recorded for DWARF]
+    #[arg(long, overrides_with = "no_inline", help_heading = "Stacks")]
+    inline: bool,
+    /// Count inlined code with the function that holds it
+    #[arg(long, help_heading = "Stacks")]
+    no_inline: bool,
+    /// Look for binaries and debug files under this folder
+    #[arg(long, value_name = "DIR", help_heading = "Stacks")]
+    symfs: Option<PathBuf>,
+    /// Take kernel names from this copy of /proc/kallsyms
+    #[arg(long, value_name = "FILE", help_heading = "Stacks")]
+    kallsyms: Option<PathBuf>,
+}
+
+fn time_range(text: &str) -> Result<RangeInclusive<u64>> {
+    let (start, end) = text.split_once(',').unwrap_or((text, ""));
+    let time = |text: &str, open: u64| match text {
+        "" => Ok(open),
+        _ => parse_duration_ns(text, TimeUnit::Seconds),
+    };
+    let range = time(start, 0)?..=time(end, u64::MAX)?;
+    if range.is_empty() { Err(Error::usage("it ends before it starts")) } else { Ok(range) }
+}
+
+impl ScriptArgs {
+    pub(crate) fn run(self) -> Outcome {
+        let is_text = self.format == Format::Text;
+        let shapes_text = self.header || self.header_only || self.max_stack.is_some();
+        if !is_text && (shapes_text || !self.fields.is_empty()) {
+            return Err(Failure::usage(
+                "-F, --header and --max-stack shape the text; JSON and CSV have every column",
+            ));
+        }
+        let input = self.input.clone().unwrap_or_else(files::usual_input);
+        if self.output.as_ref().is_some_and(|output| files::is_same_file(output, &input)) {
+            return Err(Failure::usage("-o would overwrite the recording"));
+        }
+        let recording = recording::open(input)?;
+        let options =
+            OutputOptions { format: self.format, file: self.output.clone(), ..Default::default() };
+        let mut outputs = Outputs::open(&options, false, false)?;
+        if self.header || self.header_only {
+            outputs.raw(header(&recording).as_bytes())?;
+        }
+        let mut outcome = Ok(());
+        if !self.header_only {
+            let mut script =
+                self.script().rows(!is_text).printk_formats(recording.printk_formats());
+            let run = Run::new(Target::machine()).symbols(self.symbols(&recording));
+            outcome = run
+                .source(&mut files::with_progress(recording), &mut script, &mut outputs)
+                .map(drop);
+        }
+        let closed = outputs.close();
+        outcome?;
+        closed.map(|()| ExitCode::SUCCESS)
+    }
+
+    fn script(&self) -> PerfScript {
+        let mut filter = ScriptFilter::default();
+        (filter.pids, filter.tids) = (self.pid.clone(), self.tid.clone());
+        (filter.cpus, filter.time_ns) = (self.cpu.clone(), self.time.clone());
+        filter.names = self.comms.iter().cloned().map(OsString::into_vec).collect();
+        let max_stack = if self.hide_call_graph { Some(0) } else { self.max_stack };
+        PerfScript::new()
+            .fields(self.fields.clone())
+            .filter(filter)
+            .nanoseconds(self.ns)
+            .max_stack(max_stack)
+    }
+
+    fn symbols(&self, recording: &Recording) -> SymbolizerBuilder {
+        let has_dwarf =
+            recording.catalog().events.iter().any(|event| event.attr.samples(sample::STACK_USER));
+        let symbols = Symbolizer::builder().inlines(self.inline || has_dwarf && !self.no_inline);
+        let symbols = self.symfs.iter().fold(symbols, SymbolizerBuilder::symfs);
+        self.kallsyms.iter().fold(symbols, SymbolizerBuilder::kallsyms)
+    }
+}
+
+fn header(recording: &Recording) -> String {
+    let facts = recording.header().map(|(name, value)| format!("{name} : {value}"));
+    let events =
+        recording.catalog().events.iter().map(|event| format!("event : name = {}", event.name));
+    let lines: String =
+        facts.chain(events).map(|line| format!("# {}\n", printable(line.as_bytes()))).collect();
+    format!("# ========\n{lines}# ========\n#\n")
+}
