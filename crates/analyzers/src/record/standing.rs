@@ -72,6 +72,7 @@ impl Standing {
                 (mapping.start, mapping.len, mapping.file_offset) =
                     (map.start, map.len, map.file_offset);
                 (mapping.inode, mapping.executable) = (map.inode, map.executable);
+                mapping.inode_generation = map.inode_generation;
                 self.mapped += 1;
                 let (path, build_id) = (map.path.into(), map.build_id.map(Into::into));
                 let regions =

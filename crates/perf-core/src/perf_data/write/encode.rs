@@ -174,7 +174,8 @@ pub(super) fn build_id_field(id: &[u8], id_at: usize, len_at: usize) -> [u8; 24]
 }
 
 fn put_mapping(time_ns: u64, mapping: &Mapping<'_>, out: &mut Vec<u8>) -> Option<()> {
-    let &Mapping { pid, tid, start, len, file_offset, path, inode, build_id, executable } = mapping;
+    let &Mapping { pid, tid, start, len, file_offset, path, inode, build_id, executable, .. } =
+        mapping;
     let mut misc = if pid == Event::UNKNOWN { MISC_KERNEL } else { MISC_USER };
     misc |= if executable { 0 } else { MISC_DATA_EXEC_OR_OUT };
     misc |= if build_id.is_some() { MISC_BUILD_ID_OR_PREEMPTED } else { 0 };
@@ -184,7 +185,7 @@ fn put_mapping(time_ns: u64, mapping: &Mapping<'_>, out: &mut Vec<u8>) -> Option
         let (major, minor, inode) = inode.unwrap_or_default();
         match build_id {
             Some(id) => out.bytes(&build_id_field(id, 4, 0)),
-            None => out.u32(major).u32(minor).words([inode, 0]),
+            None => out.u32(major).u32(minor).words([inode, mapping.inode_generation.unwrap_or(0)]),
         };
         out.u32(protection as u32).u32(libc::MAP_PRIVATE as u32).padded(path);
         trailer(out, (pid, tid), time_ns, 0)
