@@ -1,11 +1,15 @@
 //! Finding a program or library by name, and naming it to the kernel.
 
 use std::env;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use perfscope_core::{Error, Result};
+use perfscope_core::{Error, ErrorKind, Result};
+use perfscope_symbols::executable_mappings;
 
 /// The file that `name` means: a path, a program on `PATH`, or a library such as `libc`.
 pub(super) fn find(name: &str) -> Result<PathBuf> {
@@ -17,6 +21,46 @@ pub(super) fn find(name: &str) -> Result<PathBuf> {
     programs.find(|path| path.is_file()).or_else(|| library(name)).ok_or_else(|| {
         Error::usage(format!("there is no program or library '{name}'; give its path"))
     })
+}
+
+/// The code that a program will have once it starts, with this process's `LD_PRELOAD`.
+pub(super) fn of_command(program: &OsStr) -> Result<Vec<PathBuf>> {
+    let name = program.to_string_lossy();
+    let program = find(&name).ok().filter(|path| path.is_file()).ok_or_else(|| {
+        Error::new(ErrorKind::CommandNotFound, format!("{name}: command not found"))
+    })?;
+    // The loader alone knows its search rules. The program is about to be run in any case.
+    let listing = Command::new("ldd").arg(&program).stdin(Stdio::null()).output();
+    let listing = listing.map(|output| output.stdout).unwrap_or_default();
+    let path = |line: &str| {
+        let path = line.split_once(" => ").map_or(line, |(_, path)| path).rsplit_once(" (")?.0;
+        std::path::absolute(path.trim()).ok()
+    };
+    let mut files = vec![program];
+    files.extend(String::from_utf8_lossy(&listing).lines().filter_map(path));
+    // A script, or a program such as `env`, goes on to start others.
+    files.extend(library("libc"));
+    Ok(distinct(files))
+}
+
+/// The code that running processes or threads have mapped, in whatever container.
+pub(super) fn of_tasks(tasks: &[u32]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for &task in tasks {
+        let mappings = executable_mappings(task).map_err(|e| Error::new(ErrorKind::NoTarget, e))?;
+        // These links lead to the very file that is mapped, even once an upgrade has replaced it.
+        files.extend(mappings.iter().filter(|m| m.path().is_absolute()).map(|mapping| {
+            let (start, end) = (mapping.start(), mapping.start() + mapping.size());
+            PathBuf::from(format!("/proc/{task}/map_files/{start:x}-{end:x}"))
+        }));
+    }
+    Ok(distinct(files))
+}
+
+fn distinct(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    files.retain(|path| path.metadata().is_ok_and(|file| seen.insert((file.dev(), file.ino()))));
+    files
 }
 
 fn folders_in(variable: &str) -> Vec<PathBuf> {

@@ -3,7 +3,7 @@
 use perfscope_core::{EventKind, EventRequest, Result};
 use perfscope_tracefs::{TemporaryProbes, TraceFs};
 
-use super::{ProbeSpec, ResolvedProbe};
+use super::{ProbeSpec, ResolvedProbe, heap};
 
 /// The probes of a list of requests, removed on drop. Close their events first.
 #[derive(Debug, Default)]
@@ -43,16 +43,21 @@ impl InstalledProbes {
         if let Some((_, name)) = self.events.iter().find(|(typed, _)| typed == text) {
             return Ok(name.clone());
         }
-        let resolved = ResolvedProbe::new(&ProbeSpec::parse(text)?).map_err(|e| e.about(text))?;
+        let (resolved, subject) = match heap::resolve(text) {
+            Some(resolved) => (resolved?, "--malloc"),
+            None => {
+                (ResolvedProbe::new(&ProbeSpec::parse(text)?).map_err(|e| e.about(text))?, text)
+            }
+        };
         let probes = match &mut self.probes {
             Some(probes) => probes,
             empty => empty.insert(TemporaryProbes::new(&TraceFs::find_or_mount()?)?),
         };
         let name = resolved.free_name(|name| self.events.iter().any(|(_, taken)| taken == name));
         for probe in resolved.definitions(probes.group(), &name) {
-            probes.add(probe).map_err(|error| perfscope_core::Error::from(error).about(text))?;
+            probes.add(probe).map_err(|error| perfscope_core::Error::from(error).about(subject))?;
         }
-        self.notices.extend(resolved.notices().iter().map(|notice| format!("{text}: {notice}")));
+        self.notices.extend(resolved.notices().iter().map(|notice| format!("{subject}: {notice}")));
         self.events.push((text.into(), name.clone()));
         Ok(name)
     }

@@ -1,12 +1,35 @@
 //! Dynamic probes: kprobes, uprobes and USDT, with values by name.
+//!
+//! ```no_run
+//! use perfscope_analyzers::probes::InstalledProbes;
+//! use perfscope_core::{EventKind, EventRequest};
+//!
+//! let probe = EventKind::Probe("uprobe:parse(len,name:string)@./app".into());
+//! let mut requests = [EventRequest::new(probe)];
+//! let probes = InstalledProbes::install(&mut requests)?;
+//! // `requests` now names a tracepoint with the fields `len` and `name`, until `probes` is dropped.
+//! # Ok::<(), perfscope_core::Error>(())
+//! ```
 
+mod explore;
+mod fetch;
+mod fields;
 mod file;
+mod heap;
+mod image;
 mod install;
+mod kallsyms;
 mod machine;
+mod python;
 mod resolve;
 mod spec;
+mod spots;
+mod usdt;
 mod value_spec;
 
+pub use self::explore::{Lines, Variables};
+pub use self::heap::{Heap, HeapChange, HeapMatcher};
 pub use self::install::InstalledProbes;
+pub use self::python::PythonStacks;
 pub use self::resolve::ResolvedProbe;
 pub use self::spec::{Code, ProbeSpec};

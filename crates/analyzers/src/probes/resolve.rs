@@ -1,76 +1,178 @@
 //! From a probe as it was typed to the kernel's definitions.
 
-use perfscope_core::{Error, Result};
+use perfscope_core::{Error, ErrorKind, Result};
 use perfscope_symbols::Binary;
-use perfscope_tracefs::{Probe, ProbeKind};
+use perfscope_tracefs::{Probe, ProbeKind, TraceFs};
 
-use super::file::{self, KernelPath};
-use super::machine::Machine;
-use super::spec::{Code, Place, ProbeSpec};
-use super::value_spec::{Root, ValueSpec};
+use super::file::KernelPath;
+use super::image::Image;
+use super::spec::{Place, ProbeSpec, identifier};
+use super::spots::Spot;
+use super::value_spec::Root;
+use super::{fields, usdt};
+
+/// The kernel compares each new place of an event with all the others.
+const MAX_PLACES: usize = 4096;
 
 /// A probe that has been looked up: one event, in one place or several.
 #[derive(Debug)]
 pub struct ResolvedProbe {
-    name: String,
-    places: Vec<Probe>,
-    notices: Vec<String>,
-    _path: Option<KernelPath>,
+    pub(super) group: String,
+    pub(super) name: String,
+    pub(super) places: Vec<Probe>,
+    pub(super) notices: Vec<String>,
+    pub(super) paths: Vec<KernelPath>,
 }
 
 impl ResolvedProbe {
     /// Looks the probe up. Nothing is added to the kernel.
     pub fn new(spec: &ProbeSpec) -> Result<Self> {
-        let Place::Function { name, line: 0, .. } = &spec.place else {
-            return Err(Error::usage("only a function can be probed"));
-        };
-        let (kind, machine, locations, path) = match &spec.code {
-            Code::User(path) => {
-                let path = file::find(path)?;
-                let mut binary = Binary::open(&path).map_err(Error::input)?;
-                let path = KernelPath::new(&path)?;
-                let offsets =
-                    binary.functions_named(name).into_iter().filter_map(|f| f.file_offset);
-                let locations = offsets.map(|at| format!("{}:{at:#x}", path.text)).collect();
-                (ProbeKind::User, Machine::of_elf(binary.bytes()), locations, Some(path))
+        let mut image = Image::open(&spec.code)?;
+        let mut resolved = Self::named(spec.event_name());
+        let (locations, fields) = match (&spec.place, &mut image.binary, &image.user_path) {
+            (Place::Static { provider, name }, Some(binary), Some(path)) => {
+                let mut sites = usdt::sites(binary, provider.as_deref(), name)?;
+                sites.retain(|site| spec.only_site.is_none_or(|address| address == site.address));
+                if sites.is_empty() {
+                    return Err(Error::usage(format!(
+                        "{} has no site at that address",
+                        spec.place
+                    )));
+                }
+                resolved.group = format!("sdt_{}", identifier(&sites[0].provider, 40));
+                let location = |site: &perfscope_symbols::SdtProbe| {
+                    let semaphore = site.semaphore_offset.map(|offset| format!("({offset:#x})"));
+                    format!(
+                        "{}:{:#x}{}",
+                        path.text,
+                        site.file_offset,
+                        semaphore.unwrap_or_default()
+                    )
+                };
+                let fields = usdt::fields(binary, &sites, spec.values.as_deref());
+                (sites.iter().map(location).collect(), fields)
             }
-            _ => (ProbeKind::Kernel, Machine::of_kernel(), vec![name.clone()], None),
+            _ => {
+                let mut spots = resolved.spots(spec, &mut image)?;
+                let fields = image.fields(spec, &mut spots)?;
+                (spots.iter().map(|spot| image.location(spot)).collect::<Result<Vec<_>>>()?, fields)
+            }
         };
-        if locations.is_empty() {
-            return Err(Error::usage(format!("there is no function '{name}'")));
-        }
-        let values = spec.values.clone().unwrap_or_else(|| match spec.on_return {
-            true => vec![ValueSpec::of(Root::Returned)],
-            false => (0..6).map(|index| ValueSpec::of(Root::Argument(index))).collect(),
-        });
-        let mut arguments = Vec::new();
-        for (position, value) in values.iter().enumerate() {
-            let fetch = match &value.root {
-                _ if !value.steps.is_empty() => None,
-                Root::Argument(index) if !spec.on_return => machine.argument(*index),
-                Root::Returned => Some("$retval".into()),
-                Root::Raw(raw) => Some(raw.clone()),
-                _ => None,
-            };
-            let name = value.field_name(position);
-            let fetch = fetch.ok_or_else(|| Error::usage(format!("{name} cannot be fetched")))?;
-            arguments.push(match value.as_type.as_deref() {
-                Some("string") => format!("{name}=+0({fetch}):string"),
-                Some(as_type) => format!("{name}={fetch}:{as_type}"),
-                None => format!("{name}={fetch}"),
-            });
-        }
-        let place = |location| {
+        let arguments = fields::arguments(fields, locations.len(), &mut resolved.notices)?;
+        let kind = if image.is_user() { ProbeKind::User } else { ProbeKind::Kernel };
+        for (location, arguments) in locations.into_iter().zip(arguments) {
             let probe = Probe::new(kind, "", location).on_return(spec.on_return);
-            arguments.iter().fold(probe, Probe::argument)
-        };
-        let places = locations.into_iter().map(place).collect();
-        Ok(Self { name: spec.event_name(), places, notices: Vec::new(), _path: path })
+            resolved.places.push(arguments.into_iter().fold(probe, Probe::argument));
+        }
+        resolved.places.dedup_by(|one, other| one.location == other.location);
+        resolved.group = spec.group.clone().unwrap_or(resolved.group);
+        resolved.notices.extend(image.binary.iter_mut().flat_map(Binary::take_notices));
+        resolved.paths.extend(image.user_path);
+        Ok(resolved)
+    }
+
+    pub(super) fn named(name: String) -> Self {
+        let group = "probe".into();
+        Self { group, name, places: Vec::new(), notices: Vec::new(), paths: Vec::new() }
+    }
+
+    fn spots(&mut self, spec: &ProbeSpec, image: &mut Image) -> Result<Vec<Spot>> {
+        let wants_types = spec.values.as_ref().is_none_or(|values| {
+            spec.on_return && values.is_empty()
+                || values.iter().any(|value| match value.root {
+                    Root::Raw(_) => false,
+                    Root::Returned => value.as_type.is_none() || !value.steps.is_empty(),
+                    _ => true,
+                })
+        });
+        let mut spots = image.spots(&spec.place, wants_types)?;
+        image.check_is_running()?;
+        if let (true, Some(binary)) = (image.is_user(), &mut image.binary) {
+            let file_name = binary.path().file_name().unwrap_or_default().to_string_lossy();
+            let stem = file_name.split(['.', '-']).next().unwrap_or_default();
+            self.group = format!("probe_{}", identifier(stem, 40));
+            let is_go = |name| binary.symbol_address(name).is_some();
+            if spec.on_return && ["runtime.goexit", "runtime.goexit.abi0"].into_iter().any(is_go) {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "a return probe would crash a Go program, which moves its stacks; probe the lines that return",
+                ));
+            }
+        }
+        let inlined = spots.iter().filter(|spot| spot.is_inlined()).count();
+        if !spec.with_inlined {
+            spots.retain(|spot| !spot.is_inlined());
+            if spots.is_empty() {
+                return Err(Error::usage(format!("{} is always inlined", spec.place)));
+            }
+        }
+        if spec.on_return {
+            spots.retain(|spot| !spot.is_inlined() && spot.offset == 0);
+            if spots.is_empty() {
+                let why =
+                    if inlined > 0 { "is always inlined" } else { "is not a function's start" };
+                return Err(Error::usage(format!(
+                    "{} {why}, so it has no return to probe",
+                    spec.place
+                )));
+            }
+            if inlined > 0 {
+                self.notices.push(format!(
+                    "{inlined} inlined copies have no return to probe; the entry probe that matches this one is {}+0",
+                    spec.place
+                ));
+            }
+        }
+        if spots.len() > MAX_PLACES {
+            return Err(Error::usage(format!(
+                "that is {} places, and a probe can have {MAX_PLACES}; narrow it, or leave inlined copies out with FUNCTION+0",
+                spots.len()
+            )));
+        }
+        if spots.is_empty() { Err(image.no_function(&spec.place.to_string())) } else { Ok(spots) }
     }
 
     /// What the user should know about it.
     pub fn notices(&self) -> &[String] {
         &self.notices
+    }
+
+    /// Its event's group and name, unless another has taken that name.
+    pub fn event(&self) -> (&str, &str) {
+        (&self.group, &self.name)
+    }
+
+    /// The kernel's definition of each of its places. They hold while this lives.
+    pub fn definitions(&self, group: &str, name: &str) -> Vec<Probe> {
+        let mut places = self.places.clone();
+        for probe in &mut places {
+            (probe.group, probe.name) = (group.into(), name.into());
+        }
+        places
+    }
+
+    /// Adds it until it is removed, in all its places or in none. If its name is taken, `may_rename`
+    /// lets it have a number added.
+    pub fn add(&self, tracefs: &TraceFs, may_rename: bool) -> Result<Vec<Probe>> {
+        let is_taken =
+            |name: &str| tracefs.path().join("events").join(&self.group).join(name).exists();
+        // The kernel would add our places to the other event.
+        if is_taken(&self.name) && !may_rename {
+            return Err(Error::usage(format!(
+                "{}:{} exists already; delete it, or give the new one another name",
+                self.group, self.name
+            )));
+        }
+        let places = self.definitions(&self.group, &self.free_name(is_taken));
+        for (index, probe) in places.iter().enumerate() {
+            if let Err(refusal) = tracefs.add_probe(probe) {
+                if index > 0 {
+                    tracefs.remove_probe(probe)?;
+                }
+                return Err(refusal.into());
+            }
+        }
+        Ok(places)
     }
 
     pub(super) fn free_name(&self, is_taken: impl Fn(&str) -> bool) -> String {
@@ -79,13 +181,5 @@ impl ResolvedProbe {
             .chain(numbered)
             .find(|n| !is_taken(n))
             .unwrap_or_default()
-    }
-
-    pub(super) fn definitions(&self, group: &str, name: &str) -> Vec<Probe> {
-        let mut places = self.places.clone();
-        for probe in &mut places {
-            (probe.group, probe.name) = (group.into(), name.into());
-        }
-        places
     }
 }

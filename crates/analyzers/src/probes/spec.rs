@@ -67,6 +67,8 @@ pub struct ProbeSpec {
     pub(super) on_return: bool,
     /// `None` asks for whichever arguments can be had.
     pub(super) values: Option<Vec<ValueSpec>>,
+    pub(super) with_inlined: bool,
+    pub(super) only_site: Option<u64>,
 }
 
 impl ProbeSpec {
@@ -107,7 +109,7 @@ impl ProbeSpec {
         };
         let place = if kind == "usdt" { Place::marker(place)? } else { Place::parse(place)? };
         let on_return = kind.ends_with("retprobe");
-        Self { group: None, event: None, code, place, on_return, values }.checked()
+        Self::new(code, place, on_return, values)
     }
 
     fn definition(text: &str, code: Code) -> Result<Self, String> {
@@ -140,21 +142,47 @@ impl ProbeSpec {
             ),
             None => (Place::parse(&place)?, Some(values)),
         };
-        Self { group, event, code, place, on_return, values }.checked()
+        Ok(Self { group, event, ..Self::new(code, place, on_return, values)? })
     }
 
-    fn checked(self) -> Result<Self, String> {
+    fn new(
+        code: Code,
+        place: Place,
+        on_return: bool,
+        values: Option<Vec<ValueSpec>>,
+    ) -> Result<Self, String> {
         let is_entry = matches!(
-            self.place,
+            place,
             Place::Function { line: 0, .. } | Place::Offset { offset: 0, .. } | Place::Address(_)
         );
-        if self.on_return && !is_entry {
+        if on_return && !is_entry {
             return Err("a return probe takes a function, with no line or offset".into());
         }
-        if matches!(self.place, Place::Static { .. }) && !matches!(self.code, Code::User(_)) {
+        if matches!(place, Place::Static { .. }) && !matches!(code, Code::User(_)) {
             return Err("a static probe is in a program or library: name it with -x".into());
         }
-        Ok(self)
+        Ok(Self {
+            group: None,
+            event: None,
+            code,
+            place,
+            on_return,
+            values,
+            with_inlined: true,
+            only_site: None,
+        })
+    }
+
+    /// Whether the inlined copies of a function are probed too, as they are by default.
+    #[must_use]
+    pub fn with_inlined(self, with_inlined: bool) -> Self {
+        Self { with_inlined, ..self }
+    }
+
+    /// Of a static probe's sites, takes only the one at this address.
+    #[must_use]
+    pub fn only_site(self, address: Option<u64>) -> Self {
+        Self { only_site: address, ..self }
     }
 
     /// The name of its event, unless another has taken it.

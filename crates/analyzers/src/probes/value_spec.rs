@@ -1,17 +1,13 @@
 //! One value that a probe fetches, as it is typed: `[NAME=]WHAT[:TYPE]`.
 
+use perfscope_symbols::variables::Step;
+
 use super::spec::{identifier, is_word_char, number};
 
 /// The kernel's limit.
 const LONGEST_NAME: usize = 32;
 /// More than any function has. It keeps stack offsets small.
 const LAST_ARGUMENT: usize = 128;
-
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub(super) enum Step {
-    Member(String),
-    Index(u64),
-}
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub(super) enum Root {
@@ -79,7 +75,7 @@ impl ValueSpec {
     pub(super) fn field_name(&self, position: usize) -> String {
         let member = self.steps.iter().rev().find_map(|step| match step {
             Step::Member(name) => Some(name),
-            Step::Index(_) => None,
+            _ => None,
         });
         match (self.name.as_ref().or(member), &self.root) {
             (Some(name), _) | (None, Root::Variable(name)) => identifier(name, LONGEST_NAME),

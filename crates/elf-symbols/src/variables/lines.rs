@@ -41,7 +41,10 @@ pub(super) fn statements(root: &Entry<'_, '_>) -> gimli::Result<Vec<Row>> {
 pub(super) fn prologue_end(function: &Entry<'_, '_>, start: u64) -> Option<u64> {
     let range = function.ranges().ok()?.into_iter().find(|range| range.begin == start)?;
     let mut rows = statements(&function.root().ok()?).ok()?;
-    rows.retain(|row| row.address > start && row.address < range.end);
+    rows.retain(|row| {
+        (row.address > start || row.address == start && row.ends_prologue)
+            && row.address < range.end
+    });
     rows.iter().min_by_key(|row| (!row.ends_prologue, row.address)).map(|row| row.address)
 }
 

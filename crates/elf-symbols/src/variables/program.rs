@@ -179,7 +179,11 @@ impl Program {
             consts::EM_386 => register < 3,
             _ => false,
         };
-        let reading = Reading { site, moment, is_argument_register };
+        let frame_base_is_fixed = matches!(frame.own(gimli::DW_AT_frame_base), Some(AttributeValue::Exprloc(code)) if *code.0 == [gimli::DW_OP_call_frame_cfa.0]);
+        let has_prologue = LazyCell::new(|| lines::prologue_end(&frame, site.address) != start);
+        let has_prologue = &|| *has_prologue;
+        let reading =
+            Reading { site, moment, is_argument_register, frame_base_is_fixed, has_prologue };
         let variables = owner.iter().flat_map(|owner| reading.variables(owner)).collect();
         let returns = owner.as_ref().and_then(Entry::type_id).map(Into::into);
         let is_c = owner.as_ref().is_some_and(has_c_convention);

@@ -17,6 +17,9 @@ pub(super) struct Reading<'r> {
     pub(super) moment: Moment<'r>,
     /// Whether a register can hold an argument, by its DWARF number.
     pub(super) is_argument_register: &'r dyn Fn(u16) -> bool,
+    /// Whether offsets count from the caller's stack pointer, which no prologue moves.
+    pub(super) frame_base_is_fixed: bool,
+    pub(super) has_prologue: &'r dyn Fn() -> bool,
 }
 
 impl Reading<'_> {
@@ -64,8 +67,8 @@ impl Reading<'_> {
         };
         let has_one_place =
             matches!(entry.own(gimli::DW_AT_location), Some(AttributeValue::Exprloc(_)));
-        if parts.as_deref().is_ok_and(is_static) {
-        } else if role == Role::Local
+        if role == Role::Local
+            && !parts.as_deref().is_ok_and(is_static)
             && (self.site.is_entry
                 || self.site.line != 0 && entry.declared_line() >= self.site.line)
         {
@@ -73,6 +76,7 @@ impl Reading<'_> {
         } else if self.moment.is_call
             && has_one_place
             && parts.as_ref().is_ok_and(|parts| !parts.iter().all(|part| self.is_callers(part)))
+            && (self.has_prologue)()
         {
             parts = Err(NOT_YET_STORED);
         }
@@ -89,6 +93,7 @@ impl Reading<'_> {
             {
                 (self.is_argument_register)(register) && part.storage.loads.is_empty()
             }
+            Base::Register(_) if !self.frame_base_is_fixed => false,
             Base::Register(_) => (self.moment.frame_address)().is_some_and(|frame| {
                 let Part { storage, .. } = part;
                 frame.base == storage.base && storage.loads.is_empty() && storage.plus >= frame.plus

@@ -1,0 +1,148 @@
+//! Python's own call stacks, kept up from CPython's static probes.
+
+use std::path::PathBuf;
+
+use perfscope_core::{Error, ErrorKind, Event, EventKind, EventRequest, Result, Slot, Target};
+use perfscope_symbols::Binary;
+use perfscope_tracefs::{IntField, TextField};
+use rustc_hash::FxHashMap;
+
+use super::file;
+use crate::report::Frame;
+
+const ENTRY: &str = "python:function__entry";
+const RETURN: &str = "python:function__return";
+/// Python's own limit is 1,000 unless a program raises it.
+const MAX_DEPTH: usize = 4096;
+const MAX_FUNCTIONS: usize = 1 << 20;
+
+/// The Python functions that each thread is in. A call that began before the run is not known.
+#[derive(Debug)]
+pub struct PythonStacks {
+    /// The slot and fields of the entries, then of the returns.
+    events: [(usize, TextField, TextField, IntField); 2],
+    /// By `FILE\0NAME`. Number 0 stands for all that came after the table was full.
+    numbers: FxHashMap<Box<[u8]>, u32>,
+    functions: Vec<Frame>,
+    /// Outermost first, with the count of the calls that were too deep to keep.
+    threads: FxHashMap<u32, (Vec<u32>, usize)>,
+    key: Vec<u8>,
+}
+
+impl PythonStacks {
+    /// The two events of the target's interpreter, or else of `python3`. For a recording give `None`.
+    pub fn requests(target: Option<&Target>) -> Result<[EventRequest; 2]> {
+        let path = target.map(interpreter).transpose()?.unwrap_or_default();
+        // Returns come first, so that no call is seen while its return would not be.
+        Ok([RETURN, ENTRY].map(|name| {
+            let values = "filename=arg1:string,funcname=arg2:string,lineno=arg3";
+            let probe = format!("usdt:{name}({values})@{}", path.display());
+            let mut request = EventRequest::new(EventKind::Probe(probe));
+            request.label = Some(name.into());
+            request
+        }))
+    }
+
+    /// Finds its events among `slots`.
+    pub fn new(slots: &[Slot]) -> Result<Self> {
+        let bind = |name| {
+            let slot = slots.iter().rfind(|slot| slot.name == name);
+            let slot = slot.ok_or_else(|| Error::input(format!("the event {name} is missing")))?;
+            let format = slot.require_format()?;
+            let (file, function) = (format.text_field("filename")?, format.text_field("funcname")?);
+            Ok::<_, Error>((slot.number, file, function, format.int_field("lineno")?))
+        };
+        Ok(Self {
+            events: [bind(ENTRY)?, bind(RETURN)?],
+            numbers: FxHashMap::default(),
+            functions: vec![Frame::new("[python]")],
+            threads: FxHashMap::default(),
+            key: Vec::new(),
+        })
+    }
+
+    /// Takes in an event, and says whether it was one of its own.
+    pub fn event(&mut self, slot: &Slot, event: &Event<'_>) -> bool {
+        let Some(kind) = self.events.iter().position(|own| own.0 == slot.number) else {
+            return false;
+        };
+        let (_, file, name, line) = &self.events[kind];
+        let (file, name) = (file.read(event.payload), name.read(event.payload));
+        self.key.clear();
+        self.key.extend([file, b"\0", name].into_iter().flatten());
+        let number = match self.numbers.get(&*self.key) {
+            Some(&number) => number,
+            None if self.functions.len() >= MAX_FUNCTIONS => 0,
+            None => {
+                let frame = Frame::new(&*String::from_utf8_lossy(name)).module(file);
+                let line = line.read(event.payload) as u32;
+                self.functions.push(frame.source(&*String::from_utf8_lossy(file), line));
+                *self.numbers.entry(self.key[..].into()).or_insert(self.functions.len() as u32 - 1)
+            }
+        };
+        let (calls, too_deep) = self.threads.entry(event.tid).or_default();
+        match kind {
+            0 if calls.len() < MAX_DEPTH => calls.push(number),
+            0 => *too_deep += 1,
+            _ if *too_deep > 0 => *too_deep -= 1,
+            // A function that is not there was entered before the run, and so was around all that are.
+            _ => calls.truncate(calls.iter().rposition(|&open| open == number).unwrap_or(0)),
+        }
+        true
+    }
+
+    /// The numbers of the functions that a thread is in, innermost first.
+    pub fn calls(&self, tid: u32) -> impl Iterator<Item = u32> {
+        self.threads.get(&tid).into_iter().flat_map(|(calls, _)| calls.iter().rev().copied())
+    }
+
+    /// The function that has a number.
+    pub fn function(&self, number: u32) -> Option<&Frame> {
+        self.functions.get(number as usize)
+    }
+
+    /// A forked child goes on in its parent's functions.
+    pub fn fork(&mut self, parent_tid: u32, child_pid: u32) {
+        if let Some(calls) = self.threads.get(&parent_tid).cloned() {
+            self.threads.insert(child_pid, calls);
+        }
+    }
+
+    /// Forgets a thread that has exited or started another program.
+    pub fn forget(&mut self, tid: u32) {
+        self.threads.remove(&tid);
+    }
+
+    /// Forgets the calls in progress, whose returns may be among the lost events.
+    pub fn lost(&mut self) {
+        self.threads.clear();
+    }
+}
+
+fn interpreter(target: &Target) -> Result<PathBuf> {
+    let tasks: Vec<u32> = target.pids.iter().chain(&target.tids).copied().collect();
+    let mut files = file::of_tasks(&tasks)?;
+    let program = target.command.first().filter(|_| tasks.is_empty());
+    files.extend(
+        program.map(|program| file::of_command(program)).transpose()?.into_iter().flatten(),
+    );
+    let is_python = |path: &PathBuf| {
+        path.canonicalize().is_ok_and(|real| {
+            Binary::open(&real).is_ok()
+                && real.file_name().is_some_and(|name| name.to_string_lossy().contains("python"))
+        })
+    };
+    if tasks.is_empty() && !files.iter().any(is_python) {
+        files.extend(file::of_command("python3".as_ref()).unwrap_or_default());
+    }
+    let has_probes = |path: &PathBuf| {
+        let probes = Binary::open(path).map(|binary| binary.sdt_probes()).unwrap_or_default();
+        probes.iter().any(|probe| probe.provider == "python" && probe.name == "function__entry")
+    };
+    files.into_iter().find(has_probes).ok_or_else(|| {
+        Error::new(
+            ErrorKind::Unsupported,
+            "the target has no Python with the static probe python:function__entry; CPython up to 3.11 has it when built --with-dtrace, as Debian's and Fedora's are",
+        )
+    })
+}
