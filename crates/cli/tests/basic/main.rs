@@ -1,0 +1,9 @@
+//! `profile`, `trace`, `multi-trace` and `demo` on real kernels, against answers known beforehand.
+#![allow(clippy::unwrap_used)]
+
+mod errors;
+mod known_answers;
+mod loss;
+mod old_kernel;
+mod targets;
+mod workload;
