@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use perfscope_core::{Error, ErrorKind, Event, EventKind, EventRequest, Result, Slot, Target};
+use perfscope_core::{
+    Error, ErrorKind, Event, EventKind, EventRequest, Result, SideBand, Slot, Target,
+};
 use perfscope_symbols::Binary;
 use perfscope_tracefs::{IntField, TextField};
 use rustc_hash::FxHashMap;
@@ -30,8 +32,11 @@ pub struct PythonStacks {
 }
 
 impl PythonStacks {
+    /// How many events it needs.
+    pub const EVENTS: usize = 2;
+
     /// The two events of the target's interpreter, or else of `python3`. For a recording give `None`.
-    pub fn requests(target: Option<&Target>) -> Result<[EventRequest; 2]> {
+    pub fn requests(target: Option<&Target>) -> Result<[EventRequest; Self::EVENTS]> {
         let path = target.map(interpreter).transpose()?.unwrap_or_default();
         // Returns come first, so that no call is seen while its return would not be.
         Ok([RETURN, ENTRY].map(|name| {
@@ -101,16 +106,18 @@ impl PythonStacks {
         self.functions.get(number as usize)
     }
 
-    /// A forked child goes on in its parent's functions.
-    pub fn fork(&mut self, parent_tid: u32, child_pid: u32) {
-        if let Some(calls) = self.threads.get(&parent_tid).cloned() {
-            self.threads.insert(child_pid, calls);
+    /// Follows forks, where a child goes on in its parent's functions, and exits and new programs.
+    pub fn observe(&mut self, record: &SideBand<'_>) {
+        match *record {
+            SideBand::Fork { pid, tid, parent_tid, .. } if pid == tid => {
+                let calls = self.threads.get(&parent_tid).cloned();
+                self.threads.extend(calls.map(|calls| (tid, calls)));
+            }
+            SideBand::Exit { tid, .. } | SideBand::Name { tid, exec: true, .. } => {
+                self.threads.remove(&tid);
+            }
+            _ => {}
         }
-    }
-
-    /// Forgets a thread that has exited or started another program.
-    pub fn forget(&mut self, tid: u32) {
-        self.threads.remove(&tid);
     }
 
     /// Forgets the calls in progress, whose returns may be among the lost events.
@@ -128,8 +135,8 @@ fn interpreter(target: &Target) -> Result<PathBuf> {
     );
     let is_python = |path: &PathBuf| {
         path.canonicalize().is_ok_and(|real| {
-            Binary::open(&real).is_ok()
-                && real.file_name().is_some_and(|name| name.to_string_lossy().contains("python"))
+            real.file_name().is_some_and(|name| name.to_string_lossy().contains("python"))
+                && Binary::open(&real).is_ok()
         })
     };
     if tasks.is_empty() && !files.iter().any(is_python) {
