@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use perfscope_analyzers::TypedEvent;
 use perfscope_analyzers::query::{Expr, NumDist, Python, Sql, Top};
 use perfscope_analyzers::render::Format;
-use perfscope_core::EventKind;
+use perfscope_core::{EventKind, EventRequest, Selection, Source, Target, TargetTasks};
 use perfscope_tracefs::{EventFormat, TraceFs};
 
 use self::screen::Screen;
@@ -103,7 +103,8 @@ impl TopArgs {
             || output.format != Format::Text
             || output.file.is_some()
             || output.prometheus.is_some()
-            || output.verbose > 1;
+            || output.verbose > 1
+            || shared.files.input.is_some();
         if is_plain || !Screen::is_available() {
             return shared.run(top);
         }
@@ -195,6 +196,8 @@ impl SqlArgs {
         sql = self.query.iter().fold(sql, |sql, query| sql.query(query));
         // The run itself will say what is wrong with tracefs.
         if shared.max_events.is_none()
+            && shared.files.input.is_none()
+            && shared.files.record.is_none()
             && let Ok(tracefs) = TraceFs::find_or_mount()
         {
             sql = sql.filter_in_kernel(|system, name| tracefs.format(system, name).ok());
@@ -221,7 +224,11 @@ impl PythonArgs {
     fn run(mut self) -> Outcome {
         let events = self.events.read(&self.shared, "python", &[])?;
         if self.shared.wants_help() {
-            let formats = events.iter().map(formats_of).collect::<Result<Vec<_>, _>>()?;
+            let recording = self.shared.files.input()?;
+            let formats = events
+                .iter()
+                .map(|event| formats_of(event.request().clone(), recording.as_deref()));
+            let formats = formats.collect::<Result<Vec<_>, _>>()?;
             std::io::stdout().write_all(Python::template(&events, &formats).as_bytes())?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -249,14 +256,21 @@ impl PythonArgs {
     }
 }
 
-fn formats_of(event: &TypedEvent) -> Result<Vec<EventFormat>, Failure> {
-    let EventKind::Tracepoint { system, name } = &event.request().kind else {
-        return Ok(Vec::new());
-    };
-    let formats = || {
-        let tracefs = TraceFs::find_or_mount()?;
-        let names = tracefs.matching(system, name)?;
-        names.iter().map(|(system, name)| tracefs.format(system, name)).collect::<Result<_, _>>()
-    };
-    Ok(formats().map_err(perfscope_core::Error::from)?)
+fn formats_of(
+    request: EventRequest,
+    recording: Option<&dyn Source>,
+) -> perfscope_core::Result<Vec<EventFormat>> {
+    if let Some(recording) = recording {
+        let everything = TargetTasks::new(recording.catalog(), &Target::machine())?;
+        let selection = Selection::new(&[request], recording.catalog(), &everything)?;
+        return Ok(selection
+            .slots()
+            .iter()
+            .filter_map(|slot| slot.format.as_deref().cloned())
+            .collect());
+    }
+    let EventKind::Tracepoint { system, name } = &request.kind else { return Ok(Vec::new()) };
+    let tracefs = TraceFs::find_or_mount()?;
+    let names = tracefs.matching(system, name)?;
+    names.iter().map(|(system, name)| Ok(tracefs.format(system, name)?)).collect()
 }

@@ -5,6 +5,7 @@
 mod numbers;
 mod planted;
 mod python;
+mod recorded;
 mod sql;
 mod sql_answers;
 mod terminal;

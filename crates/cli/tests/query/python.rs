@@ -140,7 +140,7 @@ fn intervals_signals_and_the_output_file_reach_the_script() {
         "
 def __sample__(event): pass
 def __interval__(): print('interval', file=sys.stderr)
-def __print_stat__(indent): print('state', indent, file=sys.stderr)
+def __print_stat__(indent): print(f'state {indent}', file=sys.stderr)
 def __exit__(): print('x' * 3_000_000)
 ",
     );

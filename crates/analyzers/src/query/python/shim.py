@@ -18,8 +18,9 @@ import struct
 import sys
 import time
 import traceback
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any, BinaryIO, Callable, Iterable, Iterator
+from typing import Any, BinaryIO, ClassVar
 
 FRAME_KEYS = ("addr", "symbol", "offset", "kernel", "dso")
 CONTROLS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
@@ -32,7 +33,7 @@ class PerfEvent:
     _event = ""
     _source = ""
     _clock_offset = 0
-    _members: dict[str, Any] = {}
+    _members: ClassVar[dict[str, Any]] = {}
     _fields: tuple[str, ...] = ()
 
     @property
@@ -105,7 +106,7 @@ def event_class(kind: dict[str, Any], clock_offset: int, is_shared: bool) -> typ
     # As in dataclasses, only generated code sets slots without a loop. It holds no outside text.
     body = "".join(f"\n self.{slot} = {slot}" for slot in slots)
     namespace: dict[str, Any] = {}
-    exec(f"def __init__(self, {', '.join(slots)}):{body}", {}, namespace)
+    exec(f"def __init__(self, {', '.join(slots)}):{body}", {}, namespace)  # noqa: S102
     members: dict[str, Any] = {}
     namespace.update(
         __slots__=slots,
@@ -288,7 +289,7 @@ def main() -> int:
             os.write(descriptor, b"%d\n" % runner.skipped)
         finally:
             sys.stdout.flush()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (a script may raise anything)
         show(error)
         return 1
     return 0

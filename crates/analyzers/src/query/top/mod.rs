@@ -3,7 +3,7 @@
 mod rows;
 
 use perfscope_core::{Error, Event, Result, Slot, Target};
-use perfscope_tracefs::{Expression, Input, Scope};
+use perfscope_tracefs::{Expression, Input, IntField, Scope};
 
 use self::rows::{Key, Row, Rows};
 use super::{compile_number, needs_of, short_name, widen};
@@ -52,6 +52,7 @@ struct SlotInput {
     /// With none, the events are counted.
     amounts: Vec<Expression>,
     first_sum: usize,
+    common_pid: Option<IntField>,
 }
 
 #[derive(Debug, Default)]
@@ -158,7 +159,8 @@ impl Top {
         if amounts.is_empty() {
             layout.sums.push(sum_column(short_name(event, &slot.name)));
         }
-        Ok(SlotInput { key, print_key, comm, amounts, first_sum })
+        let common_pid = slot.format.as_ref().and_then(|f| f.int_field("common_pid").ok());
+        Ok(SlotInput { key, print_key, comm, amounts, first_sum, common_pid })
     }
 
     /// Everything is evaluated before anything is added, so an event with a fault counts nowhere.
@@ -173,10 +175,15 @@ impl Top {
             self.label.clear();
             cx.eval_text(comm, event, &mut self.label).then_some(())?;
         }
+        // The kernel gives a reaped task's last events no tid, but their `common_pid` still knows it.
+        let tid = match input.common_pid.filter(|_| event.tid == Event::UNKNOWN) {
+            Some(field) => cx.target().local_tid(field.read(event.payload) as u32),
+            None => event.tid,
+        };
         let at = match &input.key {
             _ if self.only_comm && input.comm.is_some() => self.rows.find_text(&self.label, slot),
-            _ if self.only_comm => self.rows.find_text(cx.task_name(event.tid).or_unknown(), slot),
-            None => self.rows.find_number(event.tid.into(), slot),
+            _ if self.only_comm => self.rows.find_text(cx.task_name(tid).or_unknown(), slot),
+            None => self.rows.find_number(tid.into(), slot),
             Some(key) if key.is_text() => {
                 self.text.clear();
                 cx.eval_text(key, event, &mut self.text).then_some(())?;
@@ -190,7 +197,7 @@ impl Top {
             row.is_labelled = true;
         } else if row.events == 0 && input.key.is_none() {
             // By the time of the report, a thread that is long dead may be forgotten.
-            row.label.extend_from_slice(cx.task_name(event.tid).or_unknown());
+            row.label.extend_from_slice(cx.task_name(tid).or_unknown());
         }
         row.events += 1;
         let sums = &mut self.rows.sums_mut(at)[input.first_sum..];
