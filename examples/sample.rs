@@ -12,7 +12,8 @@ fn main() -> perfscope_core::Result<()> {
     }
 
     // The command is forked now and runs once the events are open. Its children are followed too.
-    let mut source = LiveSource::builder(Target::command(command)).open(&[EventRequest::cpu_time(997)])?;
+    let mut source =
+        LiveSource::builder(Target::command(command)).open(&[EventRequest::cpu_time(997)])?;
 
     let (mut user, mut kernel) = (0, 0);
     let totals = source.for_each(|sample| match sample.privilege {

@@ -16,7 +16,9 @@ struct Writers {
 
 impl Analyzer for Writers {
     fn needs(&self, _target: &Target) -> Needs {
-        Needs::events([EventRequest::tracepoint("syscalls", "sys_exit_write").with_filter("ret > 0")])
+        Needs::events([
+            EventRequest::tracepoint("syscalls", "sys_exit_write").with_filter("ret > 0")
+        ])
     }
 
     fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
@@ -30,7 +32,8 @@ impl Analyzer for Writers {
     }
 
     fn tick(&mut self, _cx: &mut Context<'_>) -> Report {
-        let mut table = Table::new("writer").column(Column::key("comm")).column(Column::counter("bytes"));
+        let mut table =
+            Table::new("writer").column(Column::key("comm")).column(Column::counter("bytes"));
         for (name, bytes) in std::mem::take(&mut self.bytes) {
             table.push(row![name, bytes]);
         }
@@ -40,6 +43,7 @@ impl Analyzer for Writers {
 
 fn main() -> Result<()> {
     let target = Target::command(["sh", "-c", "head -c 5000 /dev/zero | wc -c"]);
-    Run::new(target).live(&mut Writers::default(), &mut Renderer::new(std::io::stdout(), Format::Text))?;
+    Run::new(target)
+        .live(&mut Writers::default(), &mut Renderer::new(std::io::stdout(), Format::Text))?;
     Ok(())
 }

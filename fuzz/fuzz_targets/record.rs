@@ -8,7 +8,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let word = |index| Words::new(head).get(index).unwrap_or(0);
     let mut attr = Attr::new(0, 0);
     (attr.sample_type, attr.read_format, attr.flags) = (word(0), word(1), word(2));
-    (attr.branch_sample_type, attr.sample_regs_user, attr.sample_regs_intr) = (word(3), word(4), word(4));
+    (attr.branch_sample_type, attr.sample_regs_user, attr.sample_regs_intr) =
+        (word(3), word(4), word(4));
     let event = |id| {
         let mut event = CatalogEvent::new("event", attr);
         event.ids = vec![id];

@@ -40,12 +40,19 @@ fn pairing(criterion: &mut Criterion) {
     for threads in [1, 1000] {
         let mut source = Rounds { script: Script::default(), threads };
         ["app:start", "app:end"].iter().for_each(|event| source.script.define(event, &[]).unwrap());
-        group.throughput(Throughput::Elements(2 * PAIRS)).bench_function(format!("{threads} open"), |bencher| {
-            bencher.iter(|| {
-                let mut pairs = MultiTrace::parse(&["app:start", "app:end"], false).unwrap().key("common_pid");
-                Run::new(Target::machine()).source(&mut source, &mut pairs, &mut Collected::default()).unwrap()
-            });
-        });
+        group.throughput(Throughput::Elements(2 * PAIRS)).bench_function(
+            format!("{threads} open"),
+            |bencher| {
+                bencher.iter(|| {
+                    let mut pairs = MultiTrace::parse(&["app:start", "app:end"], false)
+                        .unwrap()
+                        .key("common_pid");
+                    Run::new(Target::machine())
+                        .source(&mut source, &mut pairs, &mut Collected::default())
+                        .unwrap()
+                });
+            },
+        );
     }
 }
 

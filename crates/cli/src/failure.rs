@@ -41,11 +41,18 @@ impl Failure {
     }
 }
 
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
 impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
-        let closed_pipe = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
-            .filter_map(|cause| cause.downcast_ref::<io::Error>())
-            .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
+        let closed_pipe =
+            std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
+                .filter_map(|cause| cause.downcast_ref::<io::Error>())
+                .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
         let kind = (&error as &dyn Error).downcast_ref().map(perfscope_core::Error::kind);
         Self::new(&error).with_status(match kind {
             // A reader that has seen enough, such as `head`, is not a failure.
@@ -60,6 +67,7 @@ impl<E: Error + 'static> From<E> for Failure {
 
 /// Tells the user something that is not a result.
 pub(crate) fn notice(message: impl Display) {
+    crate::record::progress::clear_progress();
     // With stderr gone there is nobody left to tell.
     let _ = writeln!(io::stderr(), "perfscope: {message}");
 }

@@ -234,7 +234,7 @@ impl Context<'_> {
             pid: event.pid,
             tid: event.tid,
             name: self.name_at(slot.number, event),
-            stack: self.slot_stack(slot, event),
+            stack: self.shown_stack(slot, event),
             payload,
             index: event.index,
             ip: event.ip,

@@ -275,6 +275,7 @@ impl Sink for Driver<'_, '_> {
         }
         if self.reach(snapshot.time_ns).is_continue() {
             self.analyzer.snapshot(snapshot, &mut self.cx);
+            self.tap(|tap| tap.snapshot(snapshot));
         }
     }
 

@@ -3,6 +3,7 @@
 mod analyzer;
 mod context;
 mod driver;
+mod feeders;
 mod held;
 mod names;
 mod output;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use perfscope_core::{Catalog, Error, Event, Loss, Result, SideBand};
+use perfscope_core::{Catalog, Error, Event, Loss, Result, SideBand, Snapshot};
 
 use super::Context;
 use crate::render::Renderer;
@@ -145,6 +145,11 @@ pub trait Tap {
 
     /// Every side-band record.
     fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) -> Result<()>;
+
+    /// Every reading.
+    fn snapshot(&mut self, _snapshot: &Snapshot<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// Every gap.
     fn lost(&mut self, loss: &Loss) -> Result<()>;

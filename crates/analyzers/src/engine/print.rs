@@ -117,13 +117,19 @@ impl Context<'_> {
         label.clone_into(&mut self.printers[slot.number].label);
     }
 
+    /// A sample has no fields to say where it was taken, so it shows at least its own frame.
+    pub(super) fn shown_stack(&mut self, slot: &Slot, event: &Event<'_>) -> Option<StackId> {
+        self.slot_stack(slot, event)
+            .or_else(|| (slot.format.is_none() && event.ip != 0).then(|| self.leaf(event)))
+    }
+
     pub(super) fn name_at(&self, slot: usize, event: &Event<'_>) -> TaskName {
         self.task_name(self.printers[slot].tid(event, self))
     }
 
     /// Prints an event now, with its stack if the slot's request asked for one. It allocates nothing.
     pub fn print_event(&mut self, slot: &Slot, event: &Event<'_>, decoration: Decoration<'_>) {
-        let stack = self.slot_stack(slot, event);
+        let stack = self.shown_stack(slot, event);
         self.print(slot.number, event, self.name_at(slot.number, event), stack, decoration);
     }
 

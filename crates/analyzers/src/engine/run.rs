@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use perfscope_core::{
-    EventKind, EventRequest, Exclude, LiveSource, Progress, Result, Selection, Source, Target,
-    TargetTasks, Totals, Unwind,
+    Catalog, EventKind, EventRequest, Exclude, LiveSource, Progress, Result, Selection, Source,
+    Target, TargetTasks, Totals, Unwind,
 };
 use perfscope_symbols::{Arch, Registers, Symbolizer, SymbolizerBuilder};
 
@@ -179,11 +179,14 @@ impl Run {
         // Declared before the source, so that the events are closed before their probes are removed.
         let probes = InstalledProbes::install(&mut needs.requests)?;
         probes.notices().iter().for_each(|text| output.notice(text));
+        let mut stacks = needs.requests.iter().filter_map(|request| request.stack);
+        let copies_stacks = stacks.any(|stack| matches!(stack.unwind, Unwind::Dwarf { .. }));
         let mut source = LiveSource::builder(self.target.clone())
             .ring_pages(self.ring_pages)
             .wakeup_percent(self.wakeup_percent)
             .mappings(needs.mappings)
-            .data_mappings(needs.data_mappings)
+            // perf finds a recording's unwind tables through its data mappings.
+            .data_mappings(needs.data_mappings || copies_stacks && !self.taps.is_empty())
             .open(&needs.requests)?;
         self.drive(&mut source, &needs, analyzer, output)
     }
@@ -238,7 +241,7 @@ impl Run {
                 own.map(|(_, source)| compile("exec", source, slot)).collect()
             });
         let side_effects = side_effects.collect::<Result<_>>()?;
-        self.taps.iter_mut().try_for_each(|tap| tap.begin(&catalog))?;
+        self.taps.iter_mut().try_for_each(|tap| tap.begin(&as_tapped(&catalog, &selection)))?;
 
         let mut driver = Driver {
             analyzer,
@@ -269,6 +272,28 @@ impl Run {
         let finished = Finished { totals: driver.cx.totals, exit_status: source.exit_status() };
         driver.cx.failure.map_or(Ok(finished), Err)
     }
+}
+
+/// A tap sees only what passed the filters that we test ourselves, and its catalog has to say so.
+fn as_tapped(catalog: &Catalog, selection: &Selection) -> Catalog {
+    let mut tapped = catalog.clone();
+    for (index, event) in tapped.events.iter_mut().enumerate() {
+        let filters = selection.slots_of(index).iter().map(|slot| Some(slot.filter()?.source()));
+        let mut filters: Vec<&str> = filters.collect::<Option<_>>().unwrap_or_default();
+        filters.dedup();
+        let ours = match filters[..] {
+            [] => continue,
+            [only] => only.to_owned(),
+            _ => format!("({})", filters.join(") || (")),
+        };
+        event.filter = Some(
+            event
+                .filter
+                .as_ref()
+                .map_or(ours.clone(), |earlier| format!("({earlier}) && ({ours})")),
+        );
+    }
+    tapped
 }
 
 fn introduce(selection: &Selection, requests: &[EventRequest], cx: &mut Context<'_>) {

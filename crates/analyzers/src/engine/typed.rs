@@ -1,7 +1,9 @@
 //! An event from the command line, checked against the analyzer that it is given to.
 
-use perfscope_core::{Error, EventRequest, EventSpec, Result, Slot, StackRequest};
+use perfscope_core::{Error, EventRequest, EventSpec, Result, Slot, SpecKind, StackRequest};
 use perfscope_tracefs::{Expression, Scope};
+
+use super::feeders;
 
 /// The attributes that mean the same to every analyzer.
 const EVERYWHERE: [&str; 5] = ["alias", "cpus", "exec", "max-stack", "stack"];
@@ -14,26 +16,35 @@ pub struct TypedEvent {
 }
 
 impl TypedEvent {
-    /// Checks that `analyzer` will not ignore an attribute: besides `alias`, `cpus`, `exec`, `max-stack`
-    /// and `stack` it knows only its `own`.
-    pub fn new(spec: EventSpec, analyzer: &str, own: &[&str]) -> Result<Self> {
-        if let Some((name, _)) =
-            spec.attributes().find(|(name, _)| !EVERYWHERE.contains(name) && !own.contains(name))
-        {
-            let known = [own, &EVERYWHERE].concat().join(", ");
-            return Err(Error::usage(format!(
-                "in '{spec}': {analyzer} has no use for '{name}'; it takes {known}"
-            )));
+    /// Reads a comma list, and checks that `analyzer` will not ignore an attribute: besides `alias`,
+    /// `cpus`, `exec`, `max-stack` and `stack` it knows only its `own`.
+    ///
+    /// An analyzer in the list, such as `profile/-F 500/`, gives the events that it would watch.
+    pub fn parse_list(text: &str, analyzer: &str, own: &[&str]) -> Result<Vec<Self>> {
+        let mut events = Vec::new();
+        for spec in EventSpec::parse_list(text)? {
+            if spec.kind() == SpecKind::Analyzer {
+                check_attributes(&spec, analyzer, own)?;
+                let requests = feeders::requests(&spec)?;
+                events.extend(
+                    requests.into_iter().map(|request| Self { spec: spec.clone(), request }),
+                );
+            } else {
+                events.push(Self::new(spec, analyzer, own)?);
+            }
         }
+        Ok(events)
+    }
+
+    /// Checks one tracepoint or probe, as `parse_list` does.
+    pub fn new(spec: EventSpec, analyzer: &str, own: &[&str]) -> Result<Self> {
+        check_attributes(&spec, analyzer, own)?;
         Ok(Self { request: EventRequest::from_spec(&spec)?, spec })
     }
 
-    /// Reads and checks a comma list.
-    pub fn parse_list(text: &str, analyzer: &str, own: &[&str]) -> Result<Vec<Self>> {
-        EventSpec::parse_list(text)?
-            .into_iter()
-            .map(|spec| Self::new(spec, analyzer, own))
-            .collect()
+    /// Whether it comes from an analyzer in the list.
+    pub fn is_fed(&self) -> bool {
+        self.spec.kind() == SpecKind::Analyzer
     }
 
     /// Takes a stack with the event if `wanted`, as `-g` does.
@@ -62,6 +73,16 @@ impl TypedEvent {
     pub fn expression(&self, attribute: &str, slot: &Slot) -> Result<Option<Expression>> {
         self.spec.value(attribute).map(|source| compile(attribute, source, slot)).transpose()
     }
+}
+
+fn check_attributes(spec: &EventSpec, analyzer: &str, own: &[&str]) -> Result<()> {
+    let Some((name, _)) =
+        spec.attributes().find(|(name, _)| !EVERYWHERE.contains(name) && !own.contains(name))
+    else {
+        return Ok(());
+    };
+    let known = [own, &EVERYWHERE].concat().join(", ");
+    Err(Error::usage(format!("in '{spec}': {analyzer} has no use for '{name}'; it takes {known}")))
 }
 
 /// Compiles an expression over a slot's fields. `what` names its role in an error.

@@ -197,9 +197,10 @@ impl Detail {
                 continue;
             }
             tell_hidden(&mut hidden, cx);
-            let offset = Cell::Int(event.time_ns.wrapping_sub(start.time_ns) as i64);
+            let offset = if place == "before" { "before_start_ns" } else { "after_start_ns" };
+            let distance = Cell::Nanos(event.time_ns.abs_diff(start.time_ns));
             let ran = past.ran_ns.filter(|_| options.same_cpu).map_or(Cell::Null, Cell::Nanos);
-            let extra = [("pair", place.into()), ("offset_ns", offset), ("ran_ns", ran)];
+            let extra = [("pair", place.into()), (offset, distance), ("ran_ns", ran)];
             cx.print_held(&past.event, Decoration::default().prefix("| ").extra(&extra));
         }
         tell_hidden(&mut hidden, cx);

@@ -69,7 +69,7 @@ impl MultiTrace {
         let last = stages.len() - 1;
         let mut events = Vec::new();
         for (stage, alternatives) in stages.into_iter().enumerate() {
-            if alternatives.iter().all(|typed| typed.spec().has("untraced")) {
+            if alternatives.iter().all(|typed| typed.spec().has("untraced") || typed.is_fed()) {
                 return Err(Error::usage(format!(
                     "stage {} has only untraced events; put them in another -e list",
                     stage + 1
@@ -233,7 +233,7 @@ impl Analyzer for MultiTrace {
             let request = needs.push_typed(&event.typed);
             request.scope =
                 event.scope(self.key.as_deref(), self.instance(target.is_tasks()), target);
-            request.stack.iter_mut().for_each(|stack| stack.user = false);
+            request.stack.iter_mut().for_each(|stack| stack.user = event.typed.is_fed());
         }
         needs
     }

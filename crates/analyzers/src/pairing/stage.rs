@@ -28,7 +28,7 @@ pub(super) enum Instance {
 
 impl StageEvent {
     pub(super) fn is_traced(&self) -> bool {
-        !self.typed.spec().has("untraced")
+        !self.typed.spec().has("untraced") && !self.typed.is_fed()
     }
 
     /// Whether it always fires in the task that it is about. That task can sleep and change CPU between two such events.
@@ -160,7 +160,7 @@ impl Part {
             is_trigger: spec.has("trigger"),
             shows_current: tasks.is_switch
                 && is_everywhere
-                && spec.filter().is_none()
+                && event.typed.request().filter.is_none()
                 && opened.filter.is_none(),
             tasks,
             may_be_foreign: slot.scope == Scope::Machine && !cx.target().is_everything(),

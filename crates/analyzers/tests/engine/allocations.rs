@@ -50,7 +50,12 @@ fn allocations(analyzer: impl Analyzer, format: Format) -> u64 {
 fn tracing_allocates_nothing() {
     require!(tracepoints(), program("cc"));
     for format in [Format::Text, Format::Json, Format::Csv] {
-        let events = TypedEvent::parse_list("syscalls:sys_enter_getppid/common_pid*2>0/stack/", "trace", &[]).unwrap();
+        let events = TypedEvent::parse_list(
+            "syscalls:sys_enter_getppid/common_pid*2>0/stack/",
+            "trace",
+            &[],
+        )
+        .unwrap();
         assert_eq!(allocations(Trace::new(events), format), 0, "{format}");
     }
 }
@@ -58,7 +63,9 @@ fn tracing_allocates_nothing() {
 #[test]
 fn pairing_allocates_nothing() {
     require!(tracepoints(), program("cc"));
-    let pairs = MultiTrace::parse(&["syscalls:sys_enter_getppid", "syscalls:sys_exit_getppid"], false).unwrap();
+    let pairs =
+        MultiTrace::parse(&["syscalls:sys_enter_getppid", "syscalls:sys_exit_getppid"], false)
+            .unwrap();
     // A histogram grows when a latency falls outside all earlier ones, at most once for each power of two.
     let grown = allocations(pairs.slower_than(Some(0), false), Format::Text);
     assert!(grown <= 24, "{grown} allocations in {MEASURED} events");

@@ -2,6 +2,7 @@
 
 mod help;
 mod outputs;
+mod signals;
 mod sink;
 mod stacks;
 mod target;
@@ -14,9 +15,10 @@ use std::sync::atomic::AtomicBool;
 
 use perfscope_analyzers::{Analyzer, Finished, Needs, Output, Run, TypedEvent};
 use perfscope_core::{EventKind, Source, Target, TimeUnit, parse_duration_ns};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+use signal_hook::consts::SIGUSR2;
 
 pub(crate) use self::outputs::{OutputOptions, Outputs};
+pub(crate) use self::signals::stop_on_signals;
 pub(crate) use self::stacks::{StackArgs, join_call_graph_method};
 pub(crate) use self::target::TargetOptions;
 use crate::failure::{Failure, Outcome};
@@ -43,13 +45,6 @@ fn not_zero(time_ns: u64) -> perfscope_core::Result<u64> {
     } else {
         Ok(time_ns)
     }
-}
-
-/// Sets `flag` on the signals that ask a run to end with its report.
-pub(crate) fn stop_on_signals(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
-    [SIGINT, SIGTERM, SIGHUP]
-        .into_iter()
-        .try_for_each(|signal| signal_hook::flag::register(signal, Arc::clone(flag)).map(drop))
 }
 
 /// Flatten this last into an analyzer's arguments.
@@ -97,6 +92,11 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// The defaults, with a command to launch.
+    pub(crate) fn launching(words: Vec<OsString>) -> Self {
+        Self { words, ..Self::default() }
+    }
+
     /// Whether `-g` was given, or an output that is made of stacks.
     pub(crate) fn wants_stacks(&self) -> bool {
         self.stacks.are_asked_for() || self.output.needs_stacks()

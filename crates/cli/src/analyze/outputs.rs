@@ -1,7 +1,7 @@
 //! Everything that one run's results go to: the terminal or a file, exports, and Prometheus.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use perfscope_core::{Error, ErrorKind, Result};
 
 use super::sink::BackgroundWriter;
 use crate::failure::{Failure, notice};
+use crate::record::progress::clear_progress;
 
 /// How much output may wait for a slow reader. A recording can wait itself, so it needs little.
 const LIVE_BACKLOG: usize = 64 << 20;
@@ -77,6 +78,8 @@ pub(crate) struct Outputs {
     heat_maps: Option<Vec<HeatMap>>,
     prometheus: Option<PrometheusServer>,
     quiet: bool,
+    is_terminal: bool,
+    has_printed: bool,
     /// While set, reports and events go to the exports alone: something else has the terminal.
     pub(crate) muted: bool,
 }
@@ -119,6 +122,7 @@ impl Outputs {
             // Rust's own stdout would split every batch at its last line.
             None => io::stdout().as_fd().try_clone_to_owned()?.into(),
         };
+        let is_terminal = file.is_terminal();
         let asked = Arc::<AtomicBool>::default();
         signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&asked))?;
         let backlog = if is_live { LIVE_BACKLOG } else { RECORDING_BACKLOG };
@@ -136,6 +140,8 @@ impl Outputs {
             flame_graph,
             prometheus,
             quiet: options.quiet,
+            is_terminal,
+            has_printed: false,
             muted: false,
         })
     }
@@ -173,6 +179,7 @@ impl Outputs {
     }
 
     fn printed(&mut self, print: impl FnOnce(&mut dyn Output) -> Result<()>) -> Result<()> {
+        self.has_printed = true;
         if self.muted { Ok(()) } else { print(&mut self.renderer) }
     }
 }
@@ -183,6 +190,9 @@ fn exported(outcome: Result<(), ExportError>) -> Result<()> {
 
 impl Output for Outputs {
     fn report(&mut self, report: &Report) -> Result<()> {
+        if self.is_terminal {
+            clear_progress();
+        }
         self.prometheus.iter_mut().for_each(|server| server.report(report));
         exported(self.flame_graph.iter_mut().try_for_each(|files| files.report(report)))?;
         exported(self.exporters.iter_mut().try_for_each(|exporter| exporter.report(report)))?;
@@ -240,6 +250,9 @@ impl Output for Outputs {
             replaced.map_err(|cause| Error::io(format!("reopen {}", path.display()), cause))?;
         }
         exported(self.heat_files.iter_mut().try_for_each(HeatMapFiles::flush))?;
+        if std::mem::take(&mut self.has_printed) && self.is_terminal {
+            clear_progress();
+        }
         Output::flush(&mut self.renderer)
     }
 

@@ -13,7 +13,8 @@ use crate::analyze::Shared;
 use crate::failure::{Outcome, notice};
 
 const FLAME_GRAPH: &str = "perfscope-demo";
-const SLEEPS: [&str; 2] = ["syscalls:sys_enter_clock_nanosleep", "syscalls:sys_exit_clock_nanosleep"];
+const SLEEPS: [&str; 2] =
+    ["syscalls:sys_enter_clock_nanosleep", "syscalls:sys_exit_clock_nanosleep"];
 
 #[derive(clap::Args)]
 pub(crate) struct DemoArgs {
@@ -28,22 +29,38 @@ impl DemoArgs {
             serve_requests();
             return Ok(ExitCode::SUCCESS);
         }
-        let words: Vec<OsString> = vec![std::env::current_exe()?.into(), "demo".into(), "--workload".into()];
+        let words: Vec<OsString> =
+            vec![std::env::current_exe()?.into(), "demo".into(), "--workload".into()];
         let mut out = std::io::stdout();
-        writeln!(out, "The workload serves 50 requests. Each parses for 6 ms, renders for 2 ms and sleeps for 10 ms.")?;
+        writeln!(
+            out,
+            "The workload serves 50 requests. Each parses for 6 ms, renders for 2 ms and sleeps for 10 ms."
+        )?;
 
-        writeln!(out, "\nWhere does its CPU time go?\n$ perfscope profile -g --flame-graph {FLAME_GRAPH} -- WORKLOAD\n")?;
+        writeln!(
+            out,
+            "\nWhere does its CPU time go?\n$ perfscope profile -g --flame-graph {FLAME_GRAPH} -- WORKLOAD\n"
+        )?;
         let mut shared = Shared::launching(words.clone());
         shared.output.flame_graph = Some(FLAME_GRAPH.into());
         let profiled = shared.run(CpuProfile::new(CpuProfile::DEFAULT_HZ).stacks(true));
-        let profiled = profiled.map_err(|failure| notice(format!("the profile needs more: {failure}")));
+        let profiled =
+            profiled.map_err(|failure| notice(format!("the profile needs more: {failure}")));
 
-        writeln!(out, "\nHow long does it sleep?\n$ perfscope multi-trace -e {} -e {} -- WORKLOAD\n", SLEEPS[0], SLEEPS[1])?;
+        writeln!(
+            out,
+            "\nHow long does it sleep?\n$ perfscope multi-trace -e {} -e {} -- WORKLOAD\n",
+            SLEEPS[0], SLEEPS[1]
+        )?;
         let paired = Shared::launching(words).run(MultiTrace::parse(&SLEEPS, false)?);
-        let paired = paired.map_err(|failure| notice(format!("the latency table needs more: {failure}")));
+        let paired =
+            paired.map_err(|failure| notice(format!("the latency table needs more: {failure}")));
 
         if profiled.is_ok() {
-            writeln!(out, "\nOpen {FLAME_GRAPH}.svg in a browser. `perfscope --help` lists the other commands.")?;
+            writeln!(
+                out,
+                "\nOpen {FLAME_GRAPH}.svg in a browser. `perfscope --help` lists the other commands."
+            )?;
         }
         Ok(if profiled.or(paired).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }

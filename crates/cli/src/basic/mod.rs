@@ -1,5 +1,6 @@
 //! The first commands to reach for: `profile`, `trace`, `multi-trace` and `demo`.
 
+mod demo;
 mod multi_trace;
 
 use perfscope_analyzers::{CpuProfile, Trace};
@@ -9,6 +10,8 @@ use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Profile a built-in workload, draw its flame graph and time its sleeps
+    Demo(demo::DemoArgs),
     /// Sample the CPU and rank the hot functions
     Profile(ProfileArgs),
     /// Print events as they happen
@@ -20,6 +23,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> Outcome {
         match self {
+            Self::Demo(args) => args.run(),
             Self::Profile(args) => args.run(),
             Self::Trace(args) => args.run(),
             Self::MultiTrace(args) => args.run(),

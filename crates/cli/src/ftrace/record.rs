@@ -88,22 +88,8 @@ pub(super) fn stop_flag() -> Result<Arc<AtomicBool>, Failure> {
     Ok(stop)
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [
-        ("ns", 1e-9),
-        ("us", 1e-6),
-        ("ms", 1e-3),
-        ("s", 1.0),
-        ("m", 60.0),
-        ("h", 3600.0),
-        ("", 1.0),
-    ];
-    let seconds = units
-        .into_iter()
-        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
-    seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("write a number and one of ns, us, ms, s, m, h")
+fn duration(text: &str) -> perfscope_core::Result<Duration> {
+    crate::analyze::seconds(text).map(Duration::from_nanos)
 }
 
 #[derive(clap::Args)]

@@ -138,14 +138,9 @@ impl clap::FromArgMatches for Events {
 #[derive(Clone)]
 pub(super) struct Cpus(pub(super) Vec<u32>);
 
-pub(super) fn cpu_list(text: &str) -> Result<Cpus, &'static str> {
-    let range = |range: &str| {
-        let (low, high) = range.split_once('-').unwrap_or((range, range));
-        let (low, high) = (low.parse::<u16>().ok()?, high.parse::<u16>().ok()?);
-        (low <= high).then_some(u32::from(low)..=high.into())
-    };
-    let ranges: Option<Vec<_>> = text.split([',', ':']).map(range).collect();
-    Ok(Cpus(ranges.ok_or("write CPUs as in 0,2-3")?.into_iter().flatten().collect()))
+pub(super) fn cpu_list(text: &str) -> perfscope_core::Result<Cpus> {
+    // trace-cmd separates with colons too.
+    Ok(Cpus(text.replace(':', ",").parse::<perfscope_core::CpuSet>()?.iter().collect()))
 }
 
 fn cpu_mask(text: &str) -> Result<Cpus, &'static str> {

@@ -9,7 +9,8 @@ fn total(output: &Output, symbol: &str) -> f64 {
 }
 
 pub(crate) fn check_split(perfscope: Run) {
-    let output = perfscope.words("profile -g --format json --").arg(program()).words("split 800").success();
+    let output =
+        perfscope.words("profile -g --format json --").arg(program()).words("split 800").success();
     let (large, small) = (total(&output, "three_quarters"), total(&output, "one_quarter"));
     let share = large / (large + small);
     assert!((0.70..0.80).contains(&share), "{large} against {small} samples");
@@ -19,7 +20,13 @@ pub(crate) fn check_split(perfscope: Run) {
 }
 
 pub(crate) fn check_sleeps(perfscope: Run) {
-    let output = perfscope.arg("multi-trace").args(SLEEP).words("--format json --").arg(program()).words("sleeps 50").success();
+    let output = perfscope
+        .arg("multi-trace")
+        .args(SLEEP)
+        .words("--format json --")
+        .arg(program())
+        .words("sleeps 50")
+        .success();
     let (row, slept) = (output.row("latency"), output.row("slept")["total_ns"].as_f64().unwrap());
     let time = |column: &str| row[column].as_f64().unwrap();
     assert_eq!(row["count"], 50);
@@ -28,7 +35,13 @@ pub(crate) fn check_sleeps(perfscope: Run) {
 }
 
 pub(crate) fn check_burst(perfscope: Run) {
-    let output = perfscope.words("trace --format csv -e").arg(GETPPID).arg("--").arg(program()).words("calls 20000").success();
+    let output = perfscope
+        .words("trace --format csv -e")
+        .arg(GETPPID)
+        .arg("--")
+        .arg(program())
+        .words("calls 20000")
+        .success();
     assert_eq!(output.stdout.lines().filter(|line| line.starts_with("event,")).count(), 20_000);
     assert!(output.stdout.lines().last().unwrap().starts_with("summary,20000,0,"));
 }
@@ -55,24 +68,45 @@ fn live_a_burst_is_traced_whole() {
 fn live_pairs_that_change_cpu_are_all_found() {
     require!(tracepoints(), program("cc"), cpus(2));
     let events = "-e syscalls:sys_enter_sched_setaffinity -e syscalls:sys_exit_sched_setaffinity";
-    let output = perfscope!("multi-trace").words(events).words("--than 0 --format json --").arg(program()).words("hops 100").success();
+    let output = perfscope!("multi-trace")
+        .words(events)
+        .words("--than 0 --format json --")
+        .arg(program())
+        .words("hops 100")
+        .success();
     assert_eq!(output.row("latency")["count"], 100);
-    let moved = output.table("event").chunks(2).skip(1).filter(|pair| pair[0]["cpu"] != pair[1]["cpu"]).count();
+    let moved = output
+        .table("event")
+        .chunks(2)
+        .skip(1)
+        .filter(|pair| pair[0]["cpu"] != pair[1]["cpu"])
+        .count();
     assert_eq!(moved, 99);
 
     // With one CPU as the target, the ends on the other still close their pairs.
-    let output = perfscope!("multi-trace").words(events).words("-C 0 --format json --").arg(program()).words("cpu 0 hops 100").success();
+    let output = perfscope!("multi-trace")
+        .words(events)
+        .words("-C 0 --format json --")
+        .arg(program())
+        .words("cpu 0 hops 100")
+        .success();
     assert!([50, 51].contains(&output.row("latency")["count"].as_u64().unwrap()));
 }
 
 #[test]
 fn live_a_wakeup_fired_elsewhere_is_the_target_s() {
     require!(tracepoints(), program("cc"));
-    let output = perfscope!("multi-trace", "-e", "sched:sched_wakeup,sched:sched_wakeup_new", "-e", "sched:sched_switch//key=next_pid/")
-        .words("-k pid --order --than 4ms --detail --perins --format json --")
-        .arg(program())
-        .words("sleeps 10")
-        .success();
+    let output = perfscope!(
+        "multi-trace",
+        "-e",
+        "sched:sched_wakeup,sched:sched_wakeup_new",
+        "-e",
+        "sched:sched_switch//key=next_pid/"
+    )
+    .words("-k pid --order --than 4ms --detail --perins --format json --")
+    .arg(program())
+    .words("sleeps 10")
+    .success();
     // One row: no other task's wakeups are counted. A slow guest also wakes it for its page faults.
     assert!(output.row("latency")["count"].as_u64().unwrap() >= 10);
 }
@@ -82,10 +116,12 @@ fn live_a_filter_gives_the_same_in_the_kernel_and_in_user_space() {
     require!(tracepoints(), program("cc"));
     let run = |filter: &str| {
         let event = format!("raw_syscalls:sys_enter/{filter}/");
-        perfscope!("trace", "-e", event, "--format", "json", "--", program(), "calls", "30").success()
+        perfscope!("trace", "-e", event, "--format", "json", "--", program(), "calls", "30")
+            .success()
     };
     let number = libc::SYS_getppid;
-    let (kernel, user) = (run(&format!("id=={number}")), run(&format!("id*2=={number}*2")).says("in userspace"));
+    let (kernel, user) =
+        (run(&format!("id=={number}")), run(&format!("id*2=={number}*2")).says("in userspace"));
     assert_eq!((kernel.table("event").len(), summary(&kernel, "events")), (30, 30));
     assert_eq!(user.table("event").len(), 30);
     assert!(summary(&user, "events") > 30);
@@ -94,7 +130,9 @@ fn live_a_filter_gives_the_same_in_the_kernel_and_in_user_space() {
 #[test]
 fn overwrite_keeps_the_newest_and_exit_n_the_first() {
     require!(tracepoints(), program("cc"));
-    let run = |options| perfscope!("trace", "-e", GETPPID).words(options).words("--format json --").arg(program());
+    let run = |options| {
+        perfscope!("trace", "-e", GETPPID).words(options).words("--format json --").arg(program())
+    };
     let output = run("--overwrite -m 1").words("calls 100 child 40").success();
     let events = output.table("event");
     assert_eq!((events.len(), summary(&output, "events")), (40, 140));
@@ -105,8 +143,14 @@ fn overwrite_keeps_the_newest_and_exit_n_the_first() {
 #[test]
 fn intervals_add_up_to_the_run() {
     require!(tracepoints(), program("cc"));
-    let output = perfscope!("multi-trace").args(SLEEP).words("-i 100 --format json --").arg(program()).words("sleeps 22").success();
-    let counts: Vec<u64> = output.table("latency").iter().map(|row| row["count"].as_u64().unwrap()).collect();
+    let output = perfscope!("multi-trace")
+        .args(SLEEP)
+        .words("-i 100 --format json --")
+        .arg(program())
+        .words("sleeps 22")
+        .success();
+    let counts: Vec<u64> =
+        output.table("latency").iter().map(|row| row["count"].as_u64().unwrap()).collect();
     assert!(counts.len() >= 4 && counts.iter().all(|&count| count <= 5), "{counts:?}");
     assert_eq!(counts.iter().sum::<u64>(), 22);
 }
@@ -115,12 +159,28 @@ fn intervals_add_up_to_the_run() {
 fn a_flame_graph_holds_every_sample() {
     require!(perf_events(), program("cc"));
     let folder = scratch();
-    let output = perfscope!("profile", "--flame-graph", "cpu", "--format", "json", "--", program(), "split", "200");
+    let output = perfscope!(
+        "profile",
+        "--flame-graph",
+        "cpu",
+        "--format",
+        "json",
+        "--",
+        program(),
+        "split",
+        "200"
+    );
     let output = output.current_dir(folder.path()).success();
     let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
-    let counted: u64 = read("cpu.folded").lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
+    let counted: u64 = read("cpu.folded")
+        .lines()
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+        .sum();
     assert_eq!(counted, summary(&output, "events"));
-    assert!(read("cpu.folded").contains(";three_quarters") && read("cpu.svg").contains("three_quarters"));
+    assert!(
+        read("cpu.folded").contains(";three_quarters")
+            && read("cpu.svg").contains("three_quarters")
+    );
 }
 
 #[test]
@@ -132,4 +192,24 @@ fn the_demo_shows_its_workload() {
     let row = output.stdout.lines().find(|line| line.starts_with("syscalls:sys_enter")).unwrap();
     assert_eq!(row.split_whitespace().nth(2), Some("50"));
     assert!(folder.path().join("perfscope-demo.svg").exists());
+}
+
+#[test]
+fn live_a_profile_shows_what_ran_during_a_slow_pair() {
+    require!(tracepoints(), program("cc"));
+    let output = perfscope!(
+        "multi-trace",
+        "-e",
+        GETPPID,
+        "-e",
+        "syscalls:sys_enter_clock_nanosleep,profile/-F 500 -g/untraced/"
+    )
+    .words("--than 50ms --detail=sametid --format json --")
+    .arg(program())
+    .words("calls 1 split 200 sleeps 1")
+    .success();
+    assert_eq!(output.row("latency")["than"], 1);
+    let between = output.table("event").into_iter().filter(|event| event["pair"] == "between");
+    let spinning = between.filter(|event| event["stack"].to_string().contains("quarter")).count();
+    assert!(spinning >= 30, "{spinning} samples");
 }

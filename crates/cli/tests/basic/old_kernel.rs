@@ -6,7 +6,8 @@ use crate::known_answers::{check_burst, check_sleeps, check_split};
 use crate::loss::check_overrun;
 
 fn old() -> Run {
-    let shim = Workload::c("old_kernel", include_str!("old_kernel.c")).flags(["-shared", "-fPIC"]).build();
+    let shim =
+        Workload::c("old_kernel", include_str!("old_kernel.c")).flags(["-shared", "-fPIC"]).build();
     perfscope!().env("LD_PRELOAD", shim)
 }
 

@@ -9,7 +9,8 @@ use crate::workload::{GETPPID, program, summary};
 
 /// A workload that has done `first`, and does `then` once it is given a byte.
 fn waiting(first: &str, then: &str) -> Running {
-    let running = Run::new(program()).words(first).words("await 0").words(then).pipe_stdin().spawn();
+    let running =
+        Run::new(program()).words(first).words("await 0").words(then).pipe_stdin().spawn();
     running.wait_for_stderr("ready");
     running
 }
@@ -19,7 +20,7 @@ fn attached(trace: Run, workloads: Vec<Running>, ends_by_itself: bool) -> Output
     let trace = trace.words("--format json -e").arg(GETPPID).spawn();
     // It answers this signal only between batches, and sets its handler before it opens the events.
     let handled = || std::fs::read_to_string(format!("/proc/{}/status", trace.pid())).unwrap();
-    wait_until("the trace to set up", || handled().contains("Threads:\t2") || trace.has_exited());
+    wait_until("the trace to set up", || handled().contains("Threads:\t3") || trace.has_exited());
     trace.signal(Signal::USR2);
     trace.wait_for_stderr("state:");
     for mut workload in workloads {
@@ -32,8 +33,13 @@ fn attached(trace: Run, workloads: Vec<Running>, ends_by_itself: bool) -> Output
 #[test]
 fn live_a_process_is_followed_into_new_threads_and_children() {
     require!(tracepoints(), program("cc"));
-    let (target, bystander) = (waiting("idlers 3", "calls 10 thread 20 child 30"), waiting("", "calls 500"));
-    let output = attached(perfscope!("trace", "-p", target.pid().to_string()), vec![bystander, target], true);
+    let (target, bystander) =
+        (waiting("idlers 3", "calls 10 thread 20 child 30"), waiting("", "calls 500"));
+    let output = attached(
+        perfscope!("trace", "-p", target.pid().to_string()),
+        vec![bystander, target],
+        true,
+    );
     let events = output.table("event");
     assert_eq!((events.len(), summary(&output, "lost")), (60, 0));
     assert!(events.iter().all(|event| event["comm"] == "basic"), "{}", events[59]);
@@ -42,8 +48,13 @@ fn live_a_process_is_followed_into_new_threads_and_children() {
 #[test]
 fn live_short_of_descriptors_the_target_is_picked_from_all_tasks() {
     require!(tracepoints(), program("cc"), program("prlimit"), cpus(2));
-    let (target, bystander) = (waiting("idlers 60", "calls 10 thread 20 child 30"), waiting("", "calls 500"));
-    let trace = Run::new("prlimit").arg("--nofile=150").arg(env!("CARGO_BIN_EXE_perfscope")).words("trace -p").arg(target.pid().to_string());
+    let (target, bystander) =
+        (waiting("idlers 60", "calls 10 thread 20 child 30"), waiting("", "calls 500"));
+    let trace = Run::new("prlimit")
+        .arg("--nofile=150")
+        .arg(env!("CARGO_BIN_EXE_perfscope"))
+        .words("trace -p")
+        .arg(target.pid().to_string());
     let output = attached(trace, vec![bystander, target], true).says("descriptors are needed");
     assert_eq!(output.table("event").len(), 60);
 }
@@ -51,10 +62,15 @@ fn live_short_of_descriptors_the_target_is_picked_from_all_tasks() {
 #[test]
 fn live_cpus_narrow_a_command() {
     require!(tracepoints(), program("cc"), cpus(2));
-    let run = |event: &str, options| perfscope!("trace", "-e", event).words(options).words("--format json --").arg(program());
+    let run = |event: &str, options| {
+        perfscope!("trace", "-e", event).words(options).words("--format json --").arg(program())
+    };
     let steps = "cpu 0 calls 10 cpu 1 calls 25";
     assert_eq!(run(GETPPID, "-C 1").words(steps).success().table("event").len(), 25);
-    assert_eq!(run(&format!("{GETPPID}//cpus=0/"), "").words(steps).success().table("event").len(), 10);
+    assert_eq!(
+        run(&format!("{GETPPID}//cpus=0/"), "").words(steps).success().table("event").len(),
+        10
+    );
 }
 
 #[test]
@@ -62,27 +78,52 @@ fn guest_a_cgroup_counts_once_and_alone() {
     require!(guest(), cpus(2));
     std::fs::create_dir_all("/sys/fs/cgroup/web.slice/inner").unwrap();
     let (member, bystander) = (waiting("", "calls 10 child 30"), waiting("", "calls 500"));
-    std::fs::write("/sys/fs/cgroup/web.slice/inner/cgroup.procs", member.pid().to_string()).unwrap();
-    let output = attached(perfscope!("trace", "--cgroups", "web.*,inner"), vec![bystander, member], false);
+    std::fs::write("/sys/fs/cgroup/web.slice/inner/cgroup.procs", member.pid().to_string())
+        .unwrap();
+    let output =
+        attached(perfscope!("trace", "--cgroups", "web.*,inner"), vec![bystander, member], false);
     assert_eq!(output.table("event").len(), 40);
-    perfscope!("trace", "-e", GETPPID, "--cgroups", "web.slyce").exits(1).says("did you mean 'web.slice'");
+    perfscope!("trace", "-e", GETPPID, "--cgroups", "web.slyce")
+        .exits(1)
+        .says("did you mean 'web.slice'");
 }
 
 #[test]
 fn guest_the_machine_is_traced_without_our_own_calls() {
     require!(guest());
-    let output = perfscope!("trace", "-a", "-e", "raw_syscalls:sys_enter", "--format", "json", "--", program(), "calls", "50").success();
+    let output = perfscope!(
+        "trace",
+        "-a",
+        "-e",
+        "raw_syscalls:sys_enter",
+        "--format",
+        "json",
+        "--",
+        program(),
+        "calls",
+        "50"
+    )
+    .success();
     let events = output.table("event");
-    assert_eq!(events.iter().filter(|event| event["comm"] == "basic" && event["fields"]["id"] == libc::SYS_getppid).count(), 50);
+    assert_eq!(
+        events
+            .iter()
+            .filter(|event| event["comm"] == "basic" && event["fields"]["id"] == libc::SYS_getppid)
+            .count(),
+        50
+    );
     assert!(events.iter().all(|event| event["comm"] != "perfscope-out"));
 }
 
 #[test]
 fn guest_an_offline_cpu_is_left_out() {
     require!(guest(), cpus(2));
-    let online = |state: &str| std::fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();
+    let online =
+        |state: &str| std::fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();
     online("0");
-    let traced = perfscope!("trace", "-e", GETPPID, "--format", "json", "--", program(), "calls", "10").run();
+    let traced =
+        perfscope!("trace", "-e", GETPPID, "--format", "json", "--", program(), "calls", "10")
+            .run();
     let refused = perfscope!("profile", "-C", "1").run();
     online("1");
     assert_eq!(traced.success().table("event").len(), 10);
@@ -92,8 +133,25 @@ fn guest_an_offline_cpu_is_left_out() {
 #[test]
 fn a_run_that_ends_first_takes_its_command_along() {
     require!(perf_events());
-    let output = perfscope!("profile", "--duration", "0.2", "--format", "json", "--", "sh", "-c", "echo $$ >&2; exec sleep 100").success();
+    let output = perfscope!(
+        "profile",
+        "--duration",
+        "0.2",
+        "--format",
+        "json",
+        "--",
+        "sh",
+        "-c",
+        "echo $$ >&2; exec sleep 100"
+    )
+    .success();
     assert_eq!(summary(&output, "duration_ns"), 200_000_000);
     let pid = output.stderr.lines().find(|line| line.parse::<u32>().is_ok()).unwrap();
-    assert!(!Command::new("sh").args(["-c", &format!("test -e /proc/{pid}")]).status().unwrap().success());
+    assert!(
+        !Command::new("sh")
+            .args(["-c", &format!("test -e /proc/{pid}")])
+            .status()
+            .unwrap()
+            .success()
+    );
 }

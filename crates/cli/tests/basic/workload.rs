@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use perfscope_testkit::{Output, Workload};
 
 pub(crate) const GETPPID: &str = "syscalls:sys_enter_getppid";
-pub(crate) const SLEEP: [&str; 4] = ["-e", "syscalls:sys_enter_clock_nanosleep", "-e", "syscalls:sys_exit_clock_nanosleep"];
+pub(crate) const SLEEP: [&str; 4] =
+    ["-e", "syscalls:sys_enter_clock_nanosleep", "-e", "syscalls:sys_exit_clock_nanosleep"];
 
 pub(crate) fn program() -> PathBuf {
     Workload::c("basic", include_str!("workload.c")).build()
