@@ -1,0 +1,58 @@
+//! The stack with which each of the target's tasks last left a CPU.
+
+use perfscope_core::{Event, EventRequest, Result, Slot, StackRequest};
+
+use super::model::{Model, PerTask, TaskFields, TaskId};
+use crate::{Context, StackId};
+
+#[derive(Debug, Default)]
+pub(super) struct LeavingStacks {
+    slot: Option<(usize, TaskFields)>,
+    stacks: PerTask<Option<StackId>>,
+}
+
+impl LeavingStacks {
+    /// The filter makes this an event apart from the model's switches, so only the target pays for stacks.
+    /// Either of the two may come first.
+    pub(super) fn request() -> EventRequest {
+        let switch = EventRequest::tracepoint("sched", "sched_switch");
+        switch.with_filter("prev_pid != 0").with_stack(Some(StackRequest::default()))
+    }
+
+    pub(super) fn bind(&mut self, slots: &[Slot], model: &Model) -> Result<()> {
+        for slot in slots.iter().filter(|slot| !model.owns(slot)) {
+            if let Some(format) = &slot.format {
+                self.slot = Some((slot.number, TaskFields::new(format, "prev_")?));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the event if it is of this slot.
+    #[inline]
+    pub(super) fn takes(
+        &mut self,
+        slot: &Slot,
+        event: &Event<'_>,
+        model: &mut Model,
+        cx: &mut Context<'_>,
+    ) -> bool {
+        let Some((_, prev)) = self.slot.as_ref().filter(|(number, _)| *number == slot.number)
+        else {
+            return false;
+        };
+        if let Some(task) = model.sight(prev, event, cx) {
+            *self.stacks.of(task.id) = if model.is_wanted(&task) { cx.stack(event) } else { None };
+        }
+        true
+    }
+
+    pub(super) fn of(&mut self, task: TaskId) -> Option<StackId> {
+        *self.stacks.of(task)
+    }
+
+    /// After a gap, a task may have left by another way.
+    pub(super) fn lost(&mut self) {
+        self.stacks.clear();
+    }
+}

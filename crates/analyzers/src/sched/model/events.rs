@@ -1,0 +1,177 @@
+//! The tracepoints that the model reads, and their fields.
+
+use perfscope_core::attr::{pmu, software};
+use perfscope_core::{Attr, Error, Event, EventRequest, Rate, Result, Slot, StackRequest};
+use perfscope_tracefs::{EventFormat, IntField, TextField};
+
+use super::state::StateDecoder;
+
+const HEARTBEAT_NS: u64 = 50_000_000;
+
+/// What to ask a source for. These requests must be the first of an analyzer's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Watch {
+    /// Watch `sched_waking` too. `sched_wakeup` may fire in an interrupt on the woken task's CPU,
+    /// and then says nothing of the waker.
+    pub(crate) wakers: bool,
+    /// Sample each CPU a few times a second, which finds a task that never leaves it.
+    pub(crate) heartbeat: bool,
+    /// Do without wakeups, as only time on the CPU matters.
+    pub(crate) switches_only: bool,
+    /// The stack of every switch on the machine.
+    pub(crate) switch_stack: Option<StackRequest>,
+    /// The stack of every waker on the machine.
+    pub(crate) waker_stack: Option<StackRequest>,
+}
+
+impl Watch {
+    pub(crate) fn requests(&self) -> Vec<EventRequest> {
+        let sched = |name| EventRequest::tracepoint("sched", name).machine_wide();
+        let mut requests = vec![sched("sched_switch").with_stack(self.switch_stack)];
+        if !self.switches_only {
+            let waking = sched("sched_waking").with_stack(self.waker_stack);
+            let wakeup_stack = self.waker_stack.filter(|_| !self.wakers);
+            requests.extend([
+                sched("sched_wakeup").with_stack(wakeup_stack).optional(),
+                if self.wakers { waking.optional() } else { waking.fallback() },
+                sched("sched_wakeup_new").optional(),
+            ]);
+        }
+        if self.heartbeat {
+            let clock = Attr::new(pmu::SOFTWARE, software::CPU_CLOCK);
+            let mut clock = EventRequest::pmu("cpu-clock", clock).machine_wide().optional();
+            clock.rate = Rate::Period(HEARTBEAT_NS);
+            requests.push(clock);
+        }
+        requests
+    }
+}
+
+/// The fields that name a task.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TaskFields {
+    pid: IntField,
+    comm: TextField,
+}
+
+impl TaskFields {
+    pub(crate) fn new(format: &EventFormat, prefix: &str) -> Result<Self> {
+        Ok(Self {
+            pid: format.int_field(&format!("{prefix}pid"))?,
+            comm: format.text_field(&format!("{prefix}comm"))?,
+        })
+    }
+
+    /// The thread as the kernel numbers it.
+    #[inline]
+    pub(crate) fn tid(&self, event: &Event<'_>) -> u32 {
+        self.pid.read(event.payload) as u32
+    }
+
+    #[inline]
+    pub(crate) fn name<'a>(&self, event: &Event<'a>) -> &'a [u8] {
+        self.comm.read(event.payload)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Switch {
+    pub(super) prev: TaskFields,
+    pub(super) next: TaskFields,
+    pub(super) prev_state: IntField,
+    pub(super) states: StateDecoder,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wake {
+    pub(super) woken: TaskFields,
+    common_pid: IntField,
+    common_flags: Option<IntField>,
+    /// Before Linux 4.3 the event also fires, with 0 here, for a task that was awake.
+    success: Option<IntField>,
+}
+
+impl Wake {
+    fn new(format: &EventFormat) -> Result<Self> {
+        Ok(Self {
+            woken: TaskFields::new(format, "")?,
+            common_pid: format.int_field("common_pid")?,
+            common_flags: format.int_field("common_flags").ok(),
+            success: format.int_field("success").ok(),
+        })
+    }
+
+    #[inline]
+    pub(super) fn failed(&self, event: &Event<'_>) -> bool {
+        self.success.is_some_and(|success| success.read(event.payload) == 0)
+    }
+
+    #[inline]
+    pub(super) fn current_tid(&self, event: &Event<'_>) -> u32 {
+        self.common_pid.read(event.payload) as u32
+    }
+
+    #[inline]
+    pub(super) fn in_interrupt(&self, event: &Event<'_>) -> bool {
+        /// `TRACE_FLAG_HARDIRQ` and `TRACE_FLAG_SOFTIRQ`. An NMI sets the first too.
+        const INTERRUPT: i64 = 0x08 | 0x10;
+        self.common_flags.is_some_and(|flags| flags.read(event.payload) & INTERRUPT != 0)
+    }
+}
+
+/// What one slot's events mean.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Meaning {
+    Switch,
+    /// The waker has begun. The task may not have left its CPU yet.
+    Waking(Wake),
+    /// The task is on a run queue.
+    Wakeup(Wake),
+    Born(Wake),
+    Heartbeat,
+}
+
+/// The model's slots, which are the first ones.
+#[derive(Debug)]
+pub(super) struct Bound {
+    pub(super) meanings: Vec<Meaning>,
+    pub(super) switch: Switch,
+    pub(super) has_wakeup: bool,
+    pub(super) has_waking: bool,
+}
+
+impl Bound {
+    pub(super) fn new(watch: &Watch, slots: &[Slot]) -> Result<Self> {
+        let requests = watch.requests().len();
+        let (mut meanings, mut switch) = (Vec::new(), None);
+        for slot in slots.iter().take_while(|slot| slot.request < requests) {
+            meanings.push(match slot.format.as_deref().map(|format| (format.name(), format)) {
+                Some(("sched_switch", format)) => {
+                    switch = Some(Switch {
+                        prev: TaskFields::new(format, "prev_")?,
+                        next: TaskFields::new(format, "next_")?,
+                        prev_state: format.int_field("prev_state")?,
+                        states: StateDecoder::new(format)?,
+                    });
+                    Meaning::Switch
+                }
+                Some(("sched_waking", format)) => Meaning::Waking(Wake::new(format)?),
+                Some(("sched_wakeup", format)) => Meaning::Wakeup(Wake::new(format)?),
+                Some(("sched_wakeup_new", format)) => Meaning::Born(Wake::new(format)?),
+                _ => Meaning::Heartbeat,
+            });
+        }
+        let has_wakeup = meanings.iter().any(|meaning| matches!(meaning, Meaning::Wakeup(_)));
+        let has_waking = meanings.iter().any(|meaning| matches!(meaning, Meaning::Waking(_)));
+        match switch {
+            Some(switch) if has_wakeup || has_waking || watch.switches_only => {
+                Ok(Self { meanings, switch, has_wakeup, has_waking })
+            }
+            _ => Err(Error::input(
+                "the recording lacks sched:sched_wakeup and sched:sched_waking, so sleep cannot be \
+                 told from waiting for a CPU. This would record what is needed:\n    \
+                 perfscope sched record -- COMMAND",
+            )),
+        }
+    }
+}

@@ -1,0 +1,394 @@
+//! The transitions between states, and what is done when events are missing.
+
+use std::ops::Range;
+
+use perfscope_core::{Event, Loss, TargetTasks};
+
+use super::events::Wake;
+use super::tasks::Tasks;
+use super::{Cause, Coverage, Gaps, Interval, MAX_CPUS, State, TaskFields, TaskId, Waker};
+
+/// `sched_waking` can fire while the task is still on its way off the CPU. One that is older than
+/// this when the task leaves was for a sleep that never began.
+const EARLY_WAKING_NS: u64 = 5_000_000;
+/// `sched_wakeup` cannot, but the clocks of two CPUs may differ a little.
+const EARLY_WAKEUP_NS: u64 = 20_000;
+
+/// What a CPU is doing.
+#[derive(Clone, Copy, Debug, Default)]
+enum Occupant {
+    #[default]
+    Unknown,
+    Idle,
+    Task(TaskId),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Machine {
+    pub(super) tasks: Tasks,
+    pub(super) intervals: Vec<Interval>,
+    /// Nothing is learned from an event in a gap, as what follows it may be lost.
+    pub(super) gaps: Gaps,
+    /// Whether the source watched every switch of the machine, and not only those of some tasks.
+    pub(super) all_switches: bool,
+    /// Whether it did so on every CPU from the start, so that the first task seen on one has been
+    /// there since. ftrace's buffers, for one, do not all reach back equally far.
+    pub(super) from_start: bool,
+    pub(super) counts_wakeups: bool,
+    cpus: Vec<Occupant>,
+    coverage: Coverage,
+    /// No time before this may be reported any more.
+    reported_ns: u64,
+    /// When a switch last showed that the one before it on its CPU is missing.
+    broken_ns: u64,
+}
+
+impl Machine {
+    #[inline]
+    pub(super) fn begin(&mut self, span_start_ns: u64) {
+        self.intervals.clear();
+        self.tasks.tidy();
+        self.reported_ns = self.reported_ns.max(span_start_ns);
+    }
+
+    pub(super) fn lost(&mut self, loss: &Loss, target: &TargetTasks) {
+        let start_ns = self.gaps.add(loss, self.reported_ns);
+        self.cpus.fill(Occupant::Unknown);
+        for place in 0..self.tasks.all.len() {
+            self.doubt(place, start_ns);
+            if self.tasks.all[place].state < State::Dead {
+                let wanted = self.change(place, State::Unknown, start_ns, false, target);
+                self.coverage.voided += u64::from(wanted);
+            }
+            self.tasks.all[place].waker = None;
+        }
+    }
+
+    pub(super) fn flush(&mut self, span: Range<u64>, target: &TargetTasks) -> Coverage {
+        for place in 0..self.tasks.all.len() {
+            self.doubt(place, span.end);
+            let task = &self.tasks.all[place];
+            if task.state < State::Dead && task.reported_ns < span.end {
+                self.tell(place, task.state, span.end, false, target);
+            }
+        }
+        self.reported_ns = self.reported_ns.max(span.end);
+        let Coverage { span_ns, blind_ns, .. } = self.gaps.take(&span);
+        let evicted = std::mem::take(&mut self.tasks.evicted);
+        Coverage {
+            span_ns,
+            blind_ns,
+            evicted,
+            all_switches: self.all_switches,
+            ..std::mem::take(&mut self.coverage)
+        }
+    }
+
+    /// A recording of some tasks shows others being woken, but not running and sleeping again.
+    #[inline]
+    fn doubt(&mut self, place: usize, time_ns: u64) {
+        let task = &self.tasks.all[place];
+        if !task.followed && !self.all_switches && self.broken_ns > task.since_ns {
+            self.contradict(place, time_ns);
+        }
+    }
+
+    /// Tells of the task's current state up to `end_ns`, and says whether that was wanted.
+    #[inline]
+    fn tell(
+        &mut self,
+        place: usize,
+        next: State,
+        end_ns: u64,
+        end_seen: bool,
+        target: &TargetTasks,
+    ) -> bool {
+        let task = &mut self.tasks.all[place];
+        let known = task.state != State::Unknown;
+        let end_ns = if known { end_ns.max(task.since_ns) } else { end_ns };
+        let wanted = task.is_wanted() && target.has_cpu(task.cpu);
+        self.intervals.push(Interval {
+            task: task.thread.id,
+            state: task.state,
+            next,
+            start_ns: if known { task.since_ns } else { end_ns },
+            end_ns,
+            fresh_ns: if known { end_ns.saturating_sub(task.reported_ns) } else { 0 },
+            whole: known && task.start_seen && end_seen,
+            cpu: task.cpu,
+            cause: task.cause,
+            waker: task.waker,
+            wanted,
+        });
+        task.reported_ns = task.reported_ns.max(end_ns).max(self.reported_ns);
+        wanted
+    }
+
+    /// Ends the task's state and begins the next. `seen` says that an event marks the change.
+    #[inline]
+    fn change(
+        &mut self,
+        place: usize,
+        next: State,
+        time_ns: u64,
+        seen: bool,
+        target: &TargetTasks,
+    ) -> bool {
+        let wanted = self.tell(place, next, time_ns, seen, target);
+        let task = &mut self.tasks.all[place];
+        task.since_ns = task.since_ns.max(time_ns);
+        (task.state, task.start_seen, task.cause) = (next, seen, Cause::Unknown);
+        wanted
+    }
+
+    /// Drops a state that an event has shown to be over, nobody knows since when.
+    #[cold]
+    fn contradict(&mut self, place: usize, time_ns: u64) {
+        let task = &mut self.tasks.all[place];
+        if task.state < State::Dead {
+            if task.is_wanted() {
+                self.coverage.missed_switches += 1;
+                self.coverage.unexplained_ns += time_ns.saturating_sub(task.reported_ns);
+            }
+            (task.state, task.waker) = (State::Unknown, None);
+        }
+    }
+
+    /// Some kernels give no events for certain tasks, so the switch away from one is missing though
+    /// nothing was lost. It is put at the earliest time that it can have had, and the report says so.
+    #[cold]
+    fn infer_switch(&mut self, from: usize, to: usize, event: &Event<'_>, target: &TargetTasks) {
+        let [silent, next] = [from, to].map(|place| &self.tasks.all[place]);
+        let time_ns = silent.reported_ns.max(next.reported_ns);
+        if silent.is_wanted() || next.is_wanted() {
+            self.coverage.inferred_switches += 1;
+            self.coverage.inferred_ns +=
+                event.time_ns.saturating_sub(silent.since_ns.max(next.since_ns));
+        }
+        (self.tasks.all[from].state, self.tasks.all[from].waker) = (State::Unknown, None);
+        self.tasks.all[to].cpu = event.cpu;
+        self.change(to, State::Running, time_ns, true, target);
+        self.tasks.all[to].waker = None;
+    }
+
+    /// Replaces a CPU's occupant, given the place of the task that turns out to have been there.
+    #[inline]
+    fn occupy(
+        &mut self,
+        event: &Event<'_>,
+        was: Option<usize>,
+        now: Occupant,
+        target: &TargetTasks,
+    ) {
+        let cpu = event.cpu as usize;
+        if cpu >= self.cpus.len() {
+            self.cpus.resize(cpu + 1, Occupant::Unknown);
+        }
+        match (std::mem::replace(&mut self.cpus[cpu], now), was) {
+            (Occupant::Task(believed), _) if Some(believed.place()) != was => {
+                self.broken_ns = event.time_ns;
+                let task = &self.tasks.all[believed.place()];
+                if (task.thread.id, task.state, task.cpu) == (believed, State::Running, event.cpu) {
+                    match was.filter(|&place| {
+                        self.from_start && self.tasks.all[place].state == State::Runnable
+                    }) {
+                        Some(place) => self.infer_switch(believed.place(), place, event, target),
+                        None => self.contradict(believed.place(), event.time_ns),
+                    }
+                }
+            }
+            (Occupant::Idle, Some(_)) => self.broken_ns = event.time_ns,
+            // If it seems runnable, it was woken while it ran unseen.
+            (Occupant::Unknown, Some(place))
+                if matches!(self.tasks.all[place].state, State::Unknown | State::Runnable) =>
+            {
+                let since_ns = self.reported_ns.max(self.gaps.until_ns).min(event.time_ns);
+                let task = &mut self.tasks.all[place];
+                task.state = if self.from_start { State::Running } else { State::Unknown };
+                (task.start_seen, task.cpu, task.cause) = (false, event.cpu, Cause::Unknown);
+                (task.since_ns, task.reported_ns) = (since_ns, since_ns);
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn switch(
+        &mut self,
+        event: &Event<'_>,
+        fields: [&TaskFields; 2],
+        left_as: State,
+        target: &TargetTasks,
+    ) {
+        if event.cpu >= MAX_CPUS {
+            return;
+        }
+        // Each CPU has an idle task, and all are pid 0. They are always runnable and never wait.
+        let mut sight = |fields: &TaskFields| match fields.tid(event) {
+            0 => None,
+            tid => Some(self.tasks.sight(tid, fields.name(event), target)),
+        };
+        let (prev, next) = (sight(fields[0]), sight(fields[1]));
+        let next = next.filter(|_| next != prev);
+        if event.time_ns >= self.gaps.until_ns {
+            let id = next.map(|place| self.tasks.all[place].thread.id);
+            self.occupy(event, prev, id.map_or(Occupant::Idle, Occupant::Task), target);
+            if let Some(place) = prev {
+                self.switch_out(place, event, left_as, target);
+            }
+            if let Some(place) = next {
+                self.switch_in(place, event, target);
+            }
+        }
+        if let Some(place) = prev.filter(|_| left_as == State::Dead) {
+            let task = &self.tasks.all[place];
+            self.coverage.exited += u64::from(task.is_wanted());
+            self.tasks.bury(place);
+        }
+    }
+
+    #[inline]
+    fn switch_out(&mut self, place: usize, event: &Event<'_>, next: State, target: &TargetTasks) {
+        let task = &self.tasks.all[place];
+        if (task.state, task.cpu) != (State::Running, event.cpu) {
+            self.contradict(place, event.time_ns);
+        }
+        let task = &mut self.tasks.all[place];
+        (task.cpu, task.followed) = (event.cpu, true);
+        if task.thread.tid == Some(event.tid) && event.pid != Event::UNKNOWN {
+            task.thread.pid = Some(event.pid);
+        }
+        let early = task.waker.take().filter(|waker| {
+            let window_ns = if waker.exact { EARLY_WAKING_NS } else { EARLY_WAKEUP_NS };
+            next.is_blocked() && event.time_ns.saturating_sub(waker.time_ns) <= window_ns
+        });
+        self.change(place, next, event.time_ns, true, target);
+        let task = &mut self.tasks.all[place];
+        task.waker = early;
+        if next == State::Runnable {
+            task.cause = Cause::Preemption;
+        }
+    }
+
+    #[inline]
+    fn switch_in(&mut self, place: usize, event: &Event<'_>, target: &TargetTasks) {
+        self.doubt(place, event.time_ns);
+        let task = &self.tasks.all[place];
+        match (task.state, task.waker) {
+            (State::Running, _) => self.contradict(place, event.time_ns),
+            // Nothing else woke it, so the wakeup that came before it slept, or half of one, did.
+            (state, Some(waker)) if state.is_blocked() => {
+                self.change(place, State::Runnable, waker.time_ns, true, target);
+                self.tasks.all[place].cause = Cause::Wakeup;
+            }
+            (state, None) if state.is_blocked() && self.counts_wakeups => {
+                self.coverage.missed_wakeups += u64::from(task.is_wanted());
+            }
+            _ => {}
+        }
+        let task = &mut self.tasks.all[place];
+        if !task.state.is_blocked() {
+            task.cpu = event.cpu;
+        }
+        self.change(place, State::Running, event.time_ns, true, target);
+        let task = &mut self.tasks.all[place];
+        (task.cpu, task.waker) = (event.cpu, None);
+    }
+
+    /// `exact` is for `sched_waking`; `queued` says that no later event will tell of this wakeup.
+    #[inline]
+    pub(super) fn wake(
+        &mut self,
+        event: &Event<'_>,
+        wake: &Wake,
+        exact: bool,
+        queued: bool,
+        target: &TargetTasks,
+    ) {
+        let tid = wake.woken.tid(event);
+        if tid == 0 || wake.failed(event) {
+            return;
+        }
+        let place = self.tasks.sight(tid, wake.woken.name(event), target);
+        let waker = Waker::of(event, wake, exact);
+        let task = &mut self.tasks.all[place];
+        let begun = task.waker.filter(|earlier| earlier.exact && !exact);
+        match task.state {
+            // It was preempted on its way to sleep, or this is the second copy of the event that a
+            // recording of both tasks holds. The wait goes on.
+            State::Runnable => {}
+            // A task that is woken before it leaves the CPU does not sleep, as a rule.
+            State::Running if begun.is_some() || waker.kernel_tid == tid => task.waker = None,
+            State::Running => task.waker = Some(waker),
+            // It may be running, unseen.
+            State::Unknown if waker.kernel_tid == tid => {}
+            _ => {
+                task.waker = begun.or(Some(waker));
+                if queued {
+                    self.change(place, State::Runnable, event.time_ns, true, target);
+                    self.tasks.all[place].cause = Cause::Wakeup;
+                }
+            }
+        }
+    }
+
+    pub(super) fn born(&mut self, event: &Event<'_>, wake: &Wake, target: &TargetTasks) {
+        let tid = wake.woken.tid(event);
+        match self.tasks.find(tid) {
+            _ if tid == 0 => return,
+            Some(place) if self.tasks.all[place].cause == Cause::Birth => return,
+            // The last owner of the number died unseen.
+            Some(place) => {
+                self.contradict(place, event.time_ns);
+                self.tasks.bury(place);
+            }
+            None => {}
+        }
+        let place = self.tasks.sight(tid, wake.woken.name(event), target);
+        let task = &mut self.tasks.all[place];
+        task.followed = true;
+        if task.thread.tid.is_none() {
+            task.member = target.has_thread(event.tid);
+        }
+        (task.cpu, task.waker) = (event.cpu, Some(Waker::of(event, wake, true)));
+        self.change(place, State::Runnable, event.time_ns, true, target);
+        self.tasks.all[place].cause = Cause::Birth;
+    }
+
+    /// Learns who is on a CPU that has not switched yet, or whose last switch is missing.
+    pub(super) fn heartbeat(&mut self, event: &Event<'_>, name: &[u8], target: &TargetTasks) {
+        // In a pid namespace a sample does not give the number that tracepoints use.
+        let numbered = event.tid != Event::UNKNOWN && target.local_tid(0) == 0;
+        if !(numbered && self.from_start && event.cpu < MAX_CPUS) {
+            return;
+        }
+        if event.tid == 0 {
+            return self.occupy(event, None, Occupant::Idle, target);
+        }
+        let place =
+            self.tasks.find(event.tid).unwrap_or_else(|| self.tasks.sight(event.tid, name, target));
+        let thread = &mut self.tasks.all[place].thread;
+        thread.pid = Some(event.pid);
+        let id = thread.id;
+        self.occupy(event, Some(place), Occupant::Task(id), target);
+        let task = &self.tasks.all[place];
+        if (task.state, task.cpu) != (State::Running, event.cpu) {
+            self.contradict(place, event.time_ns);
+            self.tasks.all[place].cpu = event.cpu;
+            self.change(place, State::Running, event.time_ns, false, target);
+        }
+    }
+}
+
+impl Waker {
+    #[inline]
+    fn of(event: &Event<'_>, wake: &Wake, exact: bool) -> Self {
+        Self {
+            time_ns: event.time_ns,
+            kernel_tid: wake.current_tid(event),
+            cpu: event.cpu,
+            interrupt: wake.in_interrupt(event),
+            exact,
+        }
+    }
+}

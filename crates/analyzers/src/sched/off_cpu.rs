@@ -1,0 +1,195 @@
+//! `offcpu`: blocked time by stack, and the wall-clock profile that adds time on the CPU to it.
+
+use perfscope_core::attr::{pmu, software};
+use perfscope_core::{Attr, Event, EventRequest, Loss, Rate, Result, Slot, StackRequest, Target};
+
+use super::States;
+use super::leaving::LeavingStacks;
+use super::model::{Interval, Model, PerTask, State, matches_any};
+use super::stack_totals::{Place, Spent, StackTotals, WokenBy};
+use super::tracks::Tracks;
+use crate::report::{Report, Table, Unit};
+use crate::{Analyzer, Context, Needs, StackId};
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Off {
+    waker_stack: Option<StackId>,
+    /// How much of the current interval has been counted.
+    counted_ns: u64,
+}
+
+/// Reports where tasks block, weighted by time, as the table `offcpu` and a profile.
+#[derive(Debug, Default)]
+pub struct OffCpu {
+    model: Model,
+    states: States,
+    names: Vec<String>,
+    than_ns: Option<u64>,
+    sample_period_ns: Option<u64>,
+    leaving: LeavingStacks,
+    tasks: PerTask<Off>,
+    totals: StackTotals,
+    tracks: Tracks,
+}
+
+impl OffCpu {
+    /// Every blocked state but that of a kernel thread with no work.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Counts only these blocked states.
+    #[must_use]
+    pub fn states(self, states: States) -> Self {
+        Self { states, ..self }
+    }
+
+    /// Counts only tasks whose name matches one of these globs.
+    #[must_use]
+    pub fn names(mut self, globs: Vec<String>) -> Self {
+        self.model.only_names(globs.clone());
+        Self { names: globs, ..self }
+    }
+
+    /// Counts only longer waits.
+    #[must_use]
+    pub fn than_ns(self, than_ns: impl Into<Option<u64>>) -> Self {
+        Self { than_ns: than_ns.into(), ..self }
+    }
+
+    /// Divides each stack's time by the task and stack that woke it.
+    #[must_use]
+    pub fn wakers(mut self, wakers: bool) -> Self {
+        self.model.watch.wakers = wakers;
+        self.model.watch.waker_stack = wakers.then(StackRequest::default);
+        self
+    }
+
+    /// Adds waits for a CPU, and time on it sampled this many times a second, so that a thread's
+    /// stacks add up to the time on the wall clock.
+    #[must_use]
+    pub fn wall_clock(self, frequency_hz: impl Into<Option<u64>>) -> Self {
+        let period_ns = frequency_hz.into().map(|hz| (1_000_000_000 / hz.max(1)).max(1));
+        Self { sample_period_ns: period_ns, ..self }
+    }
+
+    fn counts(&self, state: State) -> bool {
+        match state {
+            State::Runnable => self.sample_period_ns.is_some(),
+            State::Idle | State::Parked => false,
+            _ => state.is_blocked() && self.states.has(state),
+        }
+    }
+
+    fn count(&mut self, cx: &mut Context<'_>) {
+        for interval in self.model.intervals() {
+            let (thread, counts) = (self.model.thread(interval.task), self.counts(interval.state));
+            let length_ns = interval.end_ns - interval.start_ns;
+            let off = self.tasks.of(interval.task);
+            if interval.wanted {
+                self.tracks.add(interval, thread, cx);
+            }
+            if interval.wanted && counts && self.than_ns.is_none_or(|than_ns| length_ns > than_ns) {
+                let woken_by = woken_by(&self.model, interval, off.waker_stack);
+                let place = Place {
+                    name: thread.name,
+                    state: interval.state,
+                    stack: self.leaving.of(interval.task),
+                    woken_by,
+                };
+                let total_ns = length_ns.saturating_sub(off.counted_ns);
+                let spent = Spent { count: interval.whole.into(), total_ns, max_ns: length_ns };
+                self.totals.add(place, spent);
+                off.counted_ns = length_ns;
+                if interval.whole && interval.state.is_blocked() {
+                    cx.heat_point("", Unit::Nanoseconds, interval.end_ns, length_ns as i64);
+                }
+            }
+            match interval.next {
+                next if next == interval.state => {}
+                State::Running | State::Unknown => *off = Off::default(),
+                _ => off.counted_ns = 0,
+            }
+        }
+    }
+
+    fn sample(&mut self, event: &Event<'_>, cx: &mut Context<'_>) {
+        let name = cx.task_name(event.tid);
+        // In a gap, time off the CPU is unknown, and time on it alone would tilt the picture.
+        if event.tid != 0 && matches_any(&self.names, &name) && !self.model.is_blind(event.time_ns)
+        {
+            let place =
+                Place { name, state: State::Running, stack: cx.stack(event), woken_by: None };
+            self.totals.add(place, Spent { count: 1, total_ns: event.period, max_ns: 0 });
+        }
+    }
+}
+
+fn woken_by(model: &Model, sleep: &Interval, stack: Option<StackId>) -> Option<WokenBy> {
+    let ended = sleep.whole && sleep.state.is_blocked();
+    let waker = sleep.waker.filter(|_| ended && model.watch.wakers)?;
+    let name = || model.find(waker.kernel_tid).map(|thread| thread.name).unwrap_or_default();
+    // The idle task wakes others only on behalf of an interrupt.
+    Some(WokenBy { name: (!waker.interrupt && waker.kernel_tid != 0).then(name), stack })
+}
+
+impl Analyzer for OffCpu {
+    fn needs(&self, _target: &Target) -> Needs {
+        let stack = Some(StackRequest::default());
+        let mut requests = self.model.watch.requests();
+        requests.push(LeavingStacks::request());
+        if let Some(period_ns) = self.sample_period_ns {
+            let clock = Attr::new(pmu::SOFTWARE, software::CPU_CLOCK);
+            let mut clock = EventRequest::pmu("cpu-clock", clock).with_stack(stack);
+            clock.rate = Rate::Period(period_ns);
+            requests.push(clock);
+        }
+        let mut needs = Needs::events(requests);
+        needs.prefers_dwarf = true;
+        needs
+    }
+
+    fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
+        self.model.bind(slots, cx)?;
+        self.leaving.bind(slots, &self.model)?;
+        if self.model.watch.wakers && !slots.iter().any(|slot| slot.name.ends_with("sched_waking"))
+        {
+            cx.notice("without sched:sched_waking, a wakeup from another CPU may be put down to an interrupt");
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        if self.model.owns(slot) {
+            self.model.event(slot, event, cx);
+            let woken = self.model.woken(slot, event).filter(|task| self.model.is_wanted(task));
+            if let Some(task) = woken.filter(|_| self.model.watch.wakers) {
+                self.tasks.of(task.id).waker_stack = cx.stack(event);
+            }
+            self.count(cx);
+        } else if !self.leaving.takes(slot, event, &mut self.model, cx) {
+            self.sample(event, cx);
+        }
+    }
+
+    fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
+        self.model.lost(loss, cx);
+        self.count(cx);
+        self.leaving.lost();
+    }
+
+    fn tick(&mut self, cx: &mut Context<'_>) -> Report {
+        let coverage = self.model.flush(cx);
+        self.count(cx);
+        let title =
+            if self.sample_period_ns.is_some() { "Wall-clock time" } else { "Off-CPU time" };
+        let table = Table::new("offcpu").title(title);
+        let (mut table, profile) = self.totals.take(table, self.model.watch.wakers, title, cx);
+        if let unseen @ 1.. = self.model.unseen_threads(cx) {
+            table.note(format!("{unseen} of the target's threads have not run or woken yet, so where they wait is not known"));
+        }
+        let mut report = coverage.report([table]).with(profile);
+        self.tracks.move_to(&mut report);
+        report
+    }
+}

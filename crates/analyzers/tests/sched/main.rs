@@ -1,0 +1,11 @@
+//! The scheduler analyzers on synthetic events, where every answer is exact.
+
+#![allow(clippy::unwrap_used)]
+
+mod analyzers;
+mod kernels;
+mod model;
+mod scene;
+
+#[global_allocator]
+static ALLOCATOR: perfscope_testkit::CountingAllocator = perfscope_testkit::CountingAllocator;
