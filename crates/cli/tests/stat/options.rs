@@ -1,0 +1,70 @@
+//! Repeats, hooks, intervals, recordings and refusals.
+
+use perfscope_testkit::{perfscope, require, scratch};
+
+use crate::{GETPPID, planted};
+
+#[test]
+fn repeats_give_the_mean_and_its_spread_between_the_hooks() {
+    require!(tracepoint("syscalls:sys_enter_chdir"));
+    let folder = scratch();
+    // The first run changes folder once and the second three times: 2 +- 1.
+    let work = "cd .; if [ -e seen ]; then cd .; cd .; fi; : > seen; echo run >> log";
+    let output = perfscope!("stat", "--pre", "echo pre >> log", "--post", "echo post >> log")
+        .words("-r 2 -e syscalls:sys_enter_chdir --format json sh -c")
+        .arg(work)
+        .current_dir(folder.path())
+        .success();
+    let row = output.row("counter");
+    assert!(row["count"] == 2 && row["spread"] == 0.5, "{row}");
+    let log = std::fs::read_to_string(folder.path().join("log")).unwrap();
+    assert_eq!(log, "pre\nrun\npost\n".repeat(2));
+    assert_eq!(output.table("summary").len(), 1);
+}
+
+#[test]
+fn each_interval_has_its_time() {
+    require!(perf_events());
+    let output =
+        perfscope!().words("stat -I 200 --interval-count 2 -x; -e task-clock sleep 60").success();
+    let times: Vec<_> = output.stdout.lines().filter_map(|line| line.split(';').next()).collect();
+    // A machine that holds us up for a whole interval merges it into the one before.
+    assert!(times == ["0.200000000", "0.400000000"] || times == ["0.200000000"], "{times:?}");
+}
+
+#[test]
+fn a_replay_gives_the_live_count() {
+    require!(tracepoint(GETPPID), program("cc"));
+    let folder = scratch();
+    let stat = || perfscope!("stat", "-e", GETPPID, "--format", "json").current_dir(folder.path());
+    assert_eq!(
+        stat().words("--record calls.data").arg(planted()).success().row("counter")["count"],
+        75
+    );
+    assert_eq!(stat().words("--input calls.data").success().row("counter")["count"], 75);
+}
+
+#[test]
+fn the_status_is_the_commands() {
+    require!(perf_events());
+    assert!(perfscope!("stat", "-d", "sh", "-c", "exit 7").exits(7).stdout.contains("LLC-loads"));
+    perfscope!("stat", "no-such-program").exits(127);
+    perfscope!("stat", "--pre", "false", "true").exits(1).says("--pre");
+}
+
+#[test]
+fn mistakes_are_refused_with_the_fix() {
+    require!(tracepoint("sched:sched_switch"));
+    for (options, expected) in [
+        ("-e cylces", "did you mean 'cycles'"),
+        ("-e sched:sched_swich", "sched_switch"),
+        ("-e sched:sched_switch/nxt_pid>1/", "next_pid"),
+        ("-e faults/period=5/", "no stack, period or frequency"),
+        ("-i 100 --period 30ms", "whole periods"),
+        ("-x, --format json", "give one"),
+        ("-a --per-thread", "needs tasks"),
+        ("--flame-graph out", "no stacks"),
+    ] {
+        perfscope!("stat").words(options).arg("true").exits(2).says(expected);
+    }
+}
