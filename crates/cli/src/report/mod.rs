@@ -1,12 +1,223 @@
 //! The `report`, `annotate` and `diff` commands.
 
-use crate::failure::Outcome;
+mod browser;
+mod input;
+mod options;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use perfscope_analyzers::Output;
+use perfscope_analyzers::render::Format;
+use perfscope_analyzers::report::Report;
+use perfscope_analyzers::samples::{Annotate, Direction, SortKey, TreeOptions, View};
+
+use self::input::Input;
+use self::options::{FilterArgs, SymbolArgs, ViewArgs, open_outputs, percent, tree_options};
+use crate::analyze::{OutputOptions, Outputs};
+use crate::failure::{Failure, Outcome};
+
+/// The rows that text shows when the point is something else: an export, or the largest changes.
+const SHORT_TABLE: usize = 30;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Rank the functions of a recording, of `perf script` text or of folded stacks
+    Report(Box<ReportArgs>),
+    /// Show a recording's samples instruction by instruction, beside the source
+    Annotate(Box<AnnotateArgs>),
+    /// Compare two recordings
+    Diff(Box<DiffArgs>),
+}
 
 impl Command {
     pub(crate) fn run(self) -> Outcome {
-        match self {}
+        match self {
+            Self::Report(args) => args.run(),
+            Self::Annotate(args) => args.run(),
+            Self::Diff(args) => args.run(),
+        }
+    }
+}
+
+/// What could be read is written out before a damaged input fails the command.
+fn close(outputs: Outputs, outcome: Result<(), Failure>) -> Outcome {
+    let closed = outputs.close();
+    outcome.and(closed).map(|()| ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+#[command(mut_args = options::hide_live_outputs)]
+pub(crate) struct ReportArgs {
+    /// perf.data, trace.dat, `perf script` text or folded stacks; - is stdin [default: a pipe on stdin, or perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Print, even on a terminal
+    #[arg(long)]
+    stdio: bool,
+    /// Browse the call trees (the default on a terminal)
+    #[arg(long, conflicts_with_all = ["stdio", "header", "header_only", "format", "file"])]
+    tui: bool,
+    /// First print what the recording says of its machine and run
+    #[arg(long)]
+    header: bool,
+    /// Print only that
+    #[arg(long, conflicts_with_all = ["export", "flame_graph"])]
+    header_only: bool,
+    /// Add call trees. Any of: graph (absolute shares), fractal (relative) or none; a least percentage; caller or callee
+    #[arg(short = 'g', long, value_name = "LIST", num_args = 0..=1, default_missing_value = "graph")]
+    call_graph: Option<String>,
+    /// Rank by self time, and leave out callers that have none
+    #[arg(long, overrides_with = "children")]
+    no_children: bool,
+    /// Rank by time with callees (the default)
+    #[arg(long)]
+    children: bool,
+    /// Show sample counts (always done)
+    #[arg(short = 'n', long = "show-nr-samples")]
+    _show_samples: bool,
+    #[command(flatten)]
+    view: ViewArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+impl ReportArgs {
+    fn run(self) -> Outcome {
+        let is_text = self.output.format == Format::Text;
+        // For programs the table has one row a function, as that of `profile` has.
+        let usual = &[SortKey::Comm, SortKey::Module, SortKey::Symbol][usize::from(!is_text)..];
+        let mut view = self.view.view(usual, &self.output)?;
+        view.children = !self.no_children;
+        view.top = view.profiles.then_some(SHORT_TABLE);
+        let mut tree = TreeOptions::default();
+        tree.direction = if view.children { Direction::Callees } else { Direction::Callers };
+        view.tree =
+            self.call_graph.as_deref().map(|list| tree_options(list, tree)).transpose()?.flatten();
+
+        let input = Input::open(self.input.as_deref())?;
+        let browses = self.browses(&view)?;
+        let mut outputs = open_outputs(&self.output, &[&input])?;
+        if self.header || self.header_only {
+            input.print_header(&mut outputs)?;
+            if self.header_only {
+                return close(outputs, Ok(()));
+            }
+        }
+        let mut gathered =
+            input.gather(&self.filter.filter(), &view, &self.symbols, &mut outputs)?;
+        let browses = browses && gathered.samples.iter().any(|samples| samples.shown().samples > 0);
+        outputs.muted = browses;
+        if !browses || view.profiles {
+            gathered.print(view.report(&gathered.samples), &mut outputs)?;
+        }
+        let closed = close(outputs, gathered.damage.take().map_or(Ok(()), Err));
+        if browses {
+            browser::browse(&gathered, &view, view.tree.unwrap_or(tree))?;
+        }
+        // Freeing a large recording's stacks one by one takes a tenth of the run.
+        std::mem::forget(gathered);
+        closed
+    }
+
+    fn browses(&self, view: &View) -> Result<bool, Failure> {
+        let has_terminal = std::io::stdout().is_terminal()
+            && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
+            && std::fs::File::open("/dev/tty").is_ok();
+        if self.tui && !has_terminal {
+            return Err(Failure::usage("--tui needs a terminal; --stdio prints the report"));
+        }
+        let prints = self.stdio || self.header || view.profiles || self.output.file.is_some();
+        Ok(self.tui || has_terminal && !prints && self.output.format == Format::Text)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_args = options::hide_live_outputs)]
+pub(crate) struct AnnotateArgs {
+    /// The function [default: the hottest ones]
+    #[arg(value_name = "SYMBOL")]
+    named: Option<String>,
+    /// The same
+    #[arg(short, long, value_name = "SYMBOL", conflicts_with = "named")]
+    symbol: Option<String>,
+    /// The recording; - is stdin [default: a pipe on stdin, or perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Beside the hottest function, show those with this percentage of the samples
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
+    percent_limit: f64,
+    /// Name source lines, and do not show their text
+    #[arg(long)]
+    no_source: bool,
+    /// Print (always done)
+    #[arg(long = "stdio", alias = "stdio2")]
+    _stdio: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+impl AnnotateArgs {
+    fn run(self) -> Outcome {
+        if self.output.needs_stacks() || self.symbols.inline {
+            return Err(Failure::usage(
+                "annotate shows no stacks or inlined frames; `perfscope report` does",
+            ));
+        }
+        let mut filter = self.filter.filter();
+        filter.symbols.extend(self.named.or(self.symbol).map(String::into_bytes));
+        let input = Input::open(self.input.as_deref())?;
+        let mut outputs = open_outputs(&self.output, &[&input])?;
+        let mut annotate = Annotate::new(filter, self.percent_limit).source(!self.no_source);
+        let outcome = input.analyze(&mut annotate, self.symbols.builder(false), &mut outputs);
+        close(outputs, outcome.map(drop))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_args = options::hide_live_outputs)]
+pub(crate) struct DiffArgs {
+    /// The run to compare against: anything that `report` reads
+    #[arg(default_value = "perf.data.old")]
+    before: PathBuf,
+    /// The other run
+    #[arg(default_value = "perf.data")]
+    after: PathBuf,
+    /// Compare time with callees, and not self time
+    #[arg(long)]
+    children: bool,
+    #[command(flatten)]
+    view: ViewArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+impl DiffArgs {
+    fn run(self) -> Outcome {
+        let mut view = self.view.view(&[SortKey::Module, SortKey::Symbol], &self.output)?;
+        (view.children, view.top) = (self.children, Some(SHORT_TABLE));
+        let (before, after) = (Input::open(Some(&self.before))?, Input::open(Some(&self.after))?);
+        let mut outputs = open_outputs(&self.output, &[&before, &after])?;
+        let filter = self.filter.filter();
+        let before = before.gather(&filter, &view, &self.symbols, &mut outputs)?;
+        let mut after = after.gather(&filter, &view, &self.symbols, &mut outputs)?;
+        let report: Report = view.diff(&before.samples, &after.samples)?;
+        after.add(before);
+        after.print(report, &mut outputs)?;
+        outputs.flush()?;
+        close(outputs, after.damage.map_or(Ok(()), Err))
     }
 }

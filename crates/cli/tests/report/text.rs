@@ -1,0 +1,150 @@
+//! Synthetic texts, where every answer is exact.
+
+use perfscope_testkit::{Run, perfscope, scratch};
+use serde_json::{Value, json};
+
+use crate::{folded, write};
+
+const SCRIPT: &str = "\
+# a comment
+Pool 2 10/11 [000] 5.000000: 30 cycles:u: \n\
+\t 4005 parse(char const*)+0x5 (/bin/app)
+\t 4100 main+0x10 (/bin/app)
+
+dd 20/20 [001] 6.000000: 10 cycles:u: \n\
+\tffffffff81000000 copy+0x1 ([kernel.kallsyms])
+\t 7f00 [unknown] (/lib/libc.so (deleted))
+
+dd 20/20 [001] 7.000000: 1 page-faults:  4200 touch+0x2 (/bin/dd)
+";
+const SCRIPT_FOLDED: &str = "Pool_2;main;parse 30\ndd;[libc.so (deleted)];copy 10\n";
+const STACKS: &str = "main;walk;walk;leaf 60\nmain;leaf 30\nmain 10\n";
+
+fn report(text: impl Into<Vec<u8>>, options: &str) -> Run {
+    perfscope!("report", "-i", "-").words(options).stdin(text)
+}
+
+fn pick(rows: &[Value], columns: &[&str]) -> Value {
+    rows.iter()
+        .map(|row| columns.iter().map(|&column| row[column].clone()).collect::<Value>())
+        .collect()
+}
+
+#[test]
+fn events_are_reported_apart_and_shares_go_by_period() {
+    let rows = report(SCRIPT, "--format json --no-children").success().table("function");
+    assert_eq!(
+        pick(&rows, &["event", "module", "symbol", "self", "self_share"]),
+        json!([
+            ["cycles:u", "app", "parse", 1, 0.75],
+            ["cycles:u", "[kernel.kallsyms]", "copy", 1, 0.25],
+            ["page-faults", "dd", "touch", 1, 1.0]
+        ])
+    );
+    assert_eq!(folded(report(SCRIPT, "-e page-faults")), "dd;touch 1\n");
+}
+
+#[test]
+fn a_function_that_perf_calls_inlined_keeps_its_samples() {
+    let text = "app 1 1.0: cycles:\n\t10 tiny (inlined)\n\t10 write (inlined)\n\t20 main (/app)\n";
+    let rows = report(text, "--format json --no-children").success().table("function");
+    assert_eq!(pick(&rows, &["symbol", "self"]), json!([["write", 1]]));
+}
+
+#[test]
+fn filters_choose_samples() {
+    for (options, expected) in [
+        ("--pid 10", json!([["parse", 0.75]])),
+        ("--comms dd --percentage relative", json!([["copy", 1.0]])),
+        ("--dsos app", json!([["parse", 0.75]])),
+        ("--cpu 1", json!([["copy", 1.0]])),
+        ("--time ,5.5", json!([["parse", 1.0]])),
+    ] {
+        let output =
+            report(SCRIPT, "--format json --no-children -e cycles").words(options).success();
+        assert_eq!(
+            pick(&output.table("function"), &["symbol", "self_share"]),
+            expected,
+            "{options}"
+        );
+    }
+    report(STACKS, "--pid 1").exits(1).says("do not carry");
+    report(SCRIPT, "-e cycels").exits(1).says("cycles:u, page-faults");
+}
+
+#[test]
+fn line_ends_and_encodings_change_nothing() {
+    let utf16 = |text: String| {
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+    };
+    for (text, expected) in [(SCRIPT, SCRIPT_FOLDED), ("a;b c 2\n\nmain 1\n", "a;b c 2\nmain 1\n")]
+    {
+        let forms: [Vec<u8>; 6] = [
+            text.into(),
+            text.replace('\n', "\r\n").into(),
+            text.replace('\n', "\r").into(),
+            text.trim_end().into(),
+            format!("\u{feff}{text}").into(),
+            utf16(text.replace('\n', "\r\n")),
+        ];
+        for form in forms {
+            assert_eq!(folded(report(form, "")), expected);
+        }
+    }
+}
+
+#[test]
+fn recursion_counts_once_and_trees_go_both_ways() {
+    let rows = report(STACKS, "--format json").success().table("function");
+    let expected = json!([["main", 10, 100], ["leaf", 90, 90], ["walk", 0, 60]]);
+    assert_eq!(pick(&rows, &["symbol", "self", "total"]), expected);
+    let tree = |options: &str| {
+        let rows = report(STACKS, "--format json").words(options).success().table("call_tree");
+        let line = |row: &Value| {
+            let share = 100.0 * row["share"].as_f64().unwrap();
+            format!("{}:{} {share:.0}", row["depth"], row["symbol"].as_str().unwrap())
+        };
+        rows.iter().map(line).collect::<Vec<_>>().join(", ")
+    };
+    let callees = "0:main 100, 1:walk 60, 2:walk 60, 3:leaf 60, 1:leaf 30";
+    assert_eq!(tree("-g graph,caller --percent-limit 95"), callees);
+    assert_eq!(
+        tree("-g fractal,50,callee --no-children"),
+        "0:leaf 90, 1:walk 67, 2:walk 100, 3:main 100"
+    );
+}
+
+#[test]
+fn a_damaged_text_gives_what_can_be_read_and_fails() {
+    let output = report("a;b 1\na;c 2\noops\na 3\n", "--format json").exits(1).says("line 3");
+    assert_eq!(output.row_where("function", "symbol", "a")["total"], 6);
+    report("hello\nworld\n", "").exits(1).says("folded stacks");
+}
+
+#[test]
+fn hostile_names_stay_text() {
+    let output = report(&b"main;\x1b[2J\xff 1\n"[..], "-g").success();
+    assert!(output.stdout.contains(r"\x1b[2J\xff") && !output.stdout.contains('\x1b'));
+}
+
+#[test]
+fn diff_compares_shares_of_runs_of_different_lengths() {
+    let folder = scratch();
+    let before = write(folder.path(), "before", "main;a 50\nmain;b 40\nmain;gone 10\n");
+    let after = write(folder.path(), "after", "main;a 150\nmain;b 50\n");
+    let picture = folder.path().join("diff.svg");
+    let output =
+        perfscope!("diff", before, after, "--format", "json", "--export", picture).success();
+    let rows = output.table("diff");
+    assert_eq!(
+        pick(&rows, &["symbol", "before", "after"]),
+        json!([["a", 50, 150], ["b", 40, 50], ["gone", 10, 0]])
+    );
+    assert!(rows[0]["delta"] == 0.25 && rows[2]["delta"] == -0.1, "{rows:?}");
+    assert!(std::fs::read_to_string(picture).unwrap().contains("its share grew"));
+    assert_eq!(
+        folded(perfscope!("diff", before, after)),
+        "main;a 50 150\nmain;b 40 50\nmain;gone 10 0\n"
+    );
+    perfscope!("report", "-i", before, "-o", before).exits(2).says("input");
+}
