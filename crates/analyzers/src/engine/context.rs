@@ -140,7 +140,7 @@ impl Context<'_> {
     /// The event's stack, if it has one. It must be taken now, while the address space is as it was.
     pub fn stack(&mut self, event: &Event<'_>) -> Option<StackId> {
         let attr = &self.catalog.events.get(event.index)?.attr;
-        self.stacks.take(event, attr, &mut self.names.symbolizer)
+        self.stacks.take(event, attr, &mut self.names.symbolizer, self.names.python.as_ref())
     }
 
     /// A stack of one frame: the event's instruction pointer.
@@ -162,6 +162,9 @@ impl Context<'_> {
     pub fn frames_at(&mut self, entry: StackEntry) -> Vec<Frame> {
         if entry == StackEntry::CUT {
             return vec![Frame::new("[cut]")];
+        }
+        if let Some(frame) = self.names.python_frame(entry) {
+            return vec![frame.clone()];
         }
         let symbolizer = &mut self.names.symbolizer;
         let found = symbolizer.resolve(entry.location);

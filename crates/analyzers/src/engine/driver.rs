@@ -205,7 +205,7 @@ impl Sink for Driver<'_, '_> {
         cx.span.end = cx.span.end.max(event.time_ns);
         cx.names.target.observe_event(event);
 
-        let mut admitted = None;
+        let (mut admitted, mut is_python) = (None, false);
         for slot in self.selection.slots_of(event.index) {
             if slot.is_tested() {
                 let verdict = if slot.concerns(event, cx.target()) {
@@ -216,6 +216,10 @@ impl Sink for Driver<'_, '_> {
                 if matches!(verdict, None | Some(0)) {
                     continue;
                 }
+            }
+            if cx.names.python.as_mut().is_some_and(|python| python.event(slot, event)) {
+                is_python = true;
+                continue;
             }
             if let Some(expressions) = self.side_effects.get(slot.number) {
                 expressions.iter().for_each(|expression| _ = cx.eval(expression, event));
@@ -232,6 +236,8 @@ impl Sink for Driver<'_, '_> {
             }
             self.events_left -= 1;
             self.cx.stopping |= self.events_left == 0;
+        } else if is_python {
+            self.tap(|tap| tap.event(event));
         }
         if !self.cx.names.printed.is_empty() {
             self.forward_printed(false);
@@ -265,6 +271,7 @@ impl Sink for Driver<'_, '_> {
             || loss.end_ns < self.cx.span.end && self.gap_end_ns >= Some(loss.end_ns);
         if !loss.side_band && !is_repeat {
             self.gap_end_ns = self.gap_end_ns.max(Some(loss.end_ns));
+            self.cx.names.python.iter_mut().for_each(|python| python.lost());
             self.analyzer.lost(loss, &mut self.cx);
         }
     }

@@ -8,7 +8,10 @@ use perfscope_core::{Origin, SideBand, TargetTasks};
 use perfscope_symbols::{Arch, BuildId, Frames, Mapping, Symbolizer, SymbolizerBuilder};
 use perfscope_tracefs::Environment;
 
+use super::StackEntry;
 use super::tasks::{TaskName, Tasks};
+use crate::probes::PythonStacks;
+use crate::report::Frame;
 
 /// A system call's name on a machine, as `uname -m` names it.
 pub(crate) fn syscall_name(arch: &str, number: i64) -> Option<&'static str> {
@@ -36,6 +39,7 @@ pub(super) struct Names {
     pub(super) tasks: Tasks,
     pub(super) target: TargetTasks,
     pub(super) symbolizer: Symbolizer,
+    pub(super) python: Option<PythonStacks>,
     /// What `printf` has written and the output has not yet taken.
     pub(super) printed: Vec<u8>,
     arch: String,
@@ -58,6 +62,7 @@ impl Names {
             tasks: Tasks::default(),
             target,
             symbolizer,
+            python: None,
             printed: Vec::new(),
             arch: origin.arch.clone(),
             // A pid namespace numbers every task outside it 0, like the idle task.
@@ -74,7 +79,12 @@ impl Names {
         if tid == 0 { Some(&self.idle_name) } else { self.tasks.name(tid) }
     }
 
+    pub(super) fn python_frame(&self, entry: StackEntry) -> Option<&Frame> {
+        self.python.as_ref()?.function(entry.python_number()?)
+    }
+
     pub(super) fn observe(&mut self, time_ns: u64, record: &SideBand<'_>) {
+        self.python.iter_mut().for_each(|python| python.observe(record));
         self.target.observe(record);
         match *record {
             SideBand::Name { pid, tid, name, exec } => {

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use perfscope_core::{Event, Slot};
-use perfscope_symbols::Symbolizer;
 use perfscope_tracefs::{EventFormat, IntField, Printer, Value};
 
+use super::names::Names;
 use super::{Context, HeldEvent, StackEntry, StackId, TaskName};
 use crate::report::{Cell, EventRow, FieldSink, StackFrame, WallClock};
 
@@ -164,7 +164,7 @@ impl Context<'_> {
         };
         let frames = |each: &mut dyn FnMut(StackFrame<'_>)| {
             for &entry in stack.iter().flat_map(|&stack| self.stacks.get(stack).iter()) {
-                describe(entry, &mut names.borrow_mut().symbolizer, each);
+                describe(entry, &mut names.borrow_mut(), each);
             }
         };
         let outcome = self.output.event(&EventRow {
@@ -189,7 +189,7 @@ impl Context<'_> {
     /// Calls `each` with the frames of a stack as they are printed, leaf first. It allocates nothing for known frames.
     pub fn visit_frames(&mut self, stack: StackId, each: &mut dyn FnMut(StackFrame<'_>)) {
         for &entry in self.stacks.get(stack).iter() {
-            describe(entry, &mut self.names.symbolizer, each);
+            describe(entry, &mut self.names, each);
         }
     }
 
@@ -200,10 +200,18 @@ impl Context<'_> {
     }
 }
 
-fn describe(entry: StackEntry, symbolizer: &mut Symbolizer, each: &mut dyn FnMut(StackFrame<'_>)) {
+fn describe(entry: StackEntry, names: &mut Names, each: &mut dyn FnMut(StackFrame<'_>)) {
     if entry == StackEntry::CUT {
         return each(StackFrame { name: b"[cut]", ..StackFrame::default() });
     }
+    if let Some(frame) = names.python_frame(entry) {
+        return each(StackFrame {
+            name: &frame.name,
+            module: &frame.file,
+            ..StackFrame::default()
+        });
+    }
+    let symbolizer = &mut names.symbolizer;
     let (location, step_back) = (entry.location, u64::from(entry.is_caller));
     let address =
         symbolizer.virtual_address(location).unwrap_or(location.offset()).wrapping_add(step_back);

@@ -13,7 +13,7 @@ use super::driver::{Driver, Schedule};
 use super::names::Names;
 use super::print::SlotPrinter;
 use super::{Analyzer, Context, Needs, Output, Tap, compile};
-use crate::probes::InstalledProbes;
+use crate::probes::{InstalledProbes, PythonStacks};
 
 /// The user's say on the stacks that an analyzer asks for. `None` leaves the analyzer's choice.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +25,8 @@ pub struct StackOptions {
     pub user: Option<bool>,
     /// Whether to take kernel frames.
     pub kernel: Option<bool>,
+    /// Add the Python functions that the thread is in, as the outermost frames.
+    pub python: bool,
 }
 
 impl StackOptions {
@@ -176,6 +178,9 @@ impl Run {
     /// Runs on this machine's kernel.
     pub fn live(self, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
         let mut needs = self.needs(analyzer);
+        if self.stacks.python {
+            needs.requests.extend(PythonStacks::requests(Some(&self.target))?);
+        }
         // Declared before the source, so that the events are closed before their probes are removed.
         let probes = InstalledProbes::install(&mut needs.requests)?;
         probes.notices().iter().for_each(|text| output.notice(text));
@@ -198,7 +203,10 @@ impl Run {
         analyzer: &mut dyn Analyzer,
         output: &mut dyn Output,
     ) -> Result<Finished> {
-        let needs = self.needs(analyzer);
+        let mut needs = self.needs(analyzer);
+        if self.stacks.python {
+            needs.requests.extend(PythonStacks::requests(None)?);
+        }
         self.drive(source, &needs, analyzer, output)
     }
 
@@ -234,7 +242,13 @@ impl Run {
             faults: Default::default(),
         };
         introduce(&selection, &needs.requests, &mut cx);
-        analyzer.bind(selection.slots(), &mut cx)?;
+        let mut slots = selection.slots();
+        if self.stacks.python {
+            cx.names.python = Some(PythonStacks::new(slots)?);
+            // Its requests came last, and are not the analyzer's.
+            slots = &slots[..slots.len() - PythonStacks::EVENTS];
+        }
+        analyzer.bind(slots, &mut cx)?;
         let side_effects =
             selection.slots().iter().filter(|_| !needs.side_effects.is_empty()).map(|slot| {
                 let own = needs.side_effects.iter().filter(|(request, _)| *request == slot.request);

@@ -7,6 +7,8 @@ use perfscope_core::{Attr, Event, Privilege};
 use perfscope_symbols::{Location, Registers, Symbolizer, Unwound};
 use rustc_hash::FxHashMap;
 
+use crate::probes::PythonStacks;
+
 /// The most frames stored, over all distinct stacks.
 const MAX_ENTRIES: usize = 16 << 20;
 /// The default of `kernel.perf_event_max_stack`.
@@ -36,6 +38,17 @@ pub struct StackEntry {
 impl StackEntry {
     /// The root of a stack whose outer frames are missing.
     pub const CUT: Self = Self { location: Location::unknown(u64::MAX), is_caller: false };
+
+    /// No code lies at addresses with these top bits, so they can number Python's functions.
+    const PYTHON: u64 = 0x8000 << 48;
+
+    fn python(number: u32) -> Self {
+        Self::new(Location::unknown(Self::PYTHON | u64::from(number)), false)
+    }
+
+    pub(super) fn python_number(self) -> Option<u32> {
+        (self.location.offset() ^ Self::PYTHON).try_into().ok()
+    }
 
     fn new(location: Location, is_caller: bool) -> Self {
         Self { location: if is_caller { location.caller() } else { location }, is_caller }
@@ -75,6 +88,7 @@ impl Stacks {
         event: &Event<'_>,
         attr: &Attr,
         symbolizer: &mut Symbolizer,
+        python: Option<&PythonStacks>,
     ) -> Option<StackId> {
         let mut stack = std::mem::take(&mut self.building);
         stack.clear();
@@ -113,6 +127,9 @@ impl Stacks {
         if attr.sample_max_stack != 0 && stack.len() > limit {
             stack.truncate(limit);
             is_cut = true;
+        }
+        if let Some(python) = python.filter(|_| !stack.is_empty()) {
+            stack.extend(python.calls(event.tid).map(StackEntry::python));
         }
         stack.extend(is_cut.then_some(StackEntry::CUT));
         let id = (!stack.is_empty()).then(|| self.intern(&stack));

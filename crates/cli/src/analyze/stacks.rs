@@ -30,6 +30,9 @@ pub(crate) struct StackArgs {
     /// Leave kernel frames out
     #[arg(long, help_heading = "Stacks")]
     no_kernel_callchain: bool,
+    /// Take stacks, with Python's functions from CPython's static probes
+    #[arg(long, help_heading = "Stacks")]
+    python_callchain: bool,
     /// Show inlined functions as frames of their own
     #[arg(long, overrides_with = "no_inline", help_heading = "Stacks")]
     pub(crate) inline: bool,
@@ -43,12 +46,13 @@ pub(crate) struct StackArgs {
 
 impl StackArgs {
     pub(crate) fn are_asked_for(&self) -> bool {
-        self.take_stacks || self.call_graph.is_some()
+        self.take_stacks || self.call_graph.is_some() || self.python_callchain
     }
 
     pub(crate) fn options(&self) -> StackOptions {
         let choice = |yes: bool, no: bool| (yes || no).then_some(yes);
         let mut options = StackOptions::default();
+        options.python = self.python_callchain;
         options.unwind = self.call_graph.flatten();
         options.user = choice(self.user_callchain, self.no_user_callchain);
         options.kernel = choice(self.kernel_callchain, self.no_kernel_callchain);
