@@ -71,6 +71,10 @@ impl Features {
     /// Adds what all events of a run share, and takes out what this kernel would refuse.
     pub(super) fn complete(self, attr: &mut Attr) {
         attr.sample_type |= SAMPLE_PREFIX;
+        // With PERIOD, the kernel samples every occurrence of a software event or tracepoint, whatever its period.
+        if !attr.has(flag::FREQ) && attr.sample_period > 1 {
+            attr.sample_type &= !sample::PERIOD;
+        }
         attr.read_format |= read::ID | if self.counts_lost { read::LOST } else { 0 };
         attr.flags |= flag::DISABLED | flag::SAMPLE_ID_ALL | flag::USE_CLOCKID;
         attr.flags &= !(self.missing_flags & OPTIONAL_FLAGS.into_iter().sum::<u64>());
