@@ -29,6 +29,8 @@ pub struct PythonStacks {
     /// Outermost first, with the count of the calls that were too deep to keep.
     threads: FxHashMap<u32, (Vec<u32>, usize)>,
     key: Vec<u8>,
+    /// How many entries there were, and how many returns.
+    counts: [u64; 2],
 }
 
 impl PythonStacks {
@@ -63,6 +65,7 @@ impl PythonStacks {
             functions: vec![Frame::new("[python]")],
             threads: FxHashMap::default(),
             key: Vec::new(),
+            counts: [0; 2],
         })
     }
 
@@ -71,6 +74,7 @@ impl PythonStacks {
         let Some(kind) = self.events.iter().position(|own| own.0 == slot.number) else {
             return false;
         };
+        self.counts[kind] += 1;
         let (_, file, name, line) = &self.events[kind];
         let (file, name) = (file.read(event.payload), name.read(event.payload));
         self.key.clear();
@@ -120,6 +124,18 @@ impl PythonStacks {
         }
     }
 
+    /// What the user should know at the end, if the interpreter kept its calls to itself.
+    pub fn notice(&self) -> Option<&'static str> {
+        match self.counts {
+            [0, 0] => Some("no Python function was called, so the stacks have no Python frames"),
+            // Some returns are of calls that began before the run.
+            [entries, returns] if returns > 2 * entries + 32 => Some(
+                "the stacks lack Python frames: CPython 3.11 reports calls only while it is profiled. Start it with `-m cProfile -o /dev/null`, or call `sys.setprofile(lambda *_: None)`",
+            ),
+            _ => None,
+        }
+    }
+
     /// Forgets the calls in progress, whose returns may be among the lost events.
     pub fn lost(&mut self) {
         self.threads.clear();
@@ -149,7 +165,7 @@ fn interpreter(target: &Target) -> Result<PathBuf> {
     files.into_iter().find(has_probes).ok_or_else(|| {
         Error::new(
             ErrorKind::Unsupported,
-            "the target has no Python with the static probe python:function__entry; CPython up to 3.11 has it when built --with-dtrace, as Debian's and Fedora's are",
+            "the target has no Python with the static probe python:function__entry; CPython has it when built --with-dtrace, but not in 3.12 to 3.14",
         )
     })
 }

@@ -37,7 +37,8 @@ fn functions_variables_and_lines_are_listed() {
 #[test]
 fn a_line_has_the_place_and_fetch_that_perf_gives() {
     require!(program("gcc"), program("perf"));
-    let program = orders("gcc", &["-O0"]); let definition = format!("g:e=parse:{} doubled order->customer->zone", marked_offset());
+    let program = orders("gcc", &["-O0"]);
+    let definition = format!("g:e=parse:{} doubled order->customer->zone", marked_offset());
     let words =
         ["probe".as_ref(), "-x".as_ref(), program.as_os_str(), "-D".as_ref(), definition.as_ref()];
     let theirs = perfscope_testkit::Run::new("perf").args(words).success();
