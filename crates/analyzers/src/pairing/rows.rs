@@ -24,14 +24,13 @@ impl<K, V> Default for LatencyRows<K, V> {
 }
 
 impl<K: Copy + Eq + Hash, V> LatencyRows<K, V> {
-    /// Counts a latency, and gives the row's value, made by `first` for a new row. Past the cap on rows it gives `None`.
+    /// A row's histogram and its value, made by `first` for a new row. Past the cap on rows it gives `None`.
     #[inline]
-    pub(crate) fn record(
+    pub(crate) fn row(
         &mut self,
         key: K,
-        latency_ns: u64,
         first: impl FnOnce() -> V,
-    ) -> Option<&mut V> {
+    ) -> Option<(&mut Histogram, &mut V)> {
         if self.rows.get(self.latest).is_none_or(|(latest, ..)| *latest != key) {
             self.latest = match self.places.get(&key) {
                 Some(&place) => place,
@@ -39,6 +38,18 @@ impl<K: Copy + Eq + Hash, V> LatencyRows<K, V> {
             };
         }
         let (_, histogram, value) = &mut self.rows[self.latest];
+        Some((histogram, value))
+    }
+
+    /// Counts a latency in a [`row`](Self::row), and gives the row's value.
+    #[inline]
+    pub(crate) fn record(
+        &mut self,
+        key: K,
+        latency_ns: u64,
+        first: impl FnOnce() -> V,
+    ) -> Option<&mut V> {
+        let (histogram, value) = self.row(key, first)?;
         histogram.record(latency_ns);
         Some(value)
     }

@@ -1,1 +1,16 @@
-//! System calls, block requests, KVM exits and nested calls, as pairs.
+//! How long requests take: system calls, nested kernel work, block I/O and the exits of virtual machines.
+//!
+//! All of them pair a start with its end as [`pairing`](crate::pairing) does, so no time spans lost events.
+
+mod block;
+mod kvm;
+mod nested;
+mod slow;
+mod stack_times;
+mod syscalls;
+mod thread;
+
+pub use self::block::{BlockDevice, BlockTrace};
+pub use self::kvm::{KvmExits, KvmMmu};
+pub use self::nested::{NestedTrace, NestedView};
+pub use self::syscalls::Syscalls;

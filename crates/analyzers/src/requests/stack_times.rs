@@ -1,0 +1,44 @@
+//! Time by the stack that began each request.
+
+use rustc_hash::FxHashMap;
+
+use crate::report::{Cell, Column, Profile, Report, Table, Unit};
+use crate::{Context, StackId, TaskName, row};
+
+/// Stacks shown in text. JSON, CSV and flame graphs have all.
+const TOP_STACKS: usize = 10;
+
+/// How many requests each stack began, and how long they took.
+#[derive(Debug, Default)]
+pub(super) struct StackTimes(FxHashMap<(TaskName, StackId), (u64, u64)>);
+
+impl StackTimes {
+    pub(super) fn add(&mut self, task: TaskName, stack: StackId, latency_ns: u64) {
+        let (count, total_ns) = self.0.entry((task, stack)).or_default();
+        *count += 1;
+        *total_ns = total_ns.saturating_add(latency_ns);
+    }
+
+    /// Adds the table `stack` and a profile weighted by time, if any stack was taken.
+    pub(super) fn drain_into(&mut self, report: &mut Report, title: &str, cx: &mut Context<'_>) {
+        if self.0.is_empty() {
+            return;
+        }
+        let mut rows: Vec<_> = self.0.drain().collect();
+        rows.sort_by_key(|&((task, stack), (_, total_ns))| {
+            (std::cmp::Reverse(total_ns), task, stack.index())
+        });
+        let mut profile = Profile::new(title.to_owned(), Unit::Nanoseconds);
+        let weights = rows.iter().map(|&((task, stack), (_, time))| (Some(task), stack, time));
+        cx.add_stacks(&mut profile, weights);
+        let mut table = Table::new("stack")
+            .with_columns([Column::key("comm"), Column::counter("count")])
+            .with_columns([Column::counter("total_ns"), Column::detail("stack")])
+            .top(TOP_STACKS);
+        for ((task, stack), (count, total_ns)) in rows {
+            table.push(row![task, count, Cell::Nanos(total_ns), cx.stack_cell(Some(stack))]);
+        }
+        report.push(table);
+        report.push(profile);
+    }
+}

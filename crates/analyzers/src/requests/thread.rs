@@ -1,0 +1,52 @@
+//! Following one thread from the start of a request to its end, on whichever CPU that comes.
+
+use perfscope_core::{Event, EventRequest, Scope, Slot, Target};
+use perfscope_tracefs::IntField;
+
+use crate::Context;
+
+/// Tells apart the threads that fire one slot's events.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ThreadKey {
+    common_pid: Option<IntField>,
+}
+
+impl ThreadKey {
+    pub(super) fn new(slot: &Slot) -> Self {
+        let format = slot.format.as_ref();
+        Self { common_pid: format.and_then(|format| format.int_field("common_pid").ok()) }
+    }
+
+    /// The tid, where that is a thread's own. Every CPU's idle task is 0, and so is each task outside our
+    /// pid namespace.
+    #[inline]
+    pub(super) fn of(&self, event: &Event<'_>) -> u64 {
+        if event.tid != 0 && event.tid != Event::UNKNOWN {
+            return event.tid.into();
+        }
+        match self.common_pid.map_or(0, |field| field.read(event.payload) as u32) {
+            0 => 1 << 32 | u64::from(event.cpu),
+            kernel_tid => 2 << 32 | u64::from(kernel_tid),
+        }
+    }
+}
+
+/// A thread can begin on a watched CPU and end on another. If that end went unseen, a later one would
+/// be paired in its place; so with `-C`, ends are watched everywhere.
+pub(super) fn follow_off_cpus(end: &mut EventRequest, target: &Target) {
+    if target.cpus.is_some() {
+        end.scope = Scope::Machine;
+    }
+}
+
+/// A recording cannot be widened in that way.
+pub(super) fn warn_of_unseen_ends(end: &Slot, cx: &mut Context<'_>) {
+    let scope = cx.catalog().events.get(end.index).map(|event| event.scope);
+    if let Some(cpus) = cx.origin().target_cpus.as_ref().filter(|_| scope != Some(Scope::Machine)) {
+        cx.notice(format!(
+            "{} was recorded only on CPUs {cpus}: a thread that left them and came back may show one long time \
+             in place of two; record on all CPUs and give -C here",
+            end.name
+        ));
+    }
+}
