@@ -101,14 +101,16 @@ pub(super) fn choose(
     has_stack: bool,
 ) -> Result<u32> {
     let mut fields = COMM | TID | CPU | TIME | EVENT;
-    fields |= match (attr.pmu, has_stack) {
+    let options =
+        options.iter().filter(|option| option.class.is_none_or(|class| class == attr.pmu));
+    // As in perf, a tracepoint's stack is printed unasked only if its fields are left alone.
+    fields |= match (attr.pmu, has_stack && options.clone().next().is_none()) {
         (pmu::TRACEPOINT, false) => TRACE,
         (pmu::TRACEPOINT, true) => TRACE | PLACE,
         _ => PERIOD | PLACE,
     };
     let mut named = 0;
-    for option in options.iter().filter(|option| option.class.is_none_or(|class| class == attr.pmu))
-    {
+    for option in options {
         if option.replaces {
             (fields, named) = (0, 0);
         }

@@ -1,0 +1,12 @@
+//! Recordings: against real perf, other people's files, replays, and files that are cut or damaged.
+#![allow(clippy::unwrap_used)]
+
+mod against_perf;
+mod corpus;
+mod options;
+mod reader;
+mod replay;
+mod rig;
+mod round_trip;
+mod survival;
+mod synthetic;

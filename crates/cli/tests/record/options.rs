@@ -1,0 +1,66 @@
+//! The options of `record` and `script`.
+
+use perfscope_testkit::{perfscope, require, scratch};
+
+use crate::rig::{CALLS, RETURNS, ours, worker};
+
+#[test]
+fn live_a_filter_tests_the_events_before_it() {
+    require!(tracepoint(CALLS));
+    let folder = scratch();
+    let counts = |words: &str| {
+        ours(folder.path(), "record").words(words).arg(worker()).arg("10").success();
+        let text = ours(folder.path(), "script -i perf.data").success().stdout;
+        [CALLS, RETURNS].map(|name| text.matches(name).count())
+    };
+    assert_eq!(counts(&format!("-e {RETURNS} --filter ret<0 -e {CALLS}")), [20, 0]);
+}
+
+#[test]
+fn the_status_is_the_commands() {
+    require!(perf_events());
+    let folder = scratch();
+    ours(folder.path(), "record -q -- sh -c").arg("exit 7").exits(7);
+    ours(folder.path(), "record -- ./no-such-program").exits(127);
+}
+
+#[test]
+fn wrong_options_and_inputs_are_refused_with_the_reason() {
+    let folder = scratch();
+    std::fs::write(folder.path().join("perf.data"), crate::round_trip::FIXTURE).unwrap();
+    std::fs::write(folder.path().join("empty"), "").unwrap();
+    for (words, status, reason) in [
+        ("record --filter pid==1 -e sched:sched_switch true", 2, "goes after the -e"),
+        ("record -F 99 -c 5 true", 2, "cannot be used with"),
+        ("record --switch-output 5 true", 2, "give a size"),
+        ("record --call-graph deep true", 2, "the methods are"),
+        ("script -F bogus", 2, "not one of the fields"),
+        ("script -F comm,+pid", 2, "either name all"),
+        ("script -F sym", 2, "add ip"),
+        ("script -F addr", 1, "recorded without 'addr'"),
+        ("script -F comm --format json", 2, "shape the text"),
+        ("script -o perf.data", 2, "overwrite the recording"),
+        ("script -i missing", 1, "cannot open missing"),
+        ("script -i empty", 1, "empty: it is empty"),
+        ("script -i .", 1, "is a folder"),
+        ("script -i /dev/zero", 1, "it is not perf.data"),
+        ("trace --input perf.data --record ./perf.data", 2, "the same file"),
+        ("trace --input perf.data --record copy --record-size 0", 2, "above 0"),
+    ] {
+        ours(folder.path(), words).exits(status).says(reason);
+    }
+    assert_eq!(std::fs::read(folder.path().join("perf.data")).unwrap(), crate::round_trip::FIXTURE);
+}
+
+#[test]
+fn script_picks_events_and_keeps_hostile_names_harmless() {
+    let trace = "  a\x1b[2J-42 [001] d..2 5.000123: sched_wakeup: comm=cat pid=43 prio=120 target_cpu=001\n\
+                 bash-50 [000] d..2 6.000000: sched_wakeup: comm=cat pid=43 prio=120 target_cpu=001\n";
+    let script = |words| {
+        perfscope!("script").words("-i - -F comm,tid").words(words).stdin(trace).success().stdout
+    };
+    assert_eq!(script("--tid 42").trim(), "a\\x1b[2J    42");
+    for words in ["--pid 50", "--comms bash", "-C 0", "--time 5.5,"] {
+        assert_eq!(script(words), "            bash    50 \n");
+    }
+}
