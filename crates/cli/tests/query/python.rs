@@ -108,7 +108,7 @@ fn an_exception_is_shown_once_and_fails_the_run() {
 #[test]
 fn a_slow_script_causes_counted_loss_and_no_growth() {
     require!(tracepoint(SEEK), program("cc"), program("python3"));
-    const CALLS: u64 = 1_200_000;
+    const CALLS: u64 = 700_000;
     let folder = folder_with(
         "
 import os

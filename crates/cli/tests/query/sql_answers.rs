@@ -156,3 +156,46 @@ fn verify_notices_a_difference_and_a_late_error_fails_the_run() {
     assert!(failure(sql("SELECT random()").verify(true)).contains("differs"));
     assert!(failure(sql("SELECT percentile(id, 101) FROM reply")).contains("from 0 to 100"));
 }
+
+/// A condition of `depth` levels, chosen by a generator that is the same in every run.
+fn condition(state: &mut u64, depth: u32) -> String {
+    const SIMPLE: [&str; 12] = [
+        "id = 3",
+        "7 > id",
+        "id >= 05",
+        "id <> 0x2",
+        "id IN (1, 4, 9)",
+        "id BETWEEN 2 AND 6",
+        "id NOT BETWEEN 3 AND 8",
+        "id = 1 + 1",
+        "comm = 'b'",
+        "request.comm != 'b'",
+        "common_pid < 3",
+        "id % 3",
+    ];
+    *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+    let choice = (*state >> 33) as usize;
+    if depth == 0 {
+        return SIMPLE[choice % SIMPLE.len()].into();
+    }
+    let (a, b) = (condition(state, depth - 1), condition(state, depth - 1));
+    match choice % 8 {
+        0 | 1 => format!("{a} AND {b}"),
+        2 | 3 => format!("{a} OR {b}"),
+        4 => format!("({a}) AND ({b})"),
+        5 => format!("NOT {a} AND {b}"),
+        6 => format!("({a}) = ({b})"),
+        _ => format!("id BETWEEN ({a}) AND {b}"),
+    }
+}
+
+#[test]
+fn no_mix_of_terms_changes_an_answer() {
+    let (script, mut state) = (requests(12), 1);
+    for round in 0..120 {
+        let query =
+            format!("SELECT id FROM request WHERE {}", condition(&mut state, round % 3 + 1));
+        let output = play(&script, &mut sql(&query).verify(true), None).expect(&query);
+        assert_eq!(lines(output.table("verify").unwrap()), ["1 0"], "{query}");
+    }
+}

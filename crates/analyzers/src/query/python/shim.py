@@ -18,7 +18,7 @@ import struct
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, BinaryIO, ClassVar
 
@@ -101,21 +101,17 @@ def callchain_member(slot: Any) -> property:
 
 
 def event_class(kind: dict[str, Any], clock_offset: int, is_shared: bool) -> type:
-    """Makes the class of one kind of event. Its arguments are the members, in order."""
+    """Makes the class of one kind of event."""
     slots = [f"_slot{number}" for number in range(len(kind["members"]))]
-    # As in dataclasses, only generated code sets slots without a loop. It holds no outside text.
-    body = "".join(f"\n self.{slot} = {slot}" for slot in slots)
-    namespace: dict[str, Any] = {}
-    exec(f"def __init__(self, {', '.join(slots)}):{body}", {}, namespace)  # noqa: S102
     members: dict[str, Any] = {}
-    namespace.update(
-        __slots__=slots,
-        _event=kind["label"],
-        _source=kind["name"],
-        _clock_offset=clock_offset,
-        _members=members,
-        _fields=tuple(kind["fields"]),
-    )
+    namespace = {
+        "__slots__": slots,
+        "_event": kind["label"],
+        "_source": kind["name"],
+        "_clock_offset": clock_offset,
+        "_members": members,
+        "_fields": tuple(kind["fields"]),
+    }
     made = type("PerfEvent", (PerfEvent,), namespace)
     for (name, code), slot in zip(kind["members"], slots):
         member = getattr(made, slot)
@@ -126,6 +122,34 @@ def event_class(kind: dict[str, Any], clock_offset: int, is_shared: bool) -> typ
     if is_shared:
         members["_event"] = None
     return made
+
+
+def decoder(made: type, codes: str, stacks: list[Any]) -> Callable[..., Iterator[Any]]:
+    """Makes the function that turns one kind's numbers, text and bytes into its events.
+
+    As in dataclasses, only generated code can set slots without a loop. It holds no outside text.
+    """
+    slots = [(f"event._slot{number}", code) for number, code in enumerate(codes)]
+    steps = {"s": "{0} = next(texts)", "b": "{0} = read_blob({0})", "c": "{0} = stacks[{0}]"}
+    lines = [
+        "def decode(numbers, text, blobs):",
+        " texts = iter(text.decode('utf-8', 'backslashreplace').split(chr(0)))",
+        " read_blob = BytesIO(blobs).read",
+        " for row in rows(numbers):",
+        "  event = made()",
+        "  " + ", ".join(slot for slot, code in slots if code != "s") + " = row",
+        *("  " + steps[code].format(slot) for slot, code in slots if code in steps),
+        "  yield event",
+    ]
+    layout = struct.Struct("=" + codes.translate(str.maketrans("bc", "QQ", "s")))
+    names: dict[str, Any] = {
+        "made": made,
+        "stacks": stacks,
+        "rows": layout.iter_unpack,
+        "BytesIO": io.BytesIO,
+    }
+    exec("\n".join(lines), names)  # noqa: S102
+    return names["decode"]
 
 
 def load(name: str) -> ModuleType:
@@ -159,8 +183,7 @@ class Runner:
         # Every module has an `__init__` of its own type's, so look only at what the script defined.
         self.functions = {name: f for name, f in vars(script).items() if callable(f)}
         self.has_interval = setup["has_interval"]
-        self.classes: list[type] = []
-        self.codes: list[str] = []
+        self.decoders: list[Callable[..., Iterator[Any]]] = []
         self.handlers: list[Callable[[Any], object]] = []
         self.stacks: list[Any] = []
         self.skipped = 0
@@ -173,8 +196,9 @@ class Runner:
                 missing = f"neither {kind['handlers'][0]}() nor __sample__()"
                 print(f"perfscope: the script has {missing} for {kind['name']}", file=sys.stderr)
             self.handlers.append(handler or id)
-            self.classes.append(event_class(kind, setup["clock_offset"], own is None))
-            self.codes.append("".join(code for _, code in kind["members"]))
+            made = event_class(kind, setup["clock_offset"], own is None)
+            codes = "".join(code for _, code in kind["members"])
+            self.decoders.append(decoder(made, codes, self.stacks))
 
     def call(self, name: str, *arguments: int) -> None:
         if name in self.functions:
@@ -196,33 +220,10 @@ class Runner:
         streams: dict[int, Iterator[Any]] = {}
         for _ in range(kinds):
             kind, *sizes = struct.unpack("=IIII", read(16))
-            streams[kind] = self.decode(kind, *map(read, sizes))
+            streams[kind] = self.decoders[kind](*map(read, sizes))
         handlers = self.handlers
         for kind in order:
             handlers[kind](next(streams[kind]))
-
-    def decode(self, kind: int, numbers: bytes, text: bytes, blobs: bytes) -> Iterator[Any]:
-        """The events of one kind. Whole columns are cut out, so that no Python runs for each value."""
-        codes = self.codes[kind]
-        text_count = codes.count("s")
-        width = len(codes) - text_count
-        texts = text.decode("utf-8", "backslashreplace").split("\0")
-        signed, unsigned = memoryview(numbers).cast("q"), memoryview(numbers).cast("Q")
-        read_blob = io.BytesIO(blobs).read
-        columns: list[Iterable[Any]] = []
-        for at, code in enumerate(codes):
-            texts_before = codes.count("s", 0, at)
-            if code == "s":
-                columns.append(texts[texts_before::text_count])
-                continue
-            column = (signed if code == "q" else unsigned)[at - texts_before :: width].tolist()
-            if code == "b":
-                columns.append(map(read_blob, column))
-            elif code == "c":
-                columns.append(map(self.stacks.__getitem__, column))
-            else:
-                columns.append(column)
-        return map(self.classes[kind], *columns)
 
     def run(self, channel: BinaryIO) -> None:
         while True:
