@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use perfscope_core::{Event, Loss, Selection, SideBand, Sink, Snapshot, Totals};
 use perfscope_tracefs::Expression;
+use rustc_hash::FxHashMap;
 
 use super::{Analyzer, Context, Decoration, Tap};
 use crate::report::{Cell, Column, Report, Table};
@@ -23,8 +24,8 @@ pub(super) struct Driver<'a, 'b> {
     pub(super) events_left: u64,
     /// The totals at the last tick.
     pub(super) reported: Totals,
-    /// The end of the latest gap that the analyzer was told of.
-    pub(super) gap_end_ns: Option<u64>,
+    /// The end of the latest gap on each CPU.
+    pub(super) gap_ends_ns: FxHashMap<u32, u64>,
 }
 
 /// When the next tick and the end fall, in event time.
@@ -267,11 +268,7 @@ impl Sink for Driver<'_, '_> {
             ));
         }
         // A gap's count can follow the gap itself, and then voids nothing more.
-        let is_repeat = self.gap_end_ns == Some(loss.end_ns)
-            || loss.end_ns < self.cx.span.end && self.gap_end_ns >= Some(loss.end_ns);
-        if !loss.side_band && !is_repeat {
-            self.gap_end_ns = self.gap_end_ns.max(Some(loss.end_ns));
-            self.cx.names.python.iter_mut().for_each(|python| python.lost());
+        if !loss.side_band && self.gap_ends_ns.insert(loss.cpu, loss.end_ns) != Some(loss.end_ns) {
             self.analyzer.lost(loss, &mut self.cx);
         }
     }
@@ -288,5 +285,25 @@ impl Sink for Driver<'_, '_> {
 
     fn notice(&mut self, text: &str) {
         self.cx.notice(text);
+    }
+}
+
+/// Takes what a live source still holds after the run's end, for the counts of gaps that began before it.
+pub(super) struct LateLosses<'a, 'b, 'c>(pub(super) &'c mut Driver<'a, 'b>);
+
+impl Sink for LateLosses<'_, '_, '_> {
+    fn event(&mut self, _event: &Event<'_>) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+
+    fn lost(&mut self, loss: &Loss) {
+        if loss.start_ns < self.0.cx.span.end {
+            self.0.cx.totals.add_loss(loss);
+            self.0.tap(|tap| tap.lost(loss));
+        }
+    }
+
+    fn notice(&mut self, text: &str) {
+        self.0.cx.notice(text);
     }
 }

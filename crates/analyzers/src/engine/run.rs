@@ -9,7 +9,7 @@ use perfscope_core::{
 };
 use perfscope_symbols::{Arch, Registers, Symbolizer, SymbolizerBuilder};
 
-use super::driver::{Driver, Schedule};
+use super::driver::{Driver, LateLosses, Schedule};
 use super::names::Names;
 use super::print::SlotPrinter;
 use super::{Analyzer, Context, Needs, Output, Tap, compile};
@@ -266,7 +266,7 @@ impl Run {
             schedule: Schedule::new(self.interval_ns, self.duration_ns),
             events_left: self.max_events.unwrap_or(u64::MAX),
             reported: Totals::default(),
-            gap_end_ns: None,
+            gap_ends_ns: Default::default(),
         };
         if let Some(start_ns) = source.start(&mut driver)? {
             driver.begin(start_ns);
@@ -274,6 +274,9 @@ impl Run {
         }
         pump(source, &mut driver, &self.stop, &self.describe);
         source.stop();
+        if catalog.origin.live && driver.cx.stopping && driver.cx.failure.is_none() {
+            while let Ok(Progress::Until(_)) = source.advance(&mut LateLosses(&mut driver), 0) {}
+        }
 
         for tap in driver.taps.iter_mut() {
             let outcome = tap.finish(&mut driver.cx);

@@ -8,23 +8,31 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-const ENDING: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 /// `timeout` and some shells send one request as two signals.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Sets `flag` on the signals that ask a run to end with its report. One that insists later ends it at once.
 pub(crate) fn stop_on_signals(flag: &Arc<AtomicBool>) -> io::Result<()> {
     static WATCHING: Once = Once::new();
-    for signal in ENDING {
+    let ending = if is_under_nohup() { &[SIGINT, SIGTERM][..] } else { &[SIGINT, SIGTERM, SIGHUP] };
+    for &signal in ending {
         signal_hook::flag::register(signal, Arc::clone(flag))?;
     }
     let mut outcome = Ok(());
-    WATCHING.call_once(|| outcome = obey_insistence());
+    WATCHING.call_once(|| outcome = obey_insistence(ending));
     outcome
 }
 
-fn obey_insistence() -> io::Result<()> {
-    let mut signals = Signals::new(ENDING)?;
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 != 0)
+}
+
+fn obey_insistence(ending: &[i32]) -> io::Result<()> {
+    let mut signals = Signals::new(ending)?;
     let watch = move || {
         let mut first = None;
         for signal in signals.forever() {

@@ -1,9 +1,11 @@
 //! The `multi-trace` command.
 
 use perfscope_analyzers::pairing::{DetailOptions, Measure, MultiTrace};
+use perfscope_analyzers::requests::NestedView;
 
 use crate::analyze::{Shared, nanoseconds};
 use crate::failure::{Failure, Outcome};
+use crate::requests::calls::CallOptions;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum Implementation {
@@ -12,6 +14,12 @@ enum Implementation {
     Delay,
     /// How many starts found an end, and which did not
     Pair,
+    /// Times and errors by system call, as `syscalls`
+    Syscalls,
+    /// A call tree of entry and exit events, as `nested-trace`
+    Call,
+    /// The same with times
+    CallDelay,
 }
 
 #[derive(clap::Args)]
@@ -55,14 +63,26 @@ impl MultiTraceArgs {
                 "--detail shows what happened during the pairs that --than or --lower picks; give one",
             ));
         }
+        let measure = match self.implementation {
+            Implementation::Delay => Measure::Delay,
+            Implementation::Pair => Measure::Pair,
+            Implementation::Syscalls => {
+                return self.as_calls()?.run_syscalls(
+                    &self.events,
+                    self.key.as_deref(),
+                    &self.shared,
+                );
+            }
+            Implementation::Call => return self.run_nested(NestedView::Calls),
+            Implementation::CallDelay => return self.run_nested(NestedView::Times),
+        };
+        if self.cycle && measure != Measure::Delay {
+            return Err(Failure::usage("--cycle goes with --impl delay"));
+        }
         let stage = |list: &String| {
             self.shared.events(std::slice::from_ref(list), "multi-trace", MultiTrace::ATTRIBUTES)
         };
         let stages = self.events.iter().map(stage).collect::<Result<Vec<_>, _>>()?;
-        let measure = match self.implementation {
-            Implementation::Delay => Measure::Delay,
-            Implementation::Pair => Measure::Pair,
-        };
         let pairs = MultiTrace::new(stages, self.cycle || self.shared.wants_help())?
             .measure(measure)
             .per_key(self.perins)
@@ -70,5 +90,16 @@ impl MultiTraceArgs {
             .faster_than(self.lower)
             .detail(self.detail);
         self.shared.run(self.key.iter().fold(pairs, MultiTrace::key))
+    }
+
+    fn run_nested(&self, view: NestedView) -> Outcome {
+        self.as_calls()?.run_nested(&self.events, self.key.clone(), view, &self.shared)
+    }
+
+    fn as_calls(&self) -> Result<CallOptions, Failure> {
+        if self.only_than.is_some() || self.lower.is_some() || self.cycle {
+            return Err(Failure::usage("--only-than, --lower and --cycle go with --impl delay"));
+        }
+        Ok(CallOptions { than: self.than, detail: self.detail, perins: self.perins })
     }
 }

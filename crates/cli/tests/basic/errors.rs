@@ -1,6 +1,6 @@
 //! Each mistake and refusal names its cause and its fix.
 
-use perfscope_testkit::{perfscope, require, scratch};
+use perfscope_testkit::{perfscope, require};
 
 use crate::workload::{GETPPID, program};
 
@@ -51,43 +51,4 @@ fn live_an_ordinary_user_is_told_what_is_missing() {
         .unprivileged()
         .exits(1)
         .says("sudo sysctl kernel.perf_event_paranoid=0");
-}
-
-#[test]
-fn guest_an_ordinary_user_gets_what_the_kernel_permits() {
-    require!(guest());
-    let set = |name: &str, value: &str| {
-        std::fs::write(format!("/proc/sys/kernel/{name}"), value).unwrap()
-    };
-    let get = |name: &str| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap();
-    let (paranoid, mlock) = (get("perf_event_paranoid"), get("perf_event_mlock_kb"));
-    let folder = scratch();
-    let profile = |limit: &str| {
-        let run =
-            perfscope_testkit::Run::new("prlimit").arg(limit).arg(env!("CARGO_BIN_EXE_perfscope"));
-        run.words("profile --format json --")
-            .arg(program())
-            .words("split 200")
-            .current_dir(folder.path())
-    };
-    set("perf_event_paranoid", "2");
-    let user_only = perfscope!("profile", "--format", "json", "--", program(), "split", "200")
-        .unprivileged()
-        .run();
-    set("perf_event_mlock_kb", "32");
-    let shrunk = profile("--memlock=0").unprivileged().run();
-    set("perf_event_mlock_kb", "0");
-    let no_memory = profile("--memlock=0").unprivileged().run();
-    set("perf_event_paranoid", "3");
-    let forbidden = perfscope!("profile", "--", "true").unprivileged().run();
-    set("perf_event_paranoid", &paranoid);
-    set("perf_event_mlock_kb", &mlock);
-
-    assert_eq!(
-        user_only.success().says("only user code").table("function")[0]["symbol"],
-        "three_quarters"
-    );
-    assert_eq!(shrunk.success().table("function")[0]["symbol"], "three_quarters");
-    no_memory.exits(1).says("perf_event_mlock_kb").says("ulimit -l");
-    forbidden.exits(1).says("kernel.perf_event_paranoid is 3");
 }

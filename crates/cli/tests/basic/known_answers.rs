@@ -213,3 +213,28 @@ fn live_a_profile_shows_what_ran_during_a_slow_pair() {
     let spinning = between.filter(|event| event["stack"].to_string().contains("quarter")).count();
     assert!(spinning >= 30, "{spinning} samples");
 }
+
+#[test]
+fn each_impl_reaches_its_analyzer() {
+    require!(tracepoints(), program("cc"));
+    let run = |options: &str| {
+        perfscope!("multi-trace")
+            .words(options)
+            .words("--format json --")
+            .arg(program())
+            .words("calls 77")
+            .success()
+    };
+    let calls = run("--impl syscalls -e raw_syscalls:sys_enter -e raw_syscalls:sys_exit");
+    assert_eq!(calls.row_where("syscall", "name", "getppid")["count"], 77);
+    for view in ["call", "call-delay"] {
+        assert_eq!(
+            run(&format!("--impl {view} -e {GETPPID},syscalls:sys_exit_getppid")).json()[0]["count"],
+            77
+        );
+    }
+    assert_eq!(
+        run(&format!("--impl pair -e {GETPPID} -e syscalls:sys_exit_getppid")).row("pair")["count"],
+        77
+    );
+}

@@ -5,5 +5,6 @@ mod errors;
 mod known_answers;
 mod loss;
 mod old_kernel;
+mod ordinary_user;
 mod targets;
 mod workload;

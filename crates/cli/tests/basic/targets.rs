@@ -17,7 +17,10 @@ fn waiting(first: &str, then: &str) -> Running {
 
 /// Starts a trace, lets the workloads go once it runs, and gives what it saw.
 fn attached(trace: Run, workloads: Vec<Running>, ends_by_itself: bool) -> Output {
-    let trace = trace.words("--format json -e").arg(GETPPID).spawn();
+    release(trace.words("--format json -e").arg(GETPPID).spawn(), workloads, ends_by_itself)
+}
+
+pub(crate) fn release(trace: Running, workloads: Vec<Running>, ends_by_itself: bool) -> Output {
     // It answers this signal only between batches, and sets its handler before it opens the events.
     let handled = || std::fs::read_to_string(format!("/proc/{}/status", trace.pid())).unwrap();
     wait_until("the trace to set up", || handled().contains("Threads:\t3") || trace.has_exited());
