@@ -1,5 +1,6 @@
 //! `report`: gathers the samples of every event that a source has.
 
+use perfscope_core::attr::{branch, sample};
 use perfscope_core::{
     Event, EventKind, EventRequest, Privilege, Result, Slot, StackRequest, Target,
 };
@@ -82,7 +83,17 @@ impl Analyzer for SampleReport {
         all_recorded(Some(StackRequest::default()))
     }
 
-    fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
+    fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
+        for Slot { name, attr, .. } in slots {
+            if attr.samples(sample::READ) {
+                cx.notice("the counter values that these samples carry (:S) are not ranked");
+            }
+            if attr.samples(sample::BRANCH_STACK)
+                && attr.branch_sample_type & branch::CALL_STACK == 0
+            {
+                cx.notice(format!("{name} is ranked by where it was sampled, not by its branches"));
+            }
+        }
         let tally = |(slot, wanted): (&Slot, bool)| {
             wanted.then(|| Tally { event: slot.name.clone(), ..Tally::default() })
         };

@@ -122,6 +122,12 @@ fn a_damaged_text_gives_what_can_be_read_and_fails() {
 }
 
 #[test]
+fn ftrace_text_that_ends_in_numbers_is_not_taken_for_folded_stacks() {
+    let text = "  sync-77 [001] 12.000001: ext4_sync_fs: dev 8,1 wait 500\n";
+    assert_eq!(report(text, "--format json").success().row("summary")["events"], 1);
+}
+
+#[test]
 fn hostile_names_stay_text() {
     let output = report(&b"main;\x1b[2J\xff 1\n"[..], "-g").success();
     assert!(output.stdout.contains(r"\x1b[2J\xff") && !output.stdout.contains('\x1b'));

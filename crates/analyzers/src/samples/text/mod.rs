@@ -124,7 +124,9 @@ fn dialect(head: &[u8]) -> Option<Dialect> {
         }
         after_heading = heading.is_some();
         judged += 1;
-        folded += usize::from(split_weight(line).is_some());
+        // A line of ftrace's text can end in a number too, but it has a time.
+        let is_timed = heading.is_some_and(|heading| heading.time_ns.is_some());
+        folded += usize::from(split_weight(line).is_some() && !is_timed);
     }
     (folded > 0 && 2 * folded >= judged).then_some(Dialect::Folded)
 }
