@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use perfscope_testkit::which;
+use perfscope_testkit::need::which;
 
 use crate::measure::{Bench, Cmd, close_answer, inputs, same_answer};
 
