@@ -1,0 +1,288 @@
+//! The blocks that have been allocated and not freed.
+
+use perfscope_core::{Event, Loss, Result, SideBand, Slot};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::allocator::{Allocator, Change};
+use super::sites::{SiteName, Sites};
+use crate::report::{Cell, Column, Profile, Table, Unit};
+use crate::{Context, TaskName, row};
+
+/// Past this many, new blocks are not followed: the old ones are the likelier leaks.
+const MAX_BLOCKS: usize = 3 << 20;
+/// Stacks shown in text. JSON and CSV list all.
+pub(super) const TOP_SITES: usize = 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Block {
+    pub(super) size: u64,
+    pub(super) time_ns: u64,
+    pub(super) site: u32,
+    pub(super) name: TaskName,
+}
+
+/// A change, once it is in the ledger.
+pub(super) enum Entry {
+    Allocated(Block),
+    Freed(Block),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Amount {
+    pub(super) bytes: u64,
+    pub(super) objects: u64,
+}
+
+impl Amount {
+    pub(super) fn of(block: &Block) -> Self {
+        Self { bytes: block.size, objects: 1 }
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.objects += other.objects;
+    }
+
+    /// What orders rows, largest first.
+    pub(super) fn rank(self) -> std::cmp::Reverse<(u64, u64)> {
+        std::cmp::Reverse((self.bytes, self.objects))
+    }
+}
+
+/// Why a block may have been freed after all.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+enum Doubt {
+    LostEvents,
+    UntracedFrees,
+}
+
+#[derive(Default)]
+struct Leak {
+    amount: Amount,
+    oldest_ns: u64,
+    by_name: FxHashMap<TaskName, Amount>,
+}
+
+type Blocks = FxHashMap<u64, Block>;
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub(super) allocator: Allocator,
+    pub(super) sites: Sites,
+    /// By process, or `None` for the kernel.
+    spaces: FxHashMap<Option<u32>, Blocks>,
+    /// What was left by processes whose pid has gone to another.
+    orphans: Vec<Blocks>,
+    len: usize,
+    gap_end_ns: Option<u64>,
+    /// The sites of blocks whose address was handed out again with no free and no loss between.
+    untraced: FxHashSet<u32>,
+    unfollowed: u64,
+    /// Since the last report: allocations, frees of those, and blocks that were replaced.
+    flows: [Amount; 3],
+}
+
+impl Ledger {
+    pub(super) fn new(allocator: Allocator) -> Self {
+        Self {
+            allocator,
+            sites: Sites::default(),
+            spaces: FxHashMap::default(),
+            orphans: Vec::new(),
+            len: 0,
+            gap_end_ns: None,
+            untraced: FxHashSet::default(),
+            unfollowed: 0,
+            flows: Default::default(),
+        }
+    }
+
+    pub(super) fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
+        slots.iter().for_each(|slot| self.sites.bind(slot, self.allocator.label(slot)));
+        self.allocator.bind(slots, cx)
+    }
+
+    /// Enters an event, and tells `each` what came of it. A free of an unknown block is nothing.
+    #[inline]
+    pub(super) fn event(
+        &mut self,
+        slot: &Slot,
+        event: &Event<'_>,
+        cx: &mut Context<'_>,
+        mut each: impl FnMut(Entry, &mut Sites, &mut Context<'_>),
+    ) {
+        let [allocated, freed, replaced] = &mut self.flows;
+        self.allocator.event(slot, event, cx, |change, cx| match change {
+            Change::Allocate { process, address, size } => {
+                let (site, name) = (self.sites.of(slot, event, cx), cx.task_name(event.tid));
+                let block = Block { size, time_ns: event.time_ns, site, name };
+                allocated.add(Amount::of(&block));
+                each(Entry::Allocated(block), &mut self.sites, cx);
+                let blocks = self.spaces.entry(process).or_default();
+                if self.len >= MAX_BLOCKS && !blocks.contains_key(&address) {
+                    self.unfollowed += 1;
+                } else if let Some(old) = blocks.insert(address, block) {
+                    replaced.add(Amount::of(&old));
+                    if Some(old.time_ns) > self.gap_end_ns {
+                        self.untraced.insert(old.site);
+                    }
+                } else {
+                    self.len += 1;
+                }
+            }
+            Change::Free { process, address } => {
+                let blocks = self.spaces.get_mut(&process);
+                if let Some(block) = blocks.and_then(|blocks| blocks.remove(&address)) {
+                    self.len -= 1;
+                    freed.add(Amount::of(&block));
+                    each(Entry::Freed(block), &mut self.sites, cx);
+                }
+            }
+        });
+    }
+
+    /// An exec gives up a heap. What a process still holds when it exits stays listed.
+    pub(super) fn side_band(&mut self, record: &SideBand<'_>) {
+        match *record {
+            SideBand::Name { pid, exec: true, .. } => {
+                self.len -= self.spaces.remove(&Some(pid)).map_or(0, |blocks| blocks.len());
+            }
+            SideBand::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                let left = self.spaces.remove(&Some(pid));
+                self.orphans.extend(left.filter(|blocks| !blocks.is_empty()));
+            }
+            SideBand::Exit { pid, tid } if pid == tid => {
+                self.spaces.entry(Some(pid)).and_modify(Blocks::shrink_to_fit);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn lost(&mut self, loss: &Loss) {
+        self.gap_end_ns = self.gap_end_ns.max(Some(loss.end_ns));
+        self.allocator.lost();
+    }
+
+    pub(super) fn describe(&self) -> String {
+        format!("{} blocks not freed", self.len)
+    }
+
+    /// The blocks that were allocated by `latest_ns`, with their addresses.
+    pub(super) fn blocks(&self, latest_ns: Option<u64>) -> impl Iterator<Item = (u64, &Block)> {
+        let all = self.spaces.values().chain(&self.orphans).flatten();
+        all.map(|(&address, block)| (address, block))
+            .filter(move |(_, block)| Some(block.time_ns) <= latest_ns)
+    }
+
+    pub(super) fn bytes_cell(&self, bytes: u64) -> Cell<'static> {
+        self.allocator.has_sizes().then_some(bytes).into()
+    }
+
+    /// The table `flow`: what was allocated and freed since the last call.
+    pub(super) fn take_flows(&mut self) -> Table {
+        let mut table = Table::new("flow")
+            .column(Column::key("change"))
+            .with_columns(["bytes", "objects"].map(Column::counter));
+        let flows = std::mem::take(&mut self.flows);
+        for (change, amount) in ["allocated", "freed", "freed unseen"].into_iter().zip(flows) {
+            if amount.objects > 0 || change != "freed unseen" {
+                table.push(row![change, self.bytes_cell(amount.bytes), amount.objects]);
+            }
+        }
+        if self.unfollowed > 0 {
+            table.note(format!(
+                "{MAX_BLOCKS} blocks were open at once, so {} more were not followed: \
+                 they are neither freed nor leaked here",
+                self.unfollowed
+            ));
+        }
+        table
+    }
+
+    /// Stacks weighted by bytes, or by objects where there are no sizes.
+    pub(super) fn profile(
+        &self,
+        what: &str,
+        amounts: impl Iterator<Item = (TaskName, u32, Amount)>,
+        cx: &mut Context<'_>,
+    ) -> Profile {
+        let has_sizes = self.allocator.has_sizes();
+        let mut profile = Profile::new(what, if has_sizes { Unit::Bytes } else { Unit::Count });
+        let weighted = amounts.map(|(name, site, Amount { bytes, objects })| {
+            (Some(name), self.sites.stack(site), if has_sizes { bytes } else { objects })
+        });
+        cx.add_stacks(&mut profile, weighted);
+        profile
+    }
+
+    /// The table `leak`: the blocks allocated by `latest_ns`, by stack, largest first.
+    pub(super) fn leaks(&self, latest_ns: Option<u64>, names: bool, cx: &mut Context<'_>) -> Table {
+        let mut by_site: FxHashMap<(u32, bool, TaskName), (Amount, u64)> = FxHashMap::default();
+        for (_, block) in self.blocks(latest_ns) {
+            let key = (block.site, Some(block.time_ns) <= self.gap_end_ns, block.name);
+            let (amount, oldest_ns) = by_site.entry(key).or_default();
+            amount.add(Amount::of(block));
+            *oldest_ns = cx.span().end.saturating_sub(block.time_ns).max(*oldest_ns);
+        }
+        let mut leaks: FxHashMap<(SiteName, Option<Doubt>), Leak> = FxHashMap::default();
+        for ((site, spans_gap, name), (amount, oldest_ns)) in by_site {
+            let doubt = (self.untraced.contains(&site).then_some(Doubt::UntracedFrees))
+                .or(spans_gap.then_some(Doubt::LostEvents));
+            let leak = leaks.entry((self.sites.name(site, cx), doubt)).or_default();
+            leak.amount.add(amount);
+            leak.oldest_ns = leak.oldest_ns.max(oldest_ns);
+            leak.by_name.entry(name).or_default().add(amount);
+        }
+        let mut leaks: Vec<_> = leaks.into_iter().collect();
+        leaks.sort_by(|(a, left), (b, right)| (left.amount.rank(), a).cmp(&(right.amount.rank(), b)));
+
+        let doubts: FxHashSet<Doubt> = leaks.iter().filter_map(|((_, doubt), _)| *doubt).collect();
+        let shown_if = |shown, column: Column| if shown { column } else { column.hidden_in_text() };
+        let mut total = Amount::default();
+        leaks.iter().for_each(|(_, leak)| total.add(leak.amount));
+        let bytes = self.allocator.has_sizes().then(|| format!("{} bytes in ", total.bytes));
+        let mut table = Table::new("leak")
+            .title(format!("not freed: {}{} objects", bytes.unwrap_or_default(), total.objects))
+            .with_columns(["bytes", "objects", "oldest_ns"].map(Column::gauge))
+            .column(Column::detail("doubtful").hidden_in_text())
+            .column(shown_if(!doubts.is_empty(), Column::key("doubt")))
+            .with_columns(names.then(|| Column::detail("comms")))
+            .with_columns(SiteName::columns())
+            .top(TOP_SITES);
+        for ((site, doubt), leak) in leaks {
+            let reason = match doubt {
+                None => "",
+                Some(Doubt::LostEvents) => "doubtful: lost events",
+                Some(Doubt::UntracedFrees) => "doubtful: untraced frees",
+            };
+            let Amount { bytes, objects } = leak.amount;
+            let oldest = Cell::Nanos(leak.oldest_ns);
+            let mut cells = row![self.bytes_cell(bytes), objects, oldest, doubt.is_some(), reason];
+            cells.extend(names.then(|| self.names_cell(leak.by_name)));
+            table.push(cells.into_iter().chain(site.cells()));
+        }
+        if doubts.contains(&Doubt::LostEvents) {
+            table.note("lost events: the frees of these blocks may be among them");
+        }
+        if doubts.contains(&Doubt::UntracedFrees) {
+            table.note(
+                "untraced frees: other blocks from this stack were handed out again with no free between",
+            );
+        }
+        self.allocator.notes().for_each(|text| table.note(text));
+        table
+    }
+
+    fn names_cell(&self, by_name: FxHashMap<TaskName, Amount>) -> Cell<'static> {
+        let mut names: Vec<_> = by_name.into_iter().collect();
+        names.sort_by_key(|&(name, amount)| (amount.rank(), name));
+        let describe = |(name, amount): (TaskName, Amount)| {
+            Cell::Object(vec![
+                ("comm".into(), name.into()),
+                ("bytes".into(), self.bytes_cell(amount.bytes)),
+                ("objects".into(), amount.objects.into()),
+            ])
+        };
+        Cell::List(names.into_iter().map(describe).collect())
+    }
+}

@@ -1,0 +1,94 @@
+//! The places that allocate and free, and their names in a report.
+
+use std::hash::BuildHasher;
+
+use perfscope_core::{Event, Slot};
+use perfscope_tracefs::IntField;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::report::{Cell, Column};
+use crate::{Context, StackId};
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+struct Site {
+    slot: usize,
+    stack: StackId,
+    /// The kernel's own word on who called the allocator, or 0.
+    call_site: u64,
+}
+
+/// A site as a report shows it. Sites that differ only within their functions are one.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(super) struct SiteName {
+    caller: Vec<u8>,
+    event: String,
+    functions: Vec<Vec<u8>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sites {
+    /// The label and the field `call_site` of each slot.
+    slots: Vec<(String, Option<IntField>)>,
+    numbers: FxHashMap<Site, u32>,
+    sites: Vec<Site>,
+}
+
+impl Sites {
+    pub(super) fn bind(&mut self, slot: &Slot, label: &str) {
+        let call_site = slot.format.as_ref().and_then(|format| format.int_field("call_site").ok());
+        self.slots.push((label.into(), call_site));
+    }
+
+    /// The number of the site that fired an event.
+    #[inline]
+    pub(super) fn of(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) -> u32 {
+        let site = Site {
+            slot: slot.number,
+            stack: cx.slot_stack(slot, event).unwrap_or_else(|| cx.leaf(event)),
+            call_site: self.slots[slot.number].1.map_or(0, |at| at.read(event.payload) as u64),
+        };
+        *self.numbers.entry(site).or_insert_with(|| {
+            self.sites.push(site);
+            self.sites.len() as u32 - 1
+        })
+    }
+
+    pub(super) fn stack(&self, site: u32) -> StackId {
+        self.sites[site as usize].stack
+    }
+
+    pub(super) fn name(&self, site: u32, cx: &mut Context<'_>) -> SiteName {
+        let Site { slot, stack, call_site } = self.sites[site as usize];
+        let functions: Vec<Vec<u8>> =
+            cx.frames(stack).into_iter().map(|frame| frame.name[..].to_vec()).collect();
+        let told = (call_site != 0).then(|| {
+            let symbolizer = cx.symbolizer();
+            // It is a return address, which may lie past the end of the function that made the call.
+            let found = symbolizer.resolve(symbolizer.locate_kernel(call_site - 1));
+            found.iter().find_map(|frame| Some(frame.name()?.as_bytes().to_vec()))
+        });
+        let caller = told.flatten().or_else(|| functions.first().cloned()).unwrap_or_default();
+        SiteName { caller, event: self.slots[slot].0.clone(), functions }
+    }
+}
+
+impl SiteName {
+    /// `site` tells apart the metrics of stacks with one caller, and is the same in every run.
+    pub(super) fn columns() -> [Column; 4] {
+        [
+            Column::key("event"),
+            Column::key("caller"),
+            Column::key("site").hidden_in_text(),
+            Column::detail("stack"),
+        ]
+    }
+
+    pub(super) fn cells(&self) -> [Cell<'_>; 4] {
+        [
+            (&self.event).into(),
+            (&self.caller).into(),
+            format!("{:016x}", FxBuildHasher.hash_one(self)).into(),
+            Cell::stack(&self.functions),
+        ]
+    }
+}
