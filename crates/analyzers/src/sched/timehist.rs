@@ -8,7 +8,7 @@ use perfscope_core::{Event, Loss, Result, Slot, Target};
 
 use super::ledger::{Ledger, recycle, thread_cells, thread_columns};
 use super::migrate::MigrateFields;
-use super::model::{Interval, Model, PerTask, State, Thread};
+use super::model::{Interval, Model, PerTask, State, Thread, Watch};
 use super::tracks::Tracks;
 use crate::report::{Cell, Column, Report, Table};
 use crate::{Analyzer, Context, Needs, TaskName, row};
@@ -124,7 +124,7 @@ impl TimeHistory {
     /// A line for each run, and no summary.
     pub fn new() -> Self {
         Self {
-            model: Model::default(),
+            model: Model::new(Watch { wakeups_optional: true, ..Watch::default() }),
             options: Options {
                 lines: true,
                 summary: false,

@@ -138,6 +138,12 @@ fn a_switch_that_the_kernel_left_out_is_inferred_and_reported() {
 }
 
 #[test]
+fn a_kernel_whose_letters_are_shifted_is_pointed_out() {
+    let mut scene = Scene::new();
+    assert!(scene.switch(0, 0, 0, S, 1).run(TaskState::new()).mention("these states are wrong"));
+}
+
+#[test]
 fn a_missing_wakeup_is_reported() {
     let mut scene = Scene::new();
     scene.switch(100, 0, 1, S, 0).switch(400, 0, 0, R, 1);

@@ -48,6 +48,8 @@ pub(crate) struct Coverage {
     pub(super) inferred_switches: u64,
     pub(super) inferred_ns: u64,
     pub(super) all_switches: bool,
+    /// The idle task was said to sleep, which it never does.
+    pub(super) idle_slept: bool,
     pub(super) exited: u64,
     pub(super) evicted: u64,
 }
@@ -77,6 +79,12 @@ impl Coverage {
         }
         if let Some(text) = qualifier.filter(|_| report.is_empty()) {
             report.note(text);
+        }
+        if self.idle_slept {
+            report.note(
+                "these states are wrong: as some kernels from 4.14 to 4.19 do, this one gives a preempted \
+                 task as S, S as D, and so on. Time on the CPU is right",
+            );
         }
         if self.missed_switches > 0 {
             let fix = "; that is usual unless the whole machine is recorded, as `perfscope sched record` does";

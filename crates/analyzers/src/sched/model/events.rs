@@ -18,6 +18,8 @@ pub(crate) struct Watch {
     pub(crate) heartbeat: bool,
     /// Do without wakeups, as only time on the CPU matters.
     pub(crate) switches_only: bool,
+    /// Go on if a recording has no wakeups.
+    pub(crate) wakeups_optional: bool,
     /// The stack of every switch on the machine.
     pub(crate) switch_stack: Option<StackRequest>,
     /// The stack of every waker on the machine.
@@ -164,7 +166,9 @@ impl Bound {
         let has_wakeup = meanings.iter().any(|meaning| matches!(meaning, Meaning::Wakeup(_)));
         let has_waking = meanings.iter().any(|meaning| matches!(meaning, Meaning::Waking(_)));
         match switch {
-            Some(switch) if has_wakeup || has_waking || watch.switches_only => {
+            Some(switch)
+                if has_wakeup || has_waking || watch.switches_only || watch.wakeups_optional =>
+            {
                 Ok(Self { meanings, switch, has_wakeup, has_waking })
             }
             _ => Err(Error::input(

@@ -230,6 +230,7 @@ impl Machine {
         };
         let (prev, next) = (sight(fields[0]), sight(fields[1]));
         let next = next.filter(|_| next != prev);
+        self.coverage.idle_slept |= prev.is_none() && left_as == State::Sleeping;
         if event.time_ns >= self.gaps.until_ns {
             let id = next.map(|place| self.tasks.all[place].thread.id);
             self.occupy(event, prev, id.map_or(Occupant::Idle, Occupant::Task), target);

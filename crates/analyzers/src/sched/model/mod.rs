@@ -19,7 +19,7 @@ mod machine;
 mod state;
 mod tasks;
 
-use perfscope_core::{CatalogEvent, Event, Loss, Result, Scope, Slot};
+use perfscope_core::{Event, Loss, Result, Scope, Slot};
 
 pub(crate) use self::coverage::{Coverage, Gaps};
 use self::events::{Bound, Meaning};
@@ -122,13 +122,17 @@ impl Model {
         self.bound = Some(Bound::new(&self.watch, slots)?);
         let switch = slots.iter().find(|slot| self.is_switch(slot));
         let switch = switch.and_then(|slot| cx.catalog().events.get(slot.index));
-        let whole = |event: &CatalogEvent| {
-            event.scope == Scope::Machine && event.filter.is_none() && event.cpus.is_none()
-        };
-        self.machine.all_switches = switch.is_some_and(whole);
-        let read_by_us = cx.origin().live || cx.origin().reader_pid.is_some();
+        let origin = cx.origin();
+        let read_by_us = origin.live || origin.reader_pid.is_some();
+        let of_machine = read_by_us && origin.target_tids.is_none() && origin.target_cpus.is_none();
+        self.machine.all_switches = switch.is_some_and(|event| {
+            (event.scope == Scope::Machine || of_machine)
+                && event.filter.is_none()
+                && event.cpus.is_none()
+        });
         self.machine.from_start = self.machine.all_switches && read_by_us;
-        self.machine.counts_wakeups = !self.watch.switches_only;
+        self.machine.counts_wakeups =
+            self.bound.as_ref().is_some_and(|bound| bound.has_wakeup || bound.has_waking);
         Ok(())
     }
 
