@@ -35,7 +35,13 @@ fn live_two_spinners_wait_as_long_as_schedstat_says_and_behind_each_other() {
         let (kernel, ours) =
             (output.row_where("thread", "name", name), output.row_where("rundelay", "comm", name));
         assert_eq!(ours["tid"], kernel["tid"]);
-        assert_near("run delay", sum([&ours], "total_ns"), sum([&kernel], "delay_ns"), 0.05);
+        // The thread goes on waiting, on its way out, after it has read its own account.
+        let waits = output.table("slow_wait");
+        let later = |wait: &&Value| {
+            wait["tid"] == ours["tid"] && wait["time_ns"].as_u64() > kernel["time_ns"].as_u64()
+        };
+        let delay = sum([&ours], "total_ns") - sum(waits.iter().filter(later), "wait_ns");
+        assert_near("run delay", delay, sum([&kernel], "delay_ns"), 0.05);
         let held = sum(
             [&output.row_where(
                 "holder",
@@ -77,7 +83,7 @@ fn live_oncpu_agrees_with_the_threads_clocks() {
 }
 
 #[test]
-fn live_a_process_that_was_there_before_is_followed() {
+fn a_process_that_was_there_before_is_followed() {
     require!(tracepoint("sched:sched_switch"), program("cc"));
     let spinners = Run::new(workload()).words("spin 60000").spawn();
     let options = format!("task-state --duration 0.5 --format json -p {}", spinners.pid());
@@ -87,7 +93,7 @@ fn live_a_process_that_was_there_before_is_followed() {
 }
 
 #[test]
-fn live_in_a_pid_namespace_threads_have_their_own_numbers() {
+fn in_a_pid_namespace_threads_have_their_own_numbers() {
     require!(tracepoint("sched:sched_switch"), program("cc"), program("unshare"));
     let inside =
         Run::new("unshare").words("--pid --fork --mount-proc").arg(env!("CARGO_BIN_EXE_perfscope"));

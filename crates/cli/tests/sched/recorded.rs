@@ -5,7 +5,7 @@ use perfscope_testkit::{Run, corpus, perfscope, require, scratch};
 use crate::{assert_near, sum, workload};
 
 #[test]
-fn live_a_recording_gives_the_same_answer_as_the_run() {
+fn a_recording_gives_the_same_answer_as_the_run() {
     require!(tracepoint("sched:sched_switch"), program("cc"));
     let folder = scratch();
     let run = |words: &str| perfscope!().words(words).current_dir(folder.path());

@@ -39,13 +39,14 @@ static void pin(int which)
 
 static void account(const char *name)
 {
-	long long run, delay, waits;
+	long long run, delay, read_ns;
 	FILE *file = fopen("/proc/thread-self/schedstat", "r");
 
-	if (!file || fscanf(file, "%lld %lld %lld", &run, &delay, &waits) != 3)
-		run = delay = waits = -1;
-	printf("{\"table\":\"thread\",\"name\":\"%s\",\"tid\":%d,\"cpu_ns\":%lld,\"delay_ns\":%lld,\"waits\":%lld}\n",
-	       name, gettid(), now_ns(CLOCK_THREAD_CPUTIME_ID), delay, waits);
+	if (!file || fscanf(file, "%lld %lld", &run, &delay) != 2)
+		delay = -1;
+	read_ns = now_ns(CLOCK_MONOTONIC);
+	printf("{\"table\":\"thread\",\"name\":\"%s\",\"tid\":%d,\"cpu_ns\":%lld,\"delay_ns\":%lld,\"time_ns\":%lld}\n",
+	       name, gettid(), now_ns(CLOCK_THREAD_CPUTIME_ID), delay, read_ns);
 }
 
 __attribute__((noinline)) void burn(long ms)
