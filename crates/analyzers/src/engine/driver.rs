@@ -22,6 +22,8 @@ pub(super) struct Driver<'a, 'b> {
     pub(super) taps: &'b mut [Box<dyn Tap>],
     pub(super) schedule: Schedule,
     pub(super) events_left: u64,
+    /// Whether an event has nowhere to go but the analyzer: no taps, `exec=`, `-N`, `-vv` or Python frames.
+    pub(super) is_plain: bool,
     /// The totals at the last tick.
     pub(super) reported: Totals,
     /// The end of the latest gap on each CPU.
@@ -133,6 +135,46 @@ impl Driver<'_, '_> {
         self.cx.print_report(&report);
     }
 
+    /// Gives an event to each slot that admits it, and does all else that the run asks for each event.
+    #[inline(never)]
+    fn route(&mut self, event: &Event<'_>) {
+        let cx = &mut self.cx;
+        let (mut admitted, mut is_python) = (None, false);
+        for slot in self.selection.slots_of(event.index) {
+            if slot.is_tested() {
+                let verdict = if slot.concerns(event, cx.target()) {
+                    slot.filter().map_or(Some(1), |filter| cx.eval(filter, event))
+                } else {
+                    None
+                };
+                if matches!(verdict, None | Some(0)) {
+                    continue;
+                }
+            }
+            if cx.names.python.as_mut().is_some_and(|python| python.event(slot, event)) {
+                is_python = true;
+                continue;
+            }
+            if let Some(expressions) = self.side_effects.get(slot.number) {
+                expressions.iter().for_each(|expression| _ = cx.eval(expression, event));
+            }
+            self.analyzer.event(slot, event, cx);
+            admitted = Some(slot);
+        }
+        if let Some(slot) = admitted {
+            if cx.verbosity > 1 {
+                cx.print_event(slot, event, Decoration::default());
+            }
+            if !self.taps.is_empty() {
+                self.tap(|tap| tap.event(event));
+            }
+            self.events_left -= 1;
+            self.cx.stopping |= self.events_left == 0;
+        } else if is_python {
+            self.tap(|tap| tap.event(event));
+        }
+    }
+
     /// Passes on what the symbolizer has to say and what `printf` wrote.
     pub(super) fn forward_messages(&mut self, at_end: bool) {
         for text in self.cx.names.symbolizer.take_notices() {
@@ -141,6 +183,7 @@ impl Driver<'_, '_> {
         self.forward_printed(at_end);
     }
 
+    #[inline(never)]
     fn forward_printed(&mut self, with_partial_line: bool) {
         const LONGEST_LINE: usize = 1 << 16;
         let mut printed = std::mem::take(&mut self.cx.names.printed);
@@ -163,6 +206,9 @@ impl Driver<'_, '_> {
             self.cx.notice(format!(
                 "'{source}' failed for {count} events, which were left out: {cause}"
             ));
+        }
+        if let Some(text) = self.cx.names.python.as_ref().and_then(|python| python.notice()) {
+            self.cx.notice(text);
         }
         if let lost @ 1.. = totals.lost_side_band {
             self.cx.notice(format!("lost {lost} records of names, mappings and forks; some tasks or functions may lack names"));
@@ -206,39 +252,9 @@ impl Sink for Driver<'_, '_> {
         cx.span.end = cx.span.end.max(event.time_ns);
         cx.names.target.observe_event(event);
 
-        let (mut admitted, mut is_python) = (None, false);
-        for slot in self.selection.slots_of(event.index) {
-            if slot.is_tested() {
-                let verdict = if slot.concerns(event, cx.target()) {
-                    slot.filter().map_or(Some(1), |filter| cx.eval(filter, event))
-                } else {
-                    None
-                };
-                if matches!(verdict, None | Some(0)) {
-                    continue;
-                }
-            }
-            if cx.names.python.as_mut().is_some_and(|python| python.event(slot, event)) {
-                is_python = true;
-                continue;
-            }
-            if let Some(expressions) = self.side_effects.get(slot.number) {
-                expressions.iter().for_each(|expression| _ = cx.eval(expression, event));
-            }
-            self.analyzer.event(slot, event, cx);
-            admitted = Some(slot);
-        }
-        if let Some(slot) = admitted {
-            if cx.verbosity > 1 {
-                cx.print_event(slot, event, Decoration::default());
-            }
-            if !self.taps.is_empty() {
-                self.tap(|tap| tap.event(event));
-            }
-            self.events_left -= 1;
-            self.cx.stopping |= self.events_left == 0;
-        } else if is_python {
-            self.tap(|tap| tap.event(event));
+        match self.selection.slots_of(event.index) {
+            [slot] if self.is_plain && !slot.is_tested() => self.analyzer.event(slot, event, cx),
+            _ => self.route(event),
         }
         if !self.cx.names.printed.is_empty() {
             self.forward_printed(false);

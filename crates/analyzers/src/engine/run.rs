@@ -258,6 +258,11 @@ impl Run {
         self.taps.iter_mut().try_for_each(|tap| tap.begin(&as_tapped(&catalog, &selection)))?;
 
         let mut driver = Driver {
+            is_plain: self.taps.is_empty()
+                && needs.side_effects.is_empty()
+                && self.max_events.is_none()
+                && self.verbosity < 2
+                && cx.names.python.is_none(),
             analyzer,
             cx,
             selection,

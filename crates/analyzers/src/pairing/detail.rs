@@ -67,6 +67,7 @@ impl Detail {
         }
     }
 
+    #[inline(never)]
     fn remember(&mut self, slot: &Slot, event: &Event<'_>, key: Option<u64>, cx: &mut Context<'_>) {
         self.print_due(event.time_ns, cx);
         if let Some(last) = self.history.newest_mut().filter(|last| is_same(&last.event, event)) {
@@ -86,6 +87,7 @@ impl Detail {
     }
 
     /// Prints a pair that has just ended, or waits for the time after it.
+    #[inline(never)]
     pub(crate) fn pair(
         &mut self,
         start: &HeldEvent,

@@ -206,6 +206,7 @@ impl MultiTrace {
     }
 
     /// Drops the start that is open for `key`, as no end will come for it.
+    #[inline(never)]
     fn abandon(&mut self, key: u64, cx: &mut Context<'_>) {
         if let Some((_, start)) =
             self.open.close(key).filter(|_| self.tally.measure == Measure::Pair)
@@ -216,6 +217,13 @@ impl MultiTrace {
                 Decoration::default().extra(&[("pair", "unpaired".into())]),
             );
         }
+    }
+
+    #[cold]
+    fn trigger(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        let report = self.tick(cx);
+        cx.print_report(&report);
+        cx.print_event(slot, event, Decoration::default());
     }
 
     /// The open starts, oldest first.
@@ -279,9 +287,7 @@ impl Analyzer for MultiTrace {
             }
         }
         if self.parts[slot.number].is_trigger {
-            let report = self.tick(cx);
-            cx.print_report(&report);
-            cx.print_event(slot, event, Decoration::default());
+            self.trigger(slot, event, cx);
         }
     }
 

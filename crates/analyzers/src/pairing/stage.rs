@@ -171,6 +171,15 @@ impl Part {
     pub(super) fn key(&self, event: &Event<'_>, cx: &mut Context<'_>) -> Option<u64> {
         match &self.key {
             Key::Field(field) => Some(field.read(event.payload) as u64),
+            _ => self.other_key(event, cx),
+        }
+    }
+
+    /// Kept apart, so that the usual key needs no jump table.
+    #[inline(never)]
+    fn other_key(&self, event: &Event<'_>, cx: &mut Context<'_>) -> Option<u64> {
+        match &self.key {
+            Key::Field(field) => Some(field.read(event.payload) as u64),
             Key::Cpu => Some(event.cpu.into()),
             Key::Tid => Some(event.tid.into()),
             Key::Expression(key) => cx.eval(key, event).map(|key| key as u64),

@@ -81,6 +81,8 @@ pub(crate) struct Shared {
     pub(crate) output: OutputOptions,
     #[command(flatten)]
     pub(crate) files: FileOptions,
+    #[command(flatten)]
+    overhead: crate::system::OverheadOptions,
 
     /// A command to launch and watch, after `--`; or the word `help`, to see the events' fields
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
@@ -139,6 +141,7 @@ impl Shared {
         let target = self.target.with_command(if self.wants_help() { &[] } else { &self.words })?;
         let needs = analyzer.needs(&target);
         self.files.refuse_overwriting(self.output.file.as_deref())?;
+        let limit = self.overhead.tap(source.is_none())?;
         let source = match source {
             Some(_) if self.files.input.is_some() => {
                 return Err(Failure::usage(
@@ -152,8 +155,10 @@ impl Shared {
             return help::print(needs.requests, source.as_deref());
         }
         self.refuse_unused(&needs, source.is_some())?;
-        let run = self.files.tap()?.into_iter().fold(self.describe_run(target)?, Run::tap);
+        let run =
+            self.files.tap()?.into_iter().chain(limit).fold(self.describe_run(target)?, Run::tap);
         let mut outputs = Outputs::open(&self.output, self.interval.is_some(), source.is_none())?;
+        let _usage = self.overhead.tell_usage()?;
         let finished = around(
             &mut outputs,
             Box::new(|output| match source {

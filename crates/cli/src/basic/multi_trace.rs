@@ -1,5 +1,6 @@
 //! The `multi-trace` command.
 
+use perfscope_analyzers::memory::{Allocator, Kmemprof};
 use perfscope_analyzers::pairing::{DetailOptions, Measure, MultiTrace};
 use perfscope_analyzers::requests::NestedView;
 
@@ -16,6 +17,8 @@ enum Implementation {
     Pair,
     /// Times and errors by system call, as `syscalls`
     Syscalls,
+    /// Bytes allocated and freed by stack, as `kmemprof`
+    Kmemprof,
     /// A call tree of entry and exit events, as `nested-trace`
     Call,
     /// The same with times
@@ -73,6 +76,7 @@ impl MultiTraceArgs {
                     &self.shared,
                 );
             }
+            Implementation::Kmemprof => return self.run_kmemprof(),
             Implementation::Call => return self.run_nested(NestedView::Calls),
             Implementation::CallDelay => return self.run_nested(NestedView::Times),
         };
@@ -90,6 +94,25 @@ impl MultiTraceArgs {
             .faster_than(self.lower)
             .detail(self.detail);
         self.shared.run(self.key.iter().fold(pairs, MultiTrace::key))
+    }
+
+    fn run_kmemprof(self) -> Outcome {
+        let CallOptions { than: None, perins: false, .. } = self.as_calls()? else {
+            return Err(Failure::usage(
+                "--impl kmemprof sums bytes by stack, and takes neither --than nor --perins",
+            ));
+        };
+        let [allocations, frees] = &self.events[..] else {
+            return Err(Failure::usage("--impl kmemprof takes two lists: -e ALLOCATIONS -e FREES"));
+        };
+        let parse = |list| {
+            self.shared.events(std::slice::from_ref(list), "kmemprof", Allocator::ATTRIBUTES)
+        };
+        self.shared.run(Kmemprof::new(Allocator::events(
+            parse(allocations)?,
+            parse(frees)?,
+            self.key.clone(),
+        )?))
     }
 
     fn run_nested(&self, view: NestedView) -> Outcome {

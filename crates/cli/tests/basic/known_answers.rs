@@ -227,6 +227,10 @@ fn each_impl_reaches_its_analyzer() {
     };
     let calls = run("--impl syscalls -e raw_syscalls:sys_enter -e raw_syscalls:sys_exit");
     assert_eq!(calls.row_where("syscall", "name", "getppid")["count"], 77);
+    let memory = run(&format!(
+        "--impl kmemprof -k common_pid -e {GETPPID}//size=1000/stack/ -e syscalls:sys_exit_getppid"
+    ));
+    assert!(memory.stdout.contains(":77000,"), "{}", memory.stdout);
     for view in ["call", "call-delay"] {
         assert_eq!(
             run(&format!("--impl {view} -e {GETPPID},syscalls:sys_exit_getppid")).json()[0]["count"],

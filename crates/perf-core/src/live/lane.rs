@@ -83,6 +83,7 @@ impl RingLane {
     }
 
     /// Gives back space, looks for new records, and notes whether the ring ran full meanwhile.
+    #[inline(never)]
     pub(super) fn exchange(&mut self) {
         let held = self.ring.exchange();
         self.fullest = self.fullest.max(held);

@@ -17,6 +17,8 @@ const DATA_HEAD: usize = 1024;
 const DATA_TAIL: usize = 1032;
 /// A record's size is a 16-bit number.
 const MAX_RECORD: usize = 1 << 16;
+#[cfg(target_arch = "x86_64")]
+const PREFETCH_BYTES: usize = 1536;
 
 /// Positions count bytes since the ring was made. The kernel writes only at and past `data_head`,
 /// and less than the ring's size past `data_tail`; so `position..head` is ours to read.
@@ -106,22 +108,39 @@ impl Ring {
         if let Some(record) = first.get(..header.size) {
             return Some((header, record));
         }
-        // SAFETY: as above; the rest of a record that ends before `head` is at the start of the data.
-        let second = unsafe {
-            std::slice::from_raw_parts(
-                self.map.as_ptr().add(self.data_offset),
-                header.size - straight,
-            )
-        };
+        Some((header, self.join(start, header.size)))
+    }
+
+    /// Copies a record that wraps around the end.
+    #[cold]
+    fn join(&mut self, start: usize, size: usize) -> &[u8] {
         self.joined.clear();
-        self.joined.extend_from_slice(first);
-        self.joined.extend_from_slice(second);
-        Some((header, &self.joined))
+        for (offset, len) in [(start, self.size - start), (0, size - (self.size - start))] {
+            // SAFETY: `peek` has checked that the record ends before `head`, and not before the end of the data.
+            let part = unsafe {
+                std::slice::from_raw_parts(self.map.as_ptr().add(self.data_offset + offset), len)
+            };
+            self.joined.extend_from_slice(part);
+        }
+        &self.joined
     }
 
     /// Steps over the record that `peek` gave.
     #[inline(always)]
     pub(super) fn consume(&mut self, size: usize) {
         self.position += size.min(self.unread()) as u64;
+        self.prefetch();
+    }
+
+    /// The records are in another CPU's cache, and each one's place depends on the size of the one before.
+    #[inline(always)]
+    fn prefetch(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for ahead in [PREFETCH_BYTES, PREFETCH_BYTES + 64] {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let offset = self.data_offset + ((self.position as usize + ahead) & (self.size - 1));
+            // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 CPU has it.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.map.as_ptr().wrapping_add(offset).cast()) }
+        }
     }
 }

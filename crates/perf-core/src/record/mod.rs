@@ -108,14 +108,18 @@ impl Decoder {
     }
 
     /// The time of a whole record, if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn time_ns(&self, record: &[u8]) -> Option<u64> {
         match (Header::read(record)?.kind, self.shared_time_at) {
             (kind::SAMPLE, Some(at)) => word_at(record, at),
-            (kind::SAMPLE, None) => {
-                word_at(record, self.layouts[self.sample_index(record)?].time_at?)
-            }
-            (kind::USER_TYPES.., _) => None,
+            (kind, _) => self.find_time_ns(record, kind),
+        }
+    }
+
+    fn find_time_ns(&self, record: &[u8], kind: u32) -> Option<u64> {
+        match kind {
+            kind::SAMPLE => word_at(record, self.layouts[self.sample_index(record)?].time_at?),
+            kind::USER_TYPES.. => None,
             _ => word_at(
                 record,
                 record.len().checked_sub(Trailer::of(self.writer_of(record)).time_back?)?,

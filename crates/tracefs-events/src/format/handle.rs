@@ -20,30 +20,29 @@ impl IntField {
     /// The value, or `None` if the payload ends before the field does.
     #[inline]
     pub fn get(&self, payload: &[u8]) -> Option<i64> {
-        let bytes = payload.get(self.offset as usize..)?;
-        macro_rules! load {
-            ($unsigned:ty, $signed:ty) => {{
-                let raw = *bytes.first_chunk()?;
-                let raw = if self.big_endian {
-                    <$unsigned>::from_be_bytes(raw)
-                } else {
-                    <$unsigned>::from_le_bytes(raw)
-                };
-                if self.signed { raw as $signed as i64 } else { raw as i64 }
-            }};
-        }
-        Some(match self.size {
-            4 => load!(u32, i32),
-            8 => load!(u64, i64),
-            2 => load!(u16, i16),
-            _ => load!(u8, i8),
-        })
+        // The word that ends where the field does holds it in its top bits. A match on the size
+        // would compile to an indirect jump, which costs more than all the rest.
+        let size = usize::from(self.size.clamp(1, 8));
+        let through = payload.get(..(self.offset as usize).checked_add(size)?)?;
+        let word = through.last_chunk().copied().unwrap_or_else(|| padded(through));
+        let spare = 64 - 8 * size as u32;
+        let top = if self.big_endian {
+            u64::from_be_bytes(word) << spare
+        } else {
+            u64::from_le_bytes(word)
+        };
+        Some(if self.signed { top as i64 >> spare } else { (top >> spare) as i64 })
     }
 
     /// Whether the field is signed. If not, cast what [`Self::read`] gives to `u64`.
     pub fn is_signed(&self) -> bool {
         self.signed
     }
+}
+
+/// Fewer than eight bytes, at the end of a word.
+fn padded(bytes: &[u8]) -> [u8; 8] {
+    bytes.iter().fold(0u64, |word, &byte| word << 8 | u64::from(byte)).to_be_bytes()
 }
 
 /// Where the bytes of a field that is not a number lie.
