@@ -1,5 +1,7 @@
 //! Time by the stack that began each request.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use crate::report::{Cell, Column, Profile, Report, Table, Unit};
@@ -24,20 +26,24 @@ impl StackTimes {
         if self.0.is_empty() {
             return;
         }
-        let mut rows: Vec<_> = self.0.drain().collect();
-        rows.sort_by_key(|&((task, stack), (_, total_ns))| {
-            (std::cmp::Reverse(total_ns), task, stack.index())
-        });
         let mut profile = Profile::new(title.to_owned(), Unit::Nanoseconds);
-        let weights = rows.iter().map(|&((task, stack), (_, time))| (Some(task), stack, time));
+        let weights = self.0.iter().map(|(&(task, stack), &(_, time))| (Some(task), stack, time));
         cx.add_stacks(&mut profile, weights);
+        // Stacks that differ only in their addresses would look alike, and are one row.
+        let mut rows: BTreeMap<_, (u64, u64)> = BTreeMap::new();
+        for ((task, stack), (count, total_ns)) in self.0.drain() {
+            let names: Vec<_> = cx.frames(stack).into_iter().map(|frame| frame.name).collect();
+            let sums = rows.entry((task, names)).or_default();
+            *sums = (sums.0 + count, sums.1.saturating_add(total_ns));
+        }
         let mut table = Table::new("stack")
             .with_columns([Column::key("comm"), Column::counter("count")])
             .with_columns([Column::counter("total_ns"), Column::detail("stack")])
             .top(TOP_STACKS);
-        for ((task, stack), (count, total_ns)) in rows {
-            table.push(row![task, count, Cell::Nanos(total_ns), cx.stack_cell(Some(stack))]);
+        for ((task, names), (count, total_ns)) in rows {
+            table.push(row![task, count, Cell::Nanos(total_ns), Cell::stack(names)]);
         }
+        table.sort_descending("total_ns");
         report.push(table);
         report.push(profile);
     }

@@ -32,21 +32,25 @@ impl ThreadKey {
 }
 
 /// A thread can begin on a watched CPU and end on another. If that end went unseen, a later one would
-/// be paired in its place; so with `-C`, ends are watched everywhere.
+/// be paired in its place; so with `-C`, ends are watched everywhere. A recording can bring its own `-C`,
+/// and where the target is not some tasks, asking for every end costs nothing more.
 pub(super) fn follow_off_cpus(end: &mut EventRequest, target: &Target) {
-    if target.cpus.is_some() {
+    if target.cpus.is_some() || !target.is_tasks() {
         end.scope = Scope::Machine;
     }
 }
 
-/// A recording cannot be widened in that way.
+/// Says so if a recording of some CPUs yields only the ends that came on them.
 pub(super) fn warn_of_unseen_ends(end: &Slot, cx: &mut Context<'_>) {
-    let scope = cx.catalog().events.get(end.index).map(|event| event.scope);
-    if let Some(cpus) = cx.origin().target_cpus.as_ref().filter(|_| scope != Some(Scope::Machine)) {
-        cx.notice(format!(
-            "{} was recorded only on CPUs {cpus}: a thread that left them and came back may show one long time \
-             in place of two; record on all CPUs and give -C here",
-            end.name
-        ));
-    }
+    let Some(cpus) = &cx.origin().target_cpus else { return };
+    let recorded = cx.catalog().events.get(end.index).map(|event| event.scope);
+    let fix = match (recorded, end.scope) {
+        (Some(Scope::Machine), Scope::Machine) => return,
+        (Some(Scope::Machine), _) => "give -C here too",
+        _ => "record on all CPUs, and give -C here",
+    };
+    cx.notice(format!(
+        "{} is seen only on CPUs {cpus}, so a thread that left them and came back may show too long a time; {fix}",
+        end.name
+    ));
 }

@@ -66,7 +66,7 @@ impl CallOptions {
         &self,
         events: impl IntoIterator<Item = &'a TypedEvent>,
     ) -> Result<(), Failure> {
-        match events.into_iter().find(|event| event.spec().has("untraced")) {
+        match events.into_iter().find(|event| event.spec().has("untraced") || event.is_fed()) {
             Some(event) if self.detail.is_none() => Err(Failure::usage(format!(
                 "'{}' is untraced, so only --than with --detail would show it",
                 event.spec()

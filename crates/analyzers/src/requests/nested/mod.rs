@@ -86,7 +86,7 @@ impl NestedTrace {
     pub fn new(lists: Vec<Vec<TypedEvent>>) -> Result<Self> {
         let mut trace = Self::default();
         for (function, list) in lists.into_iter().enumerate() {
-            let is_traced = |event: &&TypedEvent| !event.spec().has("untraced");
+            let is_traced = |event: &&TypedEvent| !event.spec().has("untraced") && !event.is_fed();
             let count = list.iter().filter(is_traced).count();
             if count != 2 {
                 return Err(Error::usage(format!(

@@ -21,7 +21,7 @@ impl Events {
     pub(super) fn add(&mut self, event: TypedEvent) -> Result<()> {
         let spec = event.spec();
         let refuse = |why: &str| Err(Error::usage(format!("in '{spec}': {why}")));
-        if spec.has("untraced") {
+        if spec.has("untraced") || event.is_fed() {
             if spec.has("key") {
                 return refuse("calls are paired by thread, so --detail=sametid needs no key");
             }
