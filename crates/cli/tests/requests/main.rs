@@ -1,0 +1,22 @@
+//! `syscalls`, `nested-trace`, `blktrace`, `kvm-exit` and `kvmmmu`: exact answers on scripted events, and
+//! planted ones on real kernels.
+
+mod block;
+mod block_scripted;
+mod kvm;
+mod nested;
+mod played;
+mod syscalls;
+mod syscalls_scripted;
+
+use perfscope_testkit::{Run, Value, perfscope};
+
+/// `perfscope` with the words of `line`, printing JSON.
+fn json(line: &str) -> Run {
+    perfscope!().words(line).words("--format json")
+}
+
+#[track_caller]
+fn number(row: &Value, column: &str) -> u64 {
+    row[column].as_u64().unwrap_or_else(|| panic!("no number '{column}' in {row}"))
+}
