@@ -76,6 +76,11 @@ impl Fetcher<'_> {
         let is_sized = steps.is_empty() && as_type.is_some_and(|as_type| as_type.len() > 1);
         let found = match (&value.root, self.scope) {
             (Root::Raw(raw), _) => return self.raw(raw, as_type),
+            (Root::Returned, Some(scope))
+                if !self.on_return && scope.variables().any(|v| v.name == "retval") =>
+            {
+                scope.variable("retval", steps)
+            }
             (Root::Returned, _) if !self.on_return => {
                 return Err(
                     "only a return probe has it: use uretprobe, kretprobe or %return".into()

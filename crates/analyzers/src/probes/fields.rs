@@ -26,9 +26,11 @@ pub(super) struct Field {
     pub(super) fetches: Result<Vec<Fetch>, String>,
 }
 
-/// The arguments of each of `places` definitions.
+/// The arguments of each of `places` definitions. `is_narrow` says that the program's pointers are
+/// narrower than the kernel's, which would read the bytes after one as its upper half.
 pub(super) fn arguments(
     fields: Vec<Field>,
+    is_narrow: bool,
     places: usize,
     notices: &mut Vec<String>,
 ) -> Result<Vec<Vec<String>>> {
@@ -37,6 +39,12 @@ pub(super) fn arguments(
         let fetches = fetches.and_then(|fetches| match differing_types(&fetches) {
             _ if names.contains(&name) => {
                 Err("two fields have this name; rename one with NAME=".into())
+            }
+            _ if is_narrow
+                && fetches.iter().any(|fetch| fetch.expression.matches(['(', '@']).count() > 1) =>
+            {
+                Err("a 64-bit kernel cannot follow a 32-bit program's pointers through memory"
+                    .into())
             }
             Some((one, other)) => {
                 Err(format!("it is {one} in one place and {other} in another; give it a type"))

@@ -17,6 +17,8 @@ pub(super) struct Image {
     pub(super) binary: Option<Binary>,
     pub(super) program: Option<Program>,
     pub(super) kernel_types: Option<KernelTypes>,
+    /// The module that `kernel_types` was read for.
+    pub(super) types_module: Option<String>,
     pub(super) module: Option<String>,
     /// `None` for the kernel.
     pub(super) user_path: Option<KernelPath>,
@@ -50,6 +52,7 @@ impl Image {
             binary,
             program: None,
             kernel_types: None,
+            types_module: None,
             module: None,
             user_path: path.filter(|_| is_user).map(KernelPath::new).transpose()?,
             kallsyms: None,

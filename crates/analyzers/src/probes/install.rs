@@ -3,6 +3,7 @@
 use perfscope_core::{EventKind, EventRequest, Result};
 use perfscope_tracefs::{TemporaryProbes, TraceFs};
 
+use super::resolve::explain;
 use super::{ProbeSpec, ResolvedProbe, heap};
 
 /// The probes of a list of requests, removed on drop. Close their events first.
@@ -16,7 +17,7 @@ pub struct InstalledProbes {
 
 impl InstalledProbes {
     /// Adds each [`EventKind::Probe`] to tracefs, and makes its request one for the new tracepoint,
-    /// labelled as the probe was typed. With no probes among the requests, it touches nothing.
+    /// labelled as the probe was typed. It also removes the probes that killed runs left behind.
     pub fn install(requests: &mut [EventRequest]) -> Result<Self> {
         let mut installed = Self::default();
         for request in requests {
@@ -30,6 +31,10 @@ impl InstalledProbes {
             let system = installed.probes.as_ref().map_or("probe", TemporaryProbes::group).into();
             request.kind = EventKind::Tracepoint { system, name };
             request.label.get_or_insert(text);
+        }
+        if installed.probes.is_none() {
+            // A run with no probes of its own has no reason to mount tracefs, or to fail for want of it.
+            let _ = TraceFs::at("/sys/kernel/tracing").sweep_probes();
         }
         Ok(installed)
     }
@@ -55,7 +60,7 @@ impl InstalledProbes {
         };
         let name = resolved.free_name(|name| self.events.iter().any(|(_, taken)| taken == name));
         for probe in resolved.definitions(probes.group(), &name) {
-            probes.add(probe).map_err(|error| perfscope_core::Error::from(error).about(subject))?;
+            probes.add(probe.clone()).map_err(|refusal| explain(&probe, refusal).about(subject))?;
         }
         self.notices.extend(resolved.notices().iter().map(|notice| format!("{subject}: {notice}")));
         self.events.push((text.into(), name.clone()));

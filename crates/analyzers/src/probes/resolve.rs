@@ -6,13 +6,14 @@ use perfscope_tracefs::{Probe, ProbeKind, TraceFs};
 
 use super::file::KernelPath;
 use super::image::Image;
+use super::machine::Machine;
 use super::spec::{Place, ProbeSpec, identifier};
 use super::spots::Spot;
 use super::value_spec::Root;
 use super::{fields, usdt};
 
 /// The kernel compares each new place of an event with all the others.
-const MAX_PLACES: usize = 4096;
+pub(super) const MAX_PLACES: usize = 4096;
 
 /// A probe that has been looked up: one event, in one place or several.
 #[derive(Debug)]
@@ -58,7 +59,9 @@ impl ResolvedProbe {
                 (spots.iter().map(|spot| image.location(spot)).collect::<Result<Vec<_>>>()?, fields)
             }
         };
-        let arguments = fields::arguments(fields, locations.len(), &mut resolved.notices)?;
+        let is_narrow = image.machine == Machine::X86 && Machine::of_kernel() == Machine::X86_64;
+        let arguments =
+            fields::arguments(fields, is_narrow, locations.len(), &mut resolved.notices)?;
         let kind = if image.is_user() { ProbeKind::User } else { ProbeKind::Kernel };
         for (location, arguments) in locations.into_iter().zip(arguments) {
             let probe = Probe::new(kind, "", location).on_return(spec.on_return);
@@ -116,12 +119,26 @@ impl ResolvedProbe {
                     spec.place
                 )));
             }
+            if spots
+                .iter()
+                .any(|spot| spot.symbol.starts_with("_Z") || spot.symbol.starts_with("_R"))
+            {
+                self.notices.push("an exception or panic cannot unwind through a probed return, and would abort the program".into());
+            }
             if inlined > 0 {
                 self.notices.push(format!(
                     "{inlined} inlined copies have no return to probe; the entry probe that matches this one is {}+0",
                     spec.place
                 ));
             }
+        }
+        let sites = || spots.iter().filter_map(|spot| spot.site.as_ref());
+        if sites().any(|site| site.may_have_copies) {
+            self.notices.push("this compiler does not mark the copies of a line, so only the first is probed; if a loop was unrolled, some passes are missed".into());
+        } else if let inlined @ 1.. =
+            sites().filter(|site| site.is_inlined && site.is_entry).count()
+        {
+            self.notices.push(format!("{inlined} of its {} places are inlined copies, whose counts can be off where the compiler unrolled or moved them", spots.len()));
         }
         if spots.len() > MAX_PLACES {
             return Err(Error::usage(format!(
@@ -169,7 +186,7 @@ impl ResolvedProbe {
                 if index > 0 {
                     tracefs.remove_probe(probe)?;
                 }
-                return Err(refusal.into());
+                return Err(explain(probe, refusal));
             }
         }
         Ok(places)
@@ -182,4 +199,21 @@ impl ResolvedProbe {
             .find(|n| !is_taken(n))
             .unwrap_or_default()
     }
+}
+
+/// The kernel's refusal, with the likely cause where that is the kernel's age or the place.
+pub(super) fn explain(probe: &Probe, refusal: perfscope_tracefs::Error) -> Error {
+    let (error, has) =
+        (Error::from(refusal), |text| probe.arguments.iter().any(|a| a.contains(text)));
+    let said = error.to_string();
+    let hint = if probe.on_return && has("=$arg") {
+        "Arguments at a return need Linux 6.9; fetch them with a probe at the entry"
+    } else if said.contains("File exists") || said.contains("Invalid argument") && has("=\\") {
+        "Constants, and one event in several places, need Linux 5.4"
+    } else if probe.kind == ProbeKind::Kernel && said.contains("Invalid argument") {
+        "The kernel lets no probe into the code that probes themselves use, or that is marked notrace"
+    } else {
+        return error;
+    };
+    Error::new(error.kind(), format!("{said}\n{hint}"))
 }

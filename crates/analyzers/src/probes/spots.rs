@@ -6,6 +6,7 @@ use perfscope_symbols::variables::{KernelTypes, Scope, Site};
 use perfscope_tracefs::glob_match;
 
 use super::image::Image;
+use super::resolve::MAX_PLACES;
 use super::spec::Place;
 
 /// One instruction.
@@ -105,7 +106,13 @@ impl Image {
         }
         let mut names = self.function_names()?;
         names.retain(|other| !is_fragment(other) && glob_match(name.as_bytes(), other.as_bytes()));
-        if names.is_empty() { Err(self.no_function(name)) } else { Ok(Some(names)) }
+        match names.len() {
+            0 => Err(self.no_function(name)),
+            1..=MAX_PLACES => Ok(Some(names)),
+            count => Err(Error::usage(format!(
+                "'{name}' matches {count} functions, and the most is {MAX_PLACES}; narrow it"
+            ))),
+        }
     }
 
     fn entries(&mut self, name: &str, file: Option<&str>) -> Result<Vec<Spot>> {
@@ -115,6 +122,7 @@ impl Image {
         // BTF answers at once, where a kernel's DWARF takes seconds and is rarely installed.
         if self.binary.is_none() && file.is_none() {
             let found = self.kernel_function(name)?;
+            self.module = self.module.take().or(self.types_module.clone());
             if found.as_ref().is_some_and(|spot| self.scope(spot).is_ok_and(|s| s.is_some()))
                 || !self.load_dwarf()?
             {
@@ -154,6 +162,7 @@ impl Image {
         Ok(spots)
     }
 
+    /// `names` are sorted.
     fn real_functions(&mut self, names: &[String], wants_types: bool) -> Result<Vec<Spot>> {
         if self.binary.is_none() {
             return names
@@ -165,8 +174,26 @@ impl Image {
             self.load_dwarf()?;
         }
         let mut addresses = Vec::new();
-        for name in names {
-            addresses.extend(self.addresses_of(name)?);
+        match &mut self.binary {
+            Some(binary) if names.len() > 1 && self.module.is_none() => {
+                let is_named = |f: &Function| {
+                    names
+                        .binary_search_by(|name| {
+                            (**name).cmp(f.name.split('@').next().unwrap_or_default())
+                        })
+                        .is_ok()
+                };
+                let real = binary
+                    .functions()
+                    .into_iter()
+                    .filter(|f| !f.is_indirect && !f.raw_name.ends_with("@plt"));
+                addresses.extend(real.filter(is_named).map(|function| function.address));
+            }
+            _ => {
+                for name in names {
+                    addresses.extend(self.addresses_of(name)?);
+                }
+            }
         }
         self.with_sites("", &addresses)
     }
@@ -211,11 +238,10 @@ impl Image {
                 )));
             }
         };
-        if self.kernel_types.is_none() {
+        // A module's types come with the kernel's, so they serve for both.
+        if self.kernel_types.is_none() || owner.is_some() && self.types_module.is_none() {
             self.kernel_types = KernelTypes::running(owner.as_deref()).map_err(Error::input)?;
-            self.module = owner;
-        } else if self.module != owner {
-            return Err(Error::usage("the pattern matches in several modules; name one"));
+            self.types_module = owner;
         }
         Ok(Some(Spot { address: None, symbol: name.into(), offset: 0, site: None }))
     }

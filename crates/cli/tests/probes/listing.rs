@@ -54,7 +54,6 @@ fn other_machines_get_their_own_registers_and_widths() {
         ("armv7-linux-gnueabihf", "-O2", "steps=%r0:s32 value=+4(+0(%r1)):s32 arg2=%r1:x32"),
         ("armv7-linux-gnueabihf", "-O0", "steps=%r0:s32 value=+4(+0(%r1)):s32 arg2=%r1:x32"),
         ("aarch64-linux-gnu", "-O2", "steps=%x0:s32 value=+8(+0(%x1)):s64 arg2=%x1:x64"),
-        ("i686-linux-gnu", "-O2", "steps=+4(%sp):s32 value=+4(+0(+8(%sp))):s32 arg2=+8(%sp):x32"),
     ] {
         let flags = ["-target", target, level, "-g", "-shared", "-nostdlib", "-fuse-ld=lld"];
         let library =
@@ -85,4 +84,40 @@ fn guest_a_lasting_probe_is_added_listed_used_and_deleted() {
     assert_eq!(field(&output, &event, "doubled"), ten(|i| 2 * i - 6));
     assert_eq!(perfscope!("probe", "--del", "probe_orders:*").success().stdout.lines().count(), 2);
     assert_eq!(std::fs::read_to_string("/sys/kernel/tracing/uprobe_events").unwrap(), "");
+}
+
+#[test]
+fn a_vmlinux_gives_places_and_globals_that_hold_wherever_it_is_loaded() {
+    require!(program("gcc"));
+    let source = "long ticks; void _text(void) {}\nlong tick(int by) {\nreturn ticks += by; }";
+    let flags = ["-O0", "-nostdlib", "-static", "-Wl,-e,_text"];
+    let build =
+        |id| Workload::c("synthetic-vmlinux", source).compiler("gcc").flags(flags).flag(id).build();
+    let output =
+        perfscope!("probe", "-k", build("-Wl,--build-id=none"), "-D", "tick:1 by ticks").success();
+    assert!(
+        output.stdout.starts_with("p:probe/tick_L1 tick+7 by=-4(%bp):s32 ticks=@_text+"),
+        "{output}"
+    );
+    require!(path("/sys/kernel/notes"));
+    perfscope!("probe", "-k", build("-Wl,--build-id"), "-D", "tick").exits(1).says("is running");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_gets_only_what_a_64_bit_kernel_reads_right() {
+    require!(program("gcc"));
+    let source = "int walk(int steps, int *next) { return *next + steps; }";
+    let library = Workload::c("walk", source)
+        .compiler("gcc")
+        .flags(["-m32", "-shared", "-fPIC", "-nostdlib"])
+        .build();
+    let probe = |definition| perfscope!("probe", "-x", &library, "-D", definition);
+    assert!(
+        probe("walk steps arg2")
+            .success()
+            .stdout
+            .ends_with(" steps=+4(%sp):s32 arg2=+8(%sp):x32\n")
+    );
+    probe("walk next[0]").exits(2).says("cannot follow");
 }

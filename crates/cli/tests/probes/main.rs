@@ -1,7 +1,9 @@
 //! Probes on real programs and kernels. Probes on the kernel or on system files, and lasting ones, run in guests.
 
+mod heap;
 mod kernel;
 mod listing;
+mod python;
 mod static_probes;
 mod values;
 

@@ -182,3 +182,25 @@ fn live_probes_go_with_their_run_or_with_the_next() {
     living.wait().success();
     assert_eq!(probes_of(living_pid), 0);
 }
+
+#[test]
+fn a_line_in_an_unrolled_loop_is_counted_or_doubted() {
+    require!(tracepoints(), program("gcc"), program("clang"));
+    let source = "volatile int sink;\nint main(void) {\nfor (int i = 0; i < 10; i++)\nsink = i;\n}";
+    let build = |compiler| {
+        Workload::c("unrolled", source).compiler(compiler).flags(["-O3", "-funroll-loops"]).build()
+    };
+    let output = trace(&build("gcc"), &["uprobe:main:2(i)"]).success();
+    assert_eq!(field(&output, "uprobe", "i"), ten(|i| i));
+    trace(&build("clang"), &["uprobe:main:2"]).success().says("some passes are missed");
+}
+
+#[test]
+fn a_pattern_makes_one_event_of_several_functions() {
+    require!(tracepoints(), program("cc"));
+    let source = "int on_up(int n) { return n; } long on_down(long n) { return n; } int main(void) { return on_up(3) + on_down(-3); }";
+    let output =
+        trace(&Workload::c("pattern", source).flag("-O0").build(), &["uprobe:on_*(n:s32)"])
+            .success();
+    assert_eq!(field(&output, "uprobe", "n"), [3, -3]);
+}

@@ -89,8 +89,10 @@ impl FunctionCopy<'_, '_> {
             function_line: *declared_line,
             is_inlined: self.is_inlined(),
             is_entry: line.is_none(),
+            may_have_copies: false,
             owner: Some(self.entry.id()),
             frame: self.frame,
+            own_instruction: address,
         }
     }
 }

@@ -42,9 +42,13 @@ pub struct Site {
     pub is_inlined: bool,
     /// Whether it stands for the function's entry, and not for a line.
     pub is_entry: bool,
+    /// Whether the compiler may have made copies of the line that it did not mark as such.
+    pub may_have_copies: bool,
     /// `None` for a stray statement of a function that has no instructions left here.
     pub(super) owner: Option<EntryId>,
     pub(super) frame: EntryId,
+    /// An instruction of the line itself, which tells its block. The one at `address` may be another line's.
+    pub(super) own_instruction: u64,
 }
 
 /// The functions, lines and variables of a program, a library, vmlinux or a kernel module.
@@ -151,7 +155,7 @@ impl Program {
     pub fn after_prologue(&self, site: &Site) -> Option<Site> {
         let units = self.units().ok().filter(|_| !site.is_inlined)?;
         let address = lines::prologue_end(&units.entry(site.frame).ok()?, site.address)?;
-        Some(Site { address, ..site.clone() })
+        Some(Site { address, own_instruction: address, ..site.clone() })
     }
 
     /// The variables at a site. `is_conventional` says that the function takes its arguments as

@@ -56,7 +56,8 @@ impl Reading<'_> {
 
     fn is_inside(&self, block: &Entry<'_, '_>) -> bool {
         let ranges = block.ranges().unwrap_or_default();
-        let holds = |range: &gimli::Range| (range.begin..range.end).contains(&self.moment.address);
+        let holds =
+            |range: &gimli::Range| (range.begin..range.end).contains(&self.site.own_instruction);
         !self.site.is_entry && (ranges.is_empty() || ranges.iter().any(holds))
     }
 
