@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use perfscope_core::perf_data::{Writer, WriterBuilder};
-use perfscope_core::{Catalog, Error, Event, Loss, Result, SideBand};
+use perfscope_core::{Catalog, Error, Event, Loss, Result, SideBand, Snapshot};
 use perfscope_tracefs::TraceFs;
 
 use super::machine::{self, BuildIds};
@@ -22,7 +22,7 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 pub struct Written<'a> {
     /// Its path, or what stands for a stream.
     pub name: &'a str,
-    /// The samples in it.
+    /// The samples and readings in it.
     pub events: u64,
     /// Its size.
     pub bytes: u64,
@@ -149,7 +149,7 @@ impl Recorder {
             current.ends_ns = time_ns.saturating_add(self.rotate_every_ns.unwrap_or(u64::MAX));
         }
         let is_full = self.rotate_size.is_some_and(|size| current.writer.size() >= size);
-        // A file is never left without events, however quiet the target or small the limit.
+        // A file without events is not left behind, however quiet the target or small the limit.
         if current.events == 0 || !is_full && time_ns < current.ends_ns {
             return Ok(());
         }
@@ -242,6 +242,14 @@ impl Tap for Recorder {
 
     fn lost(&mut self, loss: &Loss) -> Result<()> {
         self.write(|current| current.writer.lost(loss))
+    }
+
+    fn snapshot(&mut self, snapshot: &Snapshot<'_>) -> Result<()> {
+        self.reach(snapshot.time_ns)?;
+        self.write(|current| {
+            current.events += 1;
+            current.writer.snapshot(snapshot)
+        })
     }
 
     fn flush(&mut self, until_ns: u64) -> Result<()> {

@@ -6,8 +6,10 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use perfscope_analyzers::CpuProfile;
 use perfscope_analyzers::pairing::MultiTrace;
+use perfscope_analyzers::{Analyzer, CpuProfile};
+use perfscope_core::ErrorKind;
+use perfscope_core::recording::Recording;
 
 use crate::analyze::Shared;
 use crate::failure::{Outcome, notice};
@@ -15,6 +17,11 @@ use crate::failure::{Outcome, notice};
 const FLAME_GRAPH: &str = "perfscope-demo";
 const SLEEPS: [&str; 2] =
     ["syscalls:sys_enter_clock_nanosleep", "syscalls:sys_exit_clock_nanosleep"];
+
+/// `tests/record/demo.rs` makes these.
+const RECORDING: &[u8] = include_bytes!("../record/demo.data");
+const RECORDED_NAMES: &str = include_str!("../record/demo.map");
+const RECORDED_NAMES_PATH: &str = "tmp/perf-100.map";
 
 #[derive(clap::Args)]
 pub(crate) struct DemoArgs {
@@ -41,29 +48,59 @@ impl DemoArgs {
             out,
             "\nWhere does its CPU time go?\n$ perfscope profile -g --flame-graph {FLAME_GRAPH} -- WORKLOAD\n"
         )?;
-        let mut shared = Shared::launching(words.clone());
-        shared.output.flame_graph = Some(FLAME_GRAPH.into());
-        let profiled = shared.run(CpuProfile::new(CpuProfile::DEFAULT_HZ).stacks(true));
-        let profiled =
-            profiled.map_err(|failure| notice(format!("the profile needs more: {failure}")));
+        let profile = || Ok(CpuProfile::new(CpuProfile::DEFAULT_HZ).stacks(true));
+        live_or_recorded("the profile", &words, Some(FLAME_GRAPH), profile)?;
 
         writeln!(
             out,
             "\nHow long does it sleep?\n$ perfscope multi-trace -e {} -e {} -- WORKLOAD\n",
             SLEEPS[0], SLEEPS[1]
         )?;
-        let paired = Shared::launching(words).run(MultiTrace::parse(&SLEEPS, false)?);
-        let paired =
-            paired.map_err(|failure| notice(format!("the latency table needs more: {failure}")));
+        live_or_recorded("the latency table", &words, None, || MultiTrace::parse(&SLEEPS, false))?;
 
-        if profiled.is_ok() {
-            writeln!(
-                out,
-                "\nOpen {FLAME_GRAPH}.svg in a browser. `perfscope --help` lists the other commands."
-            )?;
-        }
-        Ok(if profiled.or(paired).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        writeln!(
+            out,
+            "\nOpen {FLAME_GRAPH}.svg in a browser. `perfscope --help` lists the other commands."
+        )?;
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Runs an analyzer on the workload or, if the kernel refuses, on a recording of it.
+fn live_or_recorded<A: Analyzer>(
+    what: &str,
+    words: &[OsString],
+    flame_graph: Option<&str>,
+    analyzer: impl Fn() -> perfscope_core::Result<A>,
+) -> Outcome {
+    let drawing = |mut shared: Shared| {
+        shared.output.flame_graph = flame_graph.map(Into::into);
+        shared
+    };
+    let mut refusal = None;
+    let live = drawing(Shared::launching(words.to_vec())).run_with(
+        &mut analyzer()?,
+        None,
+        |outputs, run| {
+            run(outputs).inspect_err(|error| {
+                let refused =
+                    matches!(error.kind(), ErrorKind::Permission | ErrorKind::Unsupported);
+                refusal = refused.then(|| error.to_string());
+            })
+        },
+    );
+    let Some(refusal) = refusal else { return live };
+    notice(format!("{what} cannot be taken here: {refusal}"));
+    notice("what follows is from a recording of the same workload, made on another machine");
+
+    // Its functions are named by a perf map, as the binary that was recorded is not this one.
+    let root = tempfile::tempdir()?;
+    std::fs::create_dir(root.path().join("tmp"))?;
+    std::fs::write(root.path().join(RECORDED_NAMES_PATH), RECORDED_NAMES)?;
+    let mut shared = drawing(Shared::default());
+    shared.stacks.symfs = Some(root.path().into());
+    let recording = Box::new(Recording::from_bytes(RECORDING, "the demo's recording")?);
+    shared.run_with(&mut analyzer()?, Some(recording), |outputs, run| run(outputs))
 }
 
 #[inline(never)]

@@ -3,6 +3,7 @@
 
 mod against_perf;
 mod corpus;
+mod demo;
 mod options;
 mod reader;
 mod replay;

@@ -5,7 +5,7 @@ use perfscope_testkit::{perfscope, require, scratch};
 use crate::rig::{CALLS, RETURNS, ours, worker};
 
 #[test]
-fn live_a_filter_tests_the_events_before_it() {
+fn live_a_filter_tests_the_events_before_it_and_a_period_thins_them() {
     require!(tracepoint(CALLS));
     let folder = scratch();
     let counts = |words: &str| {
@@ -14,6 +14,8 @@ fn live_a_filter_tests_the_events_before_it() {
         [CALLS, RETURNS].map(|name| text.matches(name).count())
     };
     assert_eq!(counts(&format!("-e {RETURNS} --filter ret<0 -e {CALLS}")), [20, 0]);
+    // Each task counts on each CPU by itself, and leaves a remainder there.
+    assert!((1..=10).contains(&counts(&format!("-e {CALLS} -c 2"))[0]));
 }
 
 #[test]
