@@ -101,8 +101,11 @@ fn an_ordinary_user_gets_no_false_zero() {
 #[test]
 fn guest_a_cgroup_counts_only_its_own_tasks() {
     require!(guest(), tracepoint(GETPPID), program("cc"));
-    let script = "mkdir -p /tmp/cg && { grep -q cgroup2 /proc/mounts || mount -t cgroup2 none /tmp/cg; } &&
-        root=$(awk '$3 == \"cgroup2\" { print $2; exit }' /proc/mounts) && mkdir -p $root/counted && echo $root";
+    // The perf_event controller reaches new cgroups only once some controller has been enabled.
+    let script =
+        "mkdir -p /tmp/cg && { grep -q cgroup2 /proc/mounts || mount -t cgroup2 none /tmp/cg; } &&
+        root=$(awk '$3 == \"cgroup2\" { print $2; exit }' /proc/mounts) &&
+        echo +pids > $root/cgroup.subtree_control && mkdir -p $root/counted && echo $root";
     let root = Run::new("sh").args(["-c", script]).success().stdout;
     let work = format!("\"$0\"; echo $$ > {}/counted/cgroup.procs; exec \"$0\"", root.trim());
     let run = perfscope!(

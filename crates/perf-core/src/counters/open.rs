@@ -212,6 +212,13 @@ impl<'a> Opening<'a> {
                 };
                 match cause.raw_os_error() {
                     Some(libc::ESRCH) => {}
+                    // The kernel gives one errno for a missing event and for a cgroup that it cannot watch.
+                    Some(libc::ENOENT)
+                        if matches!(place.subject, Subject::Cgroup(_))
+                            && !opens_alone(simplest(), place) =>
+                    {
+                        return Err(explain(&event.name, &simplest(), place, &cause));
+                    }
                     _ if self.leaders.contains_key(&leader) && opens_alone(attr, place) => {
                         return Err(Error::usage(format!(
                             "{} does not fit in its group ({cause}); make the group smaller, or mark it weak with :W",
@@ -325,9 +332,7 @@ impl<'a> Opening<'a> {
         if let Some(&known) = self.witnesses.get(&place) {
             return Ok(known);
         }
-        let mut attr = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS_MAJ);
-        attr.flags |= flag::EXCLUDE_KERNEL;
-        self.gauges.push(self.open_at(attr, place, None)?);
+        self.gauges.push(self.open_at(simplest(), place, None)?);
         self.witnesses.insert(place, self.gauges.len() - 1);
         Ok(self.gauges.len() - 1)
     }
@@ -382,6 +387,13 @@ fn counting(mut attr: Attr, counter: &Counter) -> Attr {
     attr.flags |= levels.iter().filter(|level| level.0).map(|level| level.1).sum::<u64>();
     // Precision is about where a sample lands, and x86 refuses it for an event that takes none.
     attr.flags &= !flag::PRECISE_IP;
+    attr
+}
+
+/// An event that every kernel has, that any user may open, and that costs next to nothing.
+fn simplest() -> Attr {
+    let mut attr = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS_MAJ);
+    attr.flags |= flag::EXCLUDE_KERNEL;
     attr
 }
 
