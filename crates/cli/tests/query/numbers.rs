@@ -67,7 +67,7 @@ fn live_num_dist_sums_offsets_and_errors() {
 }
 
 #[test]
-fn live_expr_gives_each_result_and_survives_a_division_by_zero() {
+fn expr_gives_each_result_and_survives_a_division_by_zero() {
     require!(tracepoint(SEEK), program("cc"));
     let output = perfscope!(
         "expr",

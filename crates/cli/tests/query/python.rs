@@ -22,7 +22,7 @@ fn python(folder: &TempDir, events: &str, words: &str, calls: u64) -> Run {
 }
 
 #[test]
-fn live_python_counts_every_call_in_order() {
+fn python_counts_every_call_in_order() {
     require!(tracepoint(SEEK), program("cc"), program("python3"));
     let folder = folder_with(
         "

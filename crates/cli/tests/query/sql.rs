@@ -36,7 +36,7 @@ fn live_where_terms_keep_events_in_the_kernel() {
 }
 
 #[test]
-fn live_stacks_are_a_column_and_kernel_addresses_have_names() {
+fn stacks_are_a_column_and_kernel_addresses_have_names() {
     require!(tracepoint("kmem:kmem_cache_alloc"), tracepoint(SEEK), program("cc"));
     let query = "SELECT _stack, count(*) AS seeks FROM sys_enter_lseek WHERE _stack LIKE '%planted_seek;%' GROUP BY 1;
         SELECT count(*) AS allocations, sum(ksymbol(call_site) NOT LIKE '0x%') AS named FROM kmem_cache_alloc";
