@@ -79,6 +79,7 @@ fn live_cpus_narrow_a_command() {
 #[test]
 fn guest_a_cgroup_counts_once_and_alone() {
     require!(guest(), cpus(2));
+    std::fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids").unwrap();
     std::fs::create_dir_all("/sys/fs/cgroup/web.slice/inner").unwrap();
     let (member, bystander) = (waiting("", "calls 10 child 30"), waiting("", "calls 500"));
     std::fs::write("/sys/fs/cgroup/web.slice/inner/cgroup.procs", member.pid().to_string())
