@@ -1,4 +1,5 @@
 //! `stat` and `list` on the running kernel.
+#![allow(clippy::unwrap_used)]
 
 mod counts;
 mod list;

@@ -68,7 +68,8 @@ impl<R: Read> Lines<R> {
         }
         self.ended = self.reader.by_ref().take(CHUNK_BYTES).read_to_end(&mut self.raw)? == 0;
         if !std::mem::replace(&mut self.begun, true) {
-            let (mark, utf16): (usize, Option<fn([u8; 2]) -> u16>) = match self.raw[..] {
+            type ReadUnit = fn([u8; 2]) -> u16;
+            let (mark, utf16): (usize, Option<ReadUnit>) = match self.raw[..] {
                 [0xef, 0xbb, 0xbf, ..] => (3, None),
                 [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
                 [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),

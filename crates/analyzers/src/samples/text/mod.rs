@@ -145,11 +145,13 @@ fn split_weight(line: &[u8]) -> Option<(&[u8], u64, bool)> {
     Some((stack.trim_ascii_end(), weight.saturating_add(up.into()), is_rounded))
 }
 
+type FramesByText = FxHashMap<Box<[u8]>, Box<[FrameId]>>;
+
 /// One event's samples while they are read.
 struct Pile {
     samples: Samples,
     /// The frames that each distinct text stands for, in other tasks and in Java's.
-    frames: [FxHashMap<Box<[u8]>, Box<[FrameId]>>; 2],
+    frames: [FramesByText; 2],
     rows: FxHashMap<(StackId, Option<FrameId>, Origin), u32>,
 }
 
