@@ -18,8 +18,8 @@ mod engine;
 pub mod export;
 pub mod memory;
 pub mod pairing;
-mod profile;
 pub mod probes;
+mod profile;
 pub mod query;
 pub mod record;
 pub mod render;
@@ -32,8 +32,8 @@ pub mod system;
 mod trace;
 
 pub use engine::{
-    Analyzer, Collected, Context, Decoration, Finished, HeldEvent, Needs, Output, Run, StackEntry, StackId,
-    StackOptions, Tap, TaskName, TypedEvent, Wants,
+    Analyzer, Collected, Context, Decoration, Finished, HeldEvent, Needs, Output, Run, StackEntry,
+    StackId, StackOptions, Tap, TaskName, TypedEvent, Wants,
 };
 pub use profile::CpuProfile;
 pub use trace::Trace;

@@ -5,15 +5,15 @@ mod analyze;
 mod basic;
 mod failure;
 mod ftrace;
-mod symbols;
+mod probes;
+mod query;
 mod record;
 mod report;
-mod stat;
-mod sched;
 mod requests;
-mod query;
+mod sched;
+mod stat;
+mod symbols;
 mod system;
-mod probes;
 
 use std::process::ExitCode;
 
@@ -69,5 +69,6 @@ fn run(command: Command) -> Outcome {
 }
 
 fn main() -> ExitCode {
-    run(Command::parse_from(analyze::join_call_graph_method(std::env::args_os()))).unwrap_or_else(failure::Failure::report)
+    run(Command::parse_from(analyze::join_call_graph_method(std::env::args_os())))
+        .unwrap_or_else(failure::Failure::report)
 }

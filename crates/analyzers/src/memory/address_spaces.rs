@@ -68,7 +68,9 @@ impl AddressSpaces {
         // The kernel tells of a stack's growth only after the fault that causes it.
         let grown = || {
             let above = space.regions.range(address..).next();
-            above.filter(|&(start, (_, name))| &name[..] == b"[stack]" && start - address <= STACK_REACH)
+            above.filter(|&(start, (_, name))| {
+                &name[..] == b"[stack]" && start - address <= STACK_REACH
+            })
         };
         below.filter(|(_, (end, _))| address < *end).or_else(grown).map(|(_, (_, name))| name)
     }
@@ -94,7 +96,8 @@ impl Space {
             }
         }
         let is_anonymous = matches!(mapping.path, b"" | b"//anon");
-        self.regions.insert(start, (end, if is_anonymous { b"[anon]" } else { mapping.path }.into()));
+        self.regions
+            .insert(start, (end, if is_anonymous { b"[anon]" } else { mapping.path }.into()));
     }
 }
 
@@ -107,7 +110,8 @@ mod tests {
         let mut spaces = AddressSpaces::default();
         for (start, len, path) in [(10, 30, "/lib"), (20, 10, "//anon"), (100, 10, "[stack]")] {
             let mut mapping = Mapping::default();
-            (mapping.pid, mapping.start, mapping.len, mapping.path) = (1, start, len, path.as_bytes());
+            (mapping.pid, mapping.start, mapping.len, mapping.path) =
+                (1, start, len, path.as_bytes());
             spaces.observe(0, &SideBand::Map(mapping));
         }
         spaces.observe(0, &SideBand::Fork { pid: 2, tid: 2, parent_pid: 1, parent_tid: 1 });

@@ -148,7 +148,9 @@ impl Allocator {
             && let Some((slot, _)) = allocations.find(|(_, reader)| reader.size.is_none())
         {
             let name = &slot.name;
-            return Err(Error::usage(format!("{name} needs a size=, as the other events have one")));
+            return Err(Error::usage(format!(
+                "{name} needs a size=, as the other events have one"
+            )));
         }
         let is_partial = |slot: &Slot| {
             slot.scope == Scope::Machine

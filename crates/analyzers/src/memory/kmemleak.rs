@@ -22,7 +22,12 @@ pub struct Kmemleak {
 impl Kmemleak {
     /// Follows an allocator's blocks.
     pub fn new(allocator: Allocator) -> Self {
-        Self { ledger: Ledger::new(allocator), least_age_ns: 0, task_names: false, each_block: false }
+        Self {
+            ledger: Ledger::new(allocator),
+            least_age_ns: 0,
+            task_names: false,
+            each_block: false,
+        }
     }
 
     /// Leaves out blocks younger than this, which may yet be freed.

@@ -24,10 +24,20 @@ pub struct Kmemprof {
 impl Kmemprof {
     /// Follows an allocator's blocks.
     pub fn new(allocator: Allocator) -> Self {
-        Self { ledger: Ledger::new(allocator), allocated: Amounts::default(), freed: Amounts::default() }
+        Self {
+            ledger: Ledger::new(allocator),
+            allocated: Amounts::default(),
+            freed: Amounts::default(),
+        }
     }
 
-    fn table(&self, name: &'static str, title: &str, amounts: &Amounts, cx: &mut Context<'_>) -> Table {
+    fn table(
+        &self,
+        name: &'static str,
+        title: &str,
+        amounts: &Amounts,
+        cx: &mut Context<'_>,
+    ) -> Table {
         let mut total = Amount::default();
         let mut by_name: FxHashMap<SiteName, Amount> = FxHashMap::default();
         for (&(_, site), &amount) in amounts {

@@ -234,7 +234,9 @@ impl Ledger {
             leak.by_name.entry(name).or_default().add(amount);
         }
         let mut leaks: Vec<_> = leaks.into_iter().collect();
-        leaks.sort_by(|(a, left), (b, right)| (left.amount.rank(), a).cmp(&(right.amount.rank(), b)));
+        leaks.sort_by(|(a, left), (b, right)| {
+            (left.amount.rank(), a).cmp(&(right.amount.rank(), b))
+        });
 
         let doubts: FxHashSet<Doubt> = leaks.iter().filter_map(|((_, doubt), _)| *doubt).collect();
         let shown_if = |shown, column: Column| if shown { column } else { column.hidden_in_text() };

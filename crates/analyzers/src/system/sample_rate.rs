@@ -58,7 +58,9 @@ impl SampleRate {
         meter.in_second = meter.in_second.saturating_add(samples);
         meter.samples = meter.samples.saturating_add(samples);
         meter.peak = meter.peak.max(meter.in_second);
-        let Some(limit) = self.limit.filter(|&limit| meter.in_second > limit) else { return Ok(()) };
+        let Some(limit) = self.limit.filter(|&limit| meter.in_second > limit) else {
+            return Ok(());
+        };
         let kind = if self.pids.is_empty() { "CPU" } else { "task" };
         Err(Error::new(
             ErrorKind::Unsupported,
@@ -115,7 +117,11 @@ impl Tap for SampleRate {
             table.push(row![instance, meter.samples, meter.peak]);
         }
         let was_asked_for = self.cpus.is_some() || !self.pids.is_empty();
-        cx.print_report(&Report::new().with(if was_asked_for { table } else { table.hidden_in_text() }));
+        cx.print_report(&Report::new().with(if was_asked_for {
+            table
+        } else {
+            table.hidden_in_text()
+        }));
         Ok(())
     }
 }

@@ -32,8 +32,9 @@ impl AllocatorArgs {
             return Ok(Allocator::kernel());
         }
         let parse = |lists: &[String]| {
-            let parsed =
-                lists.iter().map(|list| TypedEvent::parse_list(list, analyzer, Allocator::ATTRIBUTES));
+            let parsed = lists
+                .iter()
+                .map(|list| TypedEvent::parse_list(list, analyzer, Allocator::ATTRIBUTES));
             parsed.collect::<Result<Vec<_>, _>>().map(|lists| lists.concat())
         };
         Ok(Allocator::events(parse(&self.alloc)?, parse(&self.free)?, self.key)?)
@@ -41,7 +42,8 @@ impl AllocatorArgs {
 }
 
 fn heap(shared: &Shared) -> Result<Heap, Failure> {
-    let target = shared.target.with_command(if shared.wants_help() { &[] } else { &shared.words })?;
+    let target =
+        shared.target.with_command(if shared.wants_help() { &[] } else { &shared.words })?;
     if target.cpus.is_some() || !target.tids.is_empty() {
         return Err(Failure::usage(
             "a block may be freed by any thread on any CPU, so --malloc takes whole processes: use -p or a command, not -C or -t",
@@ -78,7 +80,8 @@ pub(crate) struct KmemleakArgs {
 impl KmemleakArgs {
     pub(super) fn run(self) -> Outcome {
         let leaks = Kmemleak::new(self.allocator.allocator("kmemleak", &self.shared)?);
-        self.shared.run(leaks.older_than_ns(self.than).task_names(self.comm).each_block(self.detail))
+        self.shared
+            .run(leaks.older_than_ns(self.than).task_names(self.comm).each_block(self.detail))
     }
 }
 
@@ -98,7 +101,8 @@ impl KmemprofArgs {
         match &self.events[..] {
             [] => {}
             [alloc, free] => {
-                (self.allocator.alloc, self.allocator.free) = (vec![alloc.clone()], vec![free.clone()]);
+                (self.allocator.alloc, self.allocator.free) =
+                    (vec![alloc.clone()], vec![free.clone()]);
             }
             _ => {
                 return Err(Failure::usage(

@@ -30,7 +30,10 @@ pub(crate) struct OverheadOptions {
 impl OverheadOptions {
     /// What measures and limits the sample rate, if that is asked for.
     pub(crate) fn tap(&self, has_samples: bool) -> Result<Option<Box<dyn Tap>>, Failure> {
-        if self.sampling_limit.is_none() && self.perfeval_cpus.is_none() && self.perfeval_pids.is_empty() {
+        if self.sampling_limit.is_none()
+            && self.perfeval_cpus.is_none()
+            && self.perfeval_pids.is_empty()
+        {
             return Ok(None);
         }
         if !has_samples {

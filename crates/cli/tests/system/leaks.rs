@@ -11,7 +11,10 @@ fn calls(row: &Value, function: &str) -> bool {
 /// The bytes and objects of the rows whose stacks pass through a function.
 fn through(rows: &[Value], function: &str) -> (u64, u64) {
     let sum = |column: &str| -> u64 {
-        rows.iter().filter(|row| calls(row, function)).map(|row| row[column].as_u64().unwrap()).sum()
+        rows.iter()
+            .filter(|row| calls(row, function))
+            .map(|row| row[column].as_u64().unwrap())
+            .sum()
     };
     (sum("bytes"), sum("objects"))
 }
@@ -97,7 +100,8 @@ fn a_programs_heap_is_profiled_live_and_from_its_recording() {
     require!(tracepoints(), program("cc"));
     let folder = scratch();
     let run = |line: &str| perfscope!().words(line).current_dir(&folder);
-    let live = run("kmemprof --malloc --format json --record heap.data --").arg(heap_user()).success();
+    let live =
+        run("kmemprof --malloc --format json --record heap.data --").arg(heap_user()).success();
     assert_eq!(through(&live.table("allocation"), "tidies"), (24 * 4024, 48));
     let replayed = run("kmemleak --malloc --format json --input heap.data").success();
     for leaks in [live.table("leak"), replayed.table("leak")] {
@@ -129,7 +133,9 @@ fn live_faults_are_counted_by_stack_and_by_mapping_and_printed() {
 
     let each = run("page-faults --exclude-kernel --format json --").table("event");
     let each: Vec<_> = each.iter().filter(|row| row["mapping"] == planted).collect();
-    let address = |row: &Value| u64::from_str_radix(&row["fields"]["address"].as_str().unwrap()[2..], 16).unwrap();
+    let address = |row: &Value| {
+        u64::from_str_radix(&row["fields"]["address"].as_str().unwrap()[2..], 16).unwrap()
+    };
     assert_eq!((each.len(), address(each[299]) - address(each[0])), (300, 299 * 65536));
     assert!(each[0]["symbol"].as_str().unwrap().starts_with("touch"));
 }
@@ -140,7 +146,10 @@ fn what_cannot_be_followed_is_refused_with_the_fix() {
     for (line, says) in [
         ("kmemleak --alloc kmem:mm_page_alloc --free kmem:mm_page_free -- true", "//ptr=FIELD/"),
         ("kmemleak --alloc kmem:kmalloc --free kmem:kfree//size=1/", "a free takes no size="),
-        ("kmemleak --alloc kmem:kmalloc,kmem:mm_page_alloc//ptr=pfn/ --free kmem:kfree -- true", "needs a size="),
+        (
+            "kmemleak --alloc kmem:kmalloc,kmem:mm_page_alloc//ptr=pfn/ --free kmem:kfree -- true",
+            "needs a size=",
+        ),
         ("kmemleak --malloc -C 0", "whole processes"),
         ("kmemleak -k pfn", "name both"),
         ("kmemprof -e kmem:kmalloc", "give -e twice"),

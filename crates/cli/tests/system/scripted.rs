@@ -66,7 +66,10 @@ fn leaks_come_largest_first_without_the_freed_the_failed_and_the_empty() {
         rows("leak", "event bytes objects oldest_ns doubtful"),
         json!([["t:grab", 100, 1, 8, false], ["t:get", 16, 2, 10, false]])
     );
-    assert_eq!(rows("flow", "change bytes objects"), json!([["allocated", 7116, 4], ["freed", 7000, 1]]));
+    assert_eq!(
+        rows("flow", "change bytes objects"),
+        json!([["allocated", 7116, 4], ["freed", 7000, 1]])
+    );
 }
 
 #[test]
@@ -91,8 +94,12 @@ fn an_address_handed_out_twice_casts_doubt_on_its_first_owner() {
 #[test]
 fn an_age_keeps_the_old_blocks_and_each_is_listed_oldest_first() {
     let events = script(&[("get", 1, 0x200, 1), ("get", 50, 0x100, 2), ("get", 100, 0x300, 4)]);
-    let rows = run(machine(), events, leaks().older_than_ns(Some(50)).each_block(true).task_names(true));
-    assert_eq!(rows("leak", "bytes comms"), json!([[3, [{"comm": "<...>", "bytes": 3, "objects": 2}]]]));
+    let rows =
+        run(machine(), events, leaks().older_than_ns(Some(50)).each_block(true).task_names(true));
+    assert_eq!(
+        rows("leak", "bytes comms"),
+        json!([[3, [{"comm": "<...>", "bytes": 3, "objects": 2}]]])
+    );
     assert_eq!(rows("block", "address time_ns"), json!([["0x200", 1], ["0x100", 50]]));
 }
 
@@ -112,7 +119,12 @@ fn the_addresses_of_system_calls_are_their_processes_own_until_an_exec() {
 
 #[test]
 fn a_free_counts_in_its_own_interval_with_its_blocks_size() {
-    let events = script(&[("get", 0, 0x100, 3), ("get", 1, 0x200, 5), ("put", 15, 0x100, 0), ("put", 16, 0x100, 0)]);
+    let events = script(&[
+        ("get", 0, 0x100, 3),
+        ("get", 1, 0x200, 5),
+        ("put", 15, 0x100, 0),
+        ("put", 16, 0x100, 0),
+    ]);
     let profile = Kmemprof::new(allocator("t:get//size=bytes_alloc*10/alias=got/", "t:put"));
     let rows = run(machine().interval_ns(10), events, profile);
     assert_eq!(rows("allocation", "event bytes objects"), json!([["got", 80, 2]]));
@@ -132,6 +144,11 @@ fn the_sampling_limit_is_per_second_and_ends_the_run_with_its_report() {
     assert_eq!(output.table("leak").unwrap().get(0, "objects").unwrap().as_u64(), Some(5));
 
     let on = |cpus: &str| Box::new(SampleRate::new(Some(4)).cpus(Some(cpus.parse().unwrap())));
-    let rates = |cpus| run(machine().tap(on(cpus)), script(&events), leaks())("sample_rate", "cpu samples peak_per_second");
+    let rates = |cpus| {
+        run(machine().tap(on(cpus)), script(&events), leaks())(
+            "sample_rate",
+            "cpu samples peak_per_second",
+        )
+    };
     assert_eq!([rates("0"), rates("1")], [json!([[0, 6, 4]]), json!([])]);
 }

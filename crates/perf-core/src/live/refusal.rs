@@ -37,10 +37,10 @@ pub(crate) fn explain(name: &str, attr: &Attr, place: Place, cause: &io::Error) 
             unsupported("all hardware breakpoints are in use")
         }
         (libc::EBUSY, _) => unsupported("another program holds the counter for itself"),
-        (libc::ENOENT | libc::EBADF, Subject::Cgroup(_)) if !is_hardware => {
-            unsupported("the perf_event controller does not reach that cgroup; enable any controller in its parent's cgroup.subtree_control, \
-             or build the kernel with CONFIG_CGROUP_PERF")
-        }
+        (libc::ENOENT | libc::EBADF, Subject::Cgroup(_)) if !is_hardware => unsupported(
+            "the perf_event controller does not reach that cgroup; enable any controller in its parent's cgroup.subtree_control, \
+             or build the kernel with CONFIG_CGROUP_PERF",
+        ),
         _ if attr.samples(sample::BRANCH_STACK) => unsupported(
             "this CPU offers no last-branch records, as in most virtual machines; use --call-graph dwarf for stacks",
         ),
