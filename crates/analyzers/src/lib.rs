@@ -14,8 +14,12 @@
 //! A [`Run`] feeds an [`Analyzer`] from the kernel or from any other source, and hands its
 //! [reports](report::Report) to an [`Output`]. To write your own, implement three methods of that trait.
 
+pub mod diagnose;
 mod engine;
 pub mod export;
+pub mod hardware;
+#[cfg(feature = "bpf")]
+pub mod in_kernel;
 pub mod memory;
 pub mod pairing;
 pub mod probes;

@@ -3,11 +3,16 @@
 mod amd_pcm;
 mod analyze;
 mod basic;
+mod diagnose;
+mod doctor;
 mod failure;
 mod ftrace;
+mod hardware;
+mod in_kernel;
 mod probes;
 mod query;
 mod record;
+mod remote;
 mod report;
 mod requests;
 mod sched;
@@ -25,6 +30,10 @@ use crate::failure::Outcome;
 #[allow(clippy::large_enum_variant, reason = "there is one, on the stack of main")]
 #[command(name = "perfscope", version, about, max_term_width = 110)]
 enum Command {
+    #[command(flatten)]
+    Diagnose(diagnose::Command),
+    #[command(flatten)]
+    Doctor(doctor::Command),
     #[command(flatten)]
     Basic(basic::Command),
     #[command(flatten)]
@@ -44,6 +53,10 @@ enum Command {
     #[command(flatten)]
     Probes(probes::Command),
     #[command(flatten)]
+    Hardware(hardware::Command),
+    #[command(flatten)]
+    Remote(remote::Command),
+    #[command(flatten)]
     Symbols(symbols::Command),
     #[command(flatten)]
     Ftrace(ftrace::Command),
@@ -53,6 +66,8 @@ enum Command {
 
 fn run(command: Command) -> Outcome {
     match command {
+        Command::Diagnose(command) => command.run(),
+        Command::Doctor(command) => command.run(),
         Command::Basic(command) => command.run(),
         Command::Record(command) => command.run(),
         Command::Report(command) => command.run(),
@@ -62,6 +77,8 @@ fn run(command: Command) -> Outcome {
         Command::Query(command) => command.run(),
         Command::System(command) => command.run(),
         Command::Probes(command) => command.run(),
+        Command::Hardware(command) => command.run(),
+        Command::Remote(command) => command.run(),
         Command::Symbols(command) => command.run(),
         Command::Ftrace(command) => command.run(),
         Command::AmdPcm(command) => command.run(),

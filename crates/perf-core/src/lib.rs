@@ -15,11 +15,14 @@
 //! so the same consumer works on the kernel and on a recording.
 
 pub mod attr;
+#[cfg(feature = "bpf")]
+pub mod bpf;
 mod catalog;
 pub mod counters;
 mod cpu_set;
 mod error;
 mod event;
+pub mod forward;
 mod live;
 mod merge;
 pub mod perf_data;

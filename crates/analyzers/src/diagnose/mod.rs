@@ -1,0 +1,1 @@
+//! Where the wall-clock time went.

@@ -1,0 +1,1 @@
+//! Hardware counters, breakpoints and lockups.

@@ -1,0 +1,1 @@
+//! Summaries that eBPF makes in the kernel.

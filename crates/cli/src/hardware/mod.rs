@@ -1,0 +1,12 @@
+//! The commands for hardware counters, breakpoints and lockups.
+
+use crate::failure::Outcome;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {}
+
+impl Command {
+    pub(crate) fn run(self) -> Outcome {
+        match self {}
+    }
+}

@@ -1,0 +1,1 @@
+//! `--engine`, and the filters that run in the kernel.

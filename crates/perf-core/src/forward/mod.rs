@@ -1,0 +1,1 @@
+//! Events that cross from one host to another.

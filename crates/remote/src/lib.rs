@@ -1,0 +1,1 @@
+//! A profiling agent and its build-id collector.
