@@ -11,7 +11,7 @@ use crate::failure::Outcome;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Add, delete and list lasting probes, and see what can be probed
-    Probe(probe::Args),
+    Probe(Box<probe::Args>),
     /// List, add and delete a program's static probes
     Usdt(usdt::Args),
 }

@@ -1,5 +1,7 @@
 //! Probes on real programs and kernels. Probes on the kernel or on system files, and lasting ones, run in guests.
 
+#![allow(clippy::unwrap_used)]
+
 mod heap;
 mod kernel;
 mod listing;
