@@ -1,9 +1,8 @@
-//! The Debian and Python packages named in `xtask/packages`.
+//! The Debian, Python and conda-forge packages named in `xtask/packages`.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -14,18 +13,18 @@ use crate::process::Checked;
 
 /// Installs whatever is missing.
 pub(crate) fn install() -> Result<()> {
-    let (python, debian): (Vec<_>, Vec<_>) = files_in(places::workspace().join("xtask/packages"))
-        .into_iter()
-        .partition(|list| list.to_string_lossy().ends_with(".pip.txt"));
-    install_debian(&entries(&debian)?)?;
-    install_python(&entries(&python)?)
+    install_debian(&entries("txt")?)?;
+    install_python(&entries("pip.txt")?)?;
+    install_conda(&entries("conda.txt")?)
 }
 
-/// `PATH`, with the virtual environment first if there is one.
+/// `PATH`, with the virtual environment first and conda-forge's programs last, where they exist.
 pub(crate) fn search_path() -> Result<OsString> {
     let inherited = std::env::var_os("PATH").unwrap_or_default();
-    let venv = Some(places::cache("venv")?.join("bin")).filter(|folder| folder.exists());
-    Ok(std::env::join_paths(venv.into_iter().chain(std::env::split_paths(&inherited)))?)
+    let programs =
+        |name: &str| anyhow::Ok(Some(places::cache(name)?.join("bin")).filter(|bin| bin.exists()));
+    let folders = programs("venv")?.into_iter().chain(std::env::split_paths(&inherited));
+    Ok(std::env::join_paths(folders.chain(programs("conda/prefix")?))?)
 }
 
 /// Refreshes apt's lists.
@@ -33,10 +32,14 @@ pub(crate) fn update_lists() -> Result<()> {
     apt_get().arg("update").run()
 }
 
-fn entries(lists: &[PathBuf]) -> Result<BTreeSet<String>> {
+/// The names in all lists called `DOMAIN.extension`.
+fn entries(extension: &str) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
-    for list in lists {
-        names.extend(parse_list(&fs::read_to_string(list)?).map(String::from));
+    for list in files_in(places::workspace().join("xtask/packages")) {
+        let file = list.file_name().unwrap_or_default().to_string_lossy();
+        if file.split_once('.').is_some_and(|(_, rest)| rest == extension) {
+            names.extend(parse_list(&fs::read_to_string(&list)?).map(String::from));
+        }
     }
     Ok(names)
 }
@@ -96,6 +99,36 @@ fn install_python(wanted: &BTreeSet<String>) -> Result<()> {
         fs::write(installed, "")?;
     }
     Ok(())
+}
+
+fn install_conda(wanted: &BTreeSet<String>) -> Result<()> {
+    let _lock = places::lock("conda")?;
+    let folder = places::cache("conda")?;
+    let installed = folder.join(format!("installed-{}", places::fingerprint(wanted)));
+    if wanted.is_empty() || installed.exists() {
+        return Ok(());
+    }
+    let names = Vec::from_iter(wanted.iter().map(String::as_str)).join(" ");
+    let micromamba = need::which("micromamba")
+        .with_context(|| format!("{names} comes from conda-forge: put micromamba on PATH"))?;
+    eprintln!("installing {names} into {}", folder.display());
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    Command::new(micromamba)
+        .args([
+            "create",
+            "--quiet",
+            "--yes",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ])
+        .arg(folder.join("prefix"))
+        .args(wanted)
+        .run()?;
+    Ok(fs::write(installed, "")?)
 }
 
 #[cfg(test)]

@@ -16,6 +16,8 @@ pub(super) enum Kind {
     Plain,
     /// Here and in guests, alone.
     Live,
+    /// Here, alone.
+    Host,
     /// In guests, alone.
     Guest,
 }
@@ -24,6 +26,7 @@ impl Kind {
     fn of(test: &str) -> Self {
         match test.rsplit("::").next().unwrap_or(test) {
             function if function.starts_with("live_") => Self::Live,
+            function if function.starts_with("host_") => Self::Host,
             function if function.starts_with("guest_") => Self::Guest,
             _ => Self::Plain,
         }
@@ -116,6 +119,7 @@ mod tests {
     #[test]
     fn only_the_start_of_the_function_name_decides_where_a_test_runs() {
         assert_eq!(Kind::of("sched::live_wakeups"), Kind::Live);
+        assert_eq!(Kind::of("host_scrape"), Kind::Host);
         assert_eq!(Kind::of("guest_stall"), Kind::Guest);
         assert_eq!(Kind::of("live_view::keeps_alive_guest_names"), Kind::Plain);
     }

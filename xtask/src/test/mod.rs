@@ -54,7 +54,7 @@ pub(crate) struct Options {
 enum Stage {
     /// Tests with no prefix
     Plain,
-    /// `live_` tests on this kernel, one at a time
+    /// `live_` and `host_` tests on this kernel, one at a time
     Live,
     /// Doctests
     Doc,
@@ -131,10 +131,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut built = Built::default();
     let build = || {
         built = build::build(options)?;
-        let any = built
-            .suites
-            .iter()
-            .any(|suite| !suite.tests(&[Kind::Plain, Kind::Live, Kind::Guest]).is_empty());
+        let any = built.suites.iter().any(|suite| {
+            !suite.tests(&[Kind::Plain, Kind::Live, Kind::Host, Kind::Guest]).is_empty()
+        });
         ensure!(
             any || options.filter.is_empty(),
             "no test's name contains {}",
@@ -153,8 +152,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut stage = |stage, name: &str, work: &dyn Fn() -> Result<()>| {
         options.wants(stage) && ledger.stage(name, work)
     };
-    stage(Stage::Plain, "plain tests", &|| runner.here(Kind::Plain));
-    stage(Stage::Live, "live tests", &|| runner.here(Kind::Live));
+    stage(Stage::Plain, "plain tests", &|| runner.here(&[Kind::Plain]));
+    stage(Stage::Live, "live tests", &|| runner.here(&[Kind::Live, Kind::Host]));
     stage(Stage::Doc, "doctests", &|| runner.doctests());
     stage(Stage::Examples, "examples", &|| runner.examples());
     stage(Stage::Python, "python", &stages::python);

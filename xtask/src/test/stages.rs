@@ -36,11 +36,11 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// Runs the tests of one kind on this kernel.
-    pub(super) fn here(&self, kind: Kind) -> Result<()> {
+    /// Runs the tests of these kinds on this kernel.
+    pub(super) fn here(&self, kinds: &[Kind]) -> Result<()> {
         let mut failures = Vec::new();
         for suite in &self.built.suites {
-            let tests = suite.tests(&[kind]);
+            let tests = suite.tests(kinds);
             if tests.is_empty() {
                 continue;
             }
@@ -50,7 +50,7 @@ impl Runner<'_> {
                 command.current_dir(&suite.folder).env("CARGO_MANIFEST_DIR", &suite.folder),
             )?;
             // A test that measures shares of the CPUs must have them to itself.
-            command.arg(if kind == Kind::Live { "--test-threads=1" } else { "--format=terse" });
+            command.arg(if kinds == [Kind::Plain] { "--format=terse" } else { "--test-threads=1" });
             command.args(&self.options.harness).arg("--exact").args(tests);
             if let Err(error) = succeeds(&mut command, SUITE_LIMIT) {
                 failures.push(format!("{} ({error})", suite.name));
