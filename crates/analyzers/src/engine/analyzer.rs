@@ -41,6 +41,11 @@ pub trait Analyzer {
         self.tick(cx)
     }
 
+    /// Whether it has a threshold, and calls [`Context::mark_slow`] for what passes it.
+    fn marks_slow(&self) -> bool {
+        false
+    }
+
     /// A line on what it holds in memory, for a user who asks.
     fn describe_state(&mut self, _cx: &mut Context<'_>) -> Option<String> {
         None

@@ -32,6 +32,8 @@ pub struct Context<'a> {
     pub(super) failure: Option<Error>,
     /// Set with `failure`, and by an analyzer that has seen enough.
     pub(super) stopping: bool,
+    /// The first slow pair of this batch.
+    pub(super) slow: Option<Range<u64>>,
     pub(super) noticed: FxHashSet<String>,
     /// How often each expression has failed, and why it did first.
     pub(super) faults: FxHashMap<String, (u64, String)>,
@@ -300,6 +302,11 @@ impl Context<'_> {
             self.output.notice(text);
             self.noticed.extend((self.noticed.len() < MAX_REMEMBERED).then(|| text.to_owned()));
         }
+    }
+
+    /// Says that what took this span passed the user's threshold. It trips a flight recorder.
+    pub fn mark_slow(&mut self, span: Range<u64>) {
+        self.slow.get_or_insert(span);
     }
 
     /// Ends the run after the event in hand. The last report is still made.

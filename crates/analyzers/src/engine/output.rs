@@ -1,6 +1,7 @@
 //! Where results and raw events go.
 
 use std::io::Write;
+use std::ops::Range;
 
 use perfscope_core::{Catalog, Error, Event, Loss, Result, SideBand, Snapshot};
 
@@ -153,6 +154,11 @@ pub trait Tap {
 
     /// Every gap.
     fn lost(&mut self, loss: &Loss) -> Result<()>;
+
+    /// The first span of a batch that the analyzer [marked as slow](Context::mark_slow). It precedes `flush`.
+    fn slow(&mut self, _span: Range<u64>, _cx: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// A batch is over, and everything before `until_ns` has been given.
     fn flush(&mut self, until_ns: u64) -> Result<()>;

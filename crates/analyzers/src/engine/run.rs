@@ -238,6 +238,7 @@ impl Run {
             utc_offset_seconds: self.utc_offset_seconds,
             failure: None,
             stopping: false,
+            slow: None,
             noticed: Default::default(),
             faults: Default::default(),
         };
@@ -283,11 +284,12 @@ impl Run {
             while let Ok(Progress::Until(_)) = source.advance(&mut LateLosses(&mut driver), 0) {}
         }
 
+        let report = driver.analyzer.finish(&mut driver.cx);
+        pass_on_slow(&mut driver);
         for tap in driver.taps.iter_mut() {
             let outcome = tap.finish(&mut driver.cx);
             driver.cx.check(outcome);
         }
-        let report = driver.analyzer.finish(&mut driver.cx);
         driver.forward_messages(true);
         driver.publish(report);
         driver.summarize();
@@ -341,6 +343,14 @@ fn introduce(selection: &Selection, requests: &[EventRequest], cx: &mut Context<
     }
 }
 
+fn pass_on_slow(driver: &mut Driver<'_, '_>) {
+    let Some(span) = driver.cx.slow.take() else { return };
+    for tap in driver.taps.iter_mut() {
+        let outcome = tap.slow(span.clone(), &mut driver.cx);
+        driver.cx.check(outcome);
+    }
+}
+
 /// Moves batches until the source ends or the run is stopped.
 fn pump(
     source: &mut dyn Source,
@@ -360,6 +370,7 @@ fn pump(
         };
         let _ = driver.reach(until_ns);
         driver.analyzer.idle(&mut driver.cx);
+        pass_on_slow(driver);
         driver.tap(|tap| tap.flush(until_ns));
         driver.forward_messages(false);
         if describe.swap(false, Ordering::Relaxed) {

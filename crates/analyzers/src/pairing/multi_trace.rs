@@ -186,6 +186,9 @@ impl MultiTrace {
             is_slow,
         };
         self.tally.paired(&pair, &self.parts, cx);
+        if is_slow {
+            cx.mark_slow(start_ns..event.time_ns);
+        }
         if is_slow || self.lower_ns.is_some_and(|lower_ns| latency_ns < lower_ns) {
             self.detail.pair(&start.event, slot, event, key, cx);
         }
@@ -339,6 +342,10 @@ impl Analyzer for MultiTrace {
             self.abandon(key, cx);
         }
         self.tick(cx)
+    }
+
+    fn marks_slow(&self) -> bool {
+        self.than_ns.is_some()
     }
 
     fn describe_state(&mut self, _cx: &mut Context<'_>) -> Option<String> {
