@@ -1,5 +1,8 @@
 //! What a consumer asks of a source.
 
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
 use crate::spec::{EventSpec, SpecKind};
 use crate::{Attr, CpuSet, Error, Result};
 
@@ -44,6 +47,9 @@ pub enum Rate {
     Period(u64),
     /// So many times a second of running.
     Frequency(u64),
+    /// Never. It is counted, and each sample of the last sampled request before it carries the count in
+    /// [`Details::counts`](crate::Details::counts). That request must watch whole CPUs.
+    Counted,
 }
 
 /// How a user stack is found.
@@ -98,6 +104,24 @@ pub struct Exclude {
     pub guest: bool,
 }
 
+/// A loaded BPF program.
+#[derive(Clone, Debug)]
+pub(crate) struct Program(Arc<OwnedFd>);
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl PartialEq for Program {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_raw_fd() == other.0.as_raw_fd()
+    }
+}
+
+impl Eq for Program {}
+
 /// One event, or a family of them, with all that decides how it is opened.
 #[derive(Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
@@ -122,6 +146,7 @@ pub struct EventRequest {
     pub optional: bool,
     /// Whether the kernel is asked for it only if the request before it failed. A recording gives both.
     pub fallback: bool,
+    pub(crate) program: Option<Program>,
 }
 
 impl EventRequest {
@@ -138,6 +163,7 @@ impl EventRequest {
             exclude: Exclude::default(),
             optional: false,
             fallback: false,
+            program: None,
         }
     }
 
@@ -187,6 +213,21 @@ impl EventRequest {
     #[must_use]
     pub fn with_filter(self, filter: impl Into<String>) -> Self {
         Self { filter: Some(filter.into()), ..self }
+    }
+
+    /// Keeps only the samples for which a loaded BPF program returns non-zero. Those that it drops are not losses.
+    ///
+    /// The program's type must suit the event: `perf_event` for a counter or clock, `tracepoint` for a tracepoint and
+    /// `kprobe` for a probe. The kernel ties the last two to the tracepoint itself, so what they drop is hidden from
+    /// every other perf user of it too. Only a [`LiveSource`](crate::LiveSource) can run it.
+    #[must_use]
+    pub fn with_bpf_filter(self, program: Arc<OwnedFd>) -> Self {
+        Self { program: Some(Program(program)), ..self }
+    }
+
+    /// Whether [`with_bpf_filter`](Self::with_bpf_filter) gave it a program.
+    pub fn has_bpf_filter(&self) -> bool {
+        self.program.is_some()
     }
 
     /// Takes a stack with each sample, or none.

@@ -17,6 +17,8 @@ const TOP_ROWS: usize = 20;
 /// Past this many in one report, further mappings are summed as `[other]`.
 const MAX_MAPPINGS: usize = 1 << 16;
 
+type MappingName = Option<Arc<[u8]>>;
+
 /// What [`PageFaults`] sums by.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
@@ -34,7 +36,7 @@ pub struct PageFaults {
     stacks: bool,
     spaces: AddressSpaces,
     by_stack: FxHashMap<(TaskName, StackId), u64>,
-    by_mapping: FxHashMap<(TaskName, Option<Arc<[u8]>>), u64>,
+    by_mapping: FxHashMap<(TaskName, MappingName), u64>,
     unlisted: u64,
     function: Vec<u8>,
 }

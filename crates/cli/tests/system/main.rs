@@ -1,4 +1,6 @@
 //! The memory and whole-machine analyzers, and the options that keep any analyzer running unattended.
 
+#![allow(clippy::unwrap_used)]
+
 mod leaks;
 mod scripted;

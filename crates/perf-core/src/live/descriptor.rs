@@ -79,6 +79,11 @@ impl Descriptor {
         self.control(libc::_IO(MAGIC, 5), owner.fd.as_raw_fd() as _)
     }
 
+    /// Makes a BPF program decide which samples are kept.
+    pub(crate) fn set_program(&self, program: impl AsFd) -> io::Result<()> {
+        self.control(libc::_IOW::<u32>(MAGIC, 8), program.as_fd().as_raw_fd() as _)
+    }
+
     fn control(&self, request: libc::Ioctl, argument: libc::c_ulong) -> io::Result<()> {
         // SAFETY: each caller's request takes an integer, not a pointer.
         check(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, argument) })

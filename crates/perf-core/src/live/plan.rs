@@ -9,7 +9,8 @@ use perfscope_tracefs::{Expression, TraceFs};
 use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
 use super::refusal::{self, is_denial, sysctl};
-use crate::attr::{branch, flag, pmu, sample, software};
+use crate::attr::{branch, flag, pmu, read, sample, software};
+use crate::request::Program;
 use crate::{
     Attr, CatalogEvent, Error, ErrorKind, EventKind, EventRequest, Rate, Result, Scope,
     StackRequest, Unwind,
@@ -18,6 +19,8 @@ use crate::{
 /// The events to open.
 pub(super) struct Plan {
     pub(super) events: Vec<CatalogEvent>,
+    /// The BPF filter of each event.
+    pub(super) programs: Vec<Option<Program>>,
     pub(super) notices: Vec<String>,
     /// Each event is first tried once, disabled. The trials stay open, because the kernel waits out an
     /// RCU grace period when a tracepoint's last descriptor closes.
@@ -36,6 +39,7 @@ impl Plan {
     ) -> Result<Self> {
         let mut plan = Self {
             events: Vec::new(),
+            programs: Vec::new(),
             notices: Vec::new(),
             trials: Vec::new(),
             features,
@@ -166,17 +170,62 @@ impl Plan {
             let for_kernel = kernel_filter(&event, filter)?;
             if for_kernel.is_some_and(|text| trial.set_filter(&text).is_ok()) {
                 event.filter = Some(filter.clone());
+            } else if request.rate == Rate::Counted {
+                return Err(Error::usage(format!(
+                    "{}: the kernel cannot apply the filter '{filter}', and a count cannot be filtered afterwards; \
+                     compare fields with constants only",
+                    event.name
+                )));
             } else {
                 self.notice(format!("{} filters '{filter}' in userspace", event.name));
             }
         }
+        self.try_program(request, &event, &trial)?;
         self.trials.push(trial);
-        self.insert(event);
+        if request.rate == Rate::Counted {
+            self.lead_group(&event)?;
+        }
+        self.insert(event, request.program.clone());
+        Ok(())
+    }
+
+    /// A tracepoint runs the programs of all its descriptors for each of them. So its program is set once, here.
+    fn try_program(
+        &self,
+        request: &EventRequest,
+        event: &CatalogEvent,
+        trial: &Descriptor,
+    ) -> Result<()> {
+        let same_tracepoint = self.events.iter().position(|other| {
+            [other, event].iter().all(|each| each.attr.pmu == pmu::TRACEPOINT)
+                && other.attr.config == event.attr.config
+        });
+        match (same_tracepoint, &request.program) {
+            (Some(other), program) if self.programs[other] != *program => {
+                Err(Error::usage(format!(
+                    "{} is used twice, and a BPF filter on one use would filter the other too",
+                    event.name
+                )))
+            }
+            (None, Some(program)) => trial
+                .set_program(program)
+                .map_err(|cause| refusal::program(&event.name, &event.attr, &cause)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the last sampled event carry the count of `member`.
+    fn lead_group(&mut self, member: &CatalogEvent) -> Result<()> {
+        let leader = self.events.iter_mut().rfind(|event| !is_counted(event)).ok_or_else(|| {
+            Error::usage(format!("{} is counted, and no sampled event reads it", member.name))
+        })?;
+        leader.attr.sample_type |= sample::READ;
+        leader.attr.read_format |= read::GROUP;
         Ok(())
     }
 
     /// An event that is asked for twice is opened once, with all that either request needs.
-    fn insert(&mut self, event: CatalogEvent) {
+    fn insert(&mut self, event: CatalogEvent, program: Option<Program>) {
         let has_stack = |event: &CatalogEvent| event.attr.samples(sample::CALLCHAIN);
         let identity = |event: &CatalogEvent| {
             let levels =
@@ -189,11 +238,10 @@ impl Plan {
                 levels,
             )
         };
-        let Some(twin) = self
-            .events
-            .iter_mut()
-            .find(|other| other.name == event.name && identity(other) == identity(&event))
-        else {
+        let Some((twin, _)) = self.events.iter_mut().zip(&self.programs).find(|(other, its)| {
+            other.name == event.name && identity(other) == identity(&event) && **its == program
+        }) else {
+            self.programs.push(program);
             return self.events.push(event);
         };
         if event.scope == Scope::Machine {
@@ -212,6 +260,7 @@ impl Plan {
     fn describe(&mut self, request: &EventRequest, attr: &mut Attr) {
         attr.sample_period = match request.rate {
             Rate::Period(period) => period,
+            Rate::Counted => 0,
             Rate::Frequency(wanted) => {
                 attr.flags |= flag::FREQ;
                 let highest =
@@ -272,6 +321,11 @@ impl Plan {
             self.notices.push(text);
         }
     }
+}
+
+/// Whether it is a member of the group that the last sampled event before it leads.
+pub(super) fn is_counted(event: &CatalogEvent) -> bool {
+    event.attr.sample_period == 0
 }
 
 /// `filter` spelled so that the kernel reads it as we do, if its grammar can say it.

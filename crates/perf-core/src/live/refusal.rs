@@ -52,6 +52,24 @@ pub(crate) fn explain(name: &str, attr: &Attr, place: Place, cause: &io::Error) 
     Error::new(kind, format!("cannot open {name}: {cause}: {why}"))
 }
 
+/// The kernel would not take a BPF program as an event's filter.
+pub(super) fn program(name: &str, attr: &Attr, cause: &io::Error) -> Error {
+    let why = match cause.raw_os_error().unwrap_or(0) {
+        libc::EACCES if attr.pmu == pmu::TRACEPOINT => "it reads beyond the event's last field",
+        libc::EACCES | libc::EPERM => "run as root, or with CAP_BPF and CAP_PERFMON",
+        libc::EINVAL if attr.pmu == pmu::TRACEPOINT => {
+            "a tracepoint takes a program of the type tracepoint, and a kprobe or uprobe one of the type kprobe"
+        }
+        libc::EINVAL => "this event takes a program of the type perf_event, from Linux 4.9 on",
+        libc::E2BIG => "the tracepoint already has the 64 programs that it can hold",
+        libc::EEXIST => "the tracepoint already has this program, or on old kernels any other",
+        libc::EPROTO => "a program that reads the stack of a precise event needs stacks on (-g)",
+        _ => "this kernel cannot filter perf events with BPF (CONFIG_BPF_EVENTS)",
+    };
+    let message = format!("cannot attach the BPF filter to {name}: {cause}: {why}");
+    Error::new(ErrorKind::Unsupported, message)
+}
+
 fn denial(attr: &Attr, place: Place) -> String {
     let (needed, what) = match place.subject {
         _ if attr.pmu == pmu::TRACEPOINT => (-1, "tracepoints"),

@@ -8,12 +8,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
 use super::lane::{RingLane, Writer};
-use super::plan::{Plan, for_cpu, kernel_filter};
+use super::plan::{Plan, for_cpu, is_counted, kernel_filter};
 use super::ring::Ring;
 use super::sizing::{RingSizes, wakeup_bytes};
 use super::watched::Watched;
 use super::{LiveBuilder, refusal};
-use crate::attr::flag;
+use crate::attr::{flag, pmu};
+use crate::request::Program;
 use crate::{Attr, CatalogEvent, CpuSet, Error, ErrorKind, Result, Scope};
 
 /// Descriptors left for binaries, outputs and the like.
@@ -202,6 +203,8 @@ impl Wiring<'_> {
             self.features.silent(self.side_band_flags),
         );
         let on_exec = self.watched.followed_command().is_some();
+        // For each place, which writer of its lane is the last sampled event.
+        let mut leaders = FxHashMap::default();
         for (index, (event, places)) in
             self.plan.events.iter_mut().chain([&mut side_band]).zip(&places).enumerate()
         {
@@ -215,10 +218,26 @@ impl Wiring<'_> {
                 .map(|filter| kernel_filter(event, filter))
                 .transpose()?
                 .flatten();
+            let program = self.plan.programs.get(index).and_then(Option::as_ref);
+            let program = program.filter(|_| event.attr.pmu != pmu::TRACEPOINT);
+            let is_member = index < count && is_counted(event);
+            if !is_member {
+                leaders.clear();
+            }
             for &place in places {
-                if let Some(lane) = &mut lanes[lane_of[&(ring_place(place), index == count)]] {
-                    attach(event, filter.as_deref(), place, on_exec, lane)?;
+                let Some(lane) = &mut lanes[lane_of[&(ring_place(place), index == count)]] else {
+                    continue;
+                };
+                let leader = leaders.get(&place).copied();
+                if is_member && (leader.is_none() || matches!(place.subject, Subject::Thread(_))) {
+                    return Err(Error::usage(format!(
+                        "{} can be counted only on whole CPUs or cgroups, where the event that reads it is open too",
+                        event.name
+                    )));
                 }
+                leaders.entry(place).or_insert(lane.writers.len());
+                let settings = Settings { filter: filter.as_deref(), program, leader, on_exec };
+                attach(event, settings, place, lane)?;
             }
             if event.ids.is_empty() {
                 return Err(Error::new(
@@ -271,11 +290,19 @@ fn ring_place(place: Place) -> Place {
     if place.cpu.is_some() { Place { subject: Subject::ThisThread, ..place } } else { place }
 }
 
+/// What a descriptor needs beside its attr.
+struct Settings<'a> {
+    filter: Option<&'a CStr>,
+    program: Option<&'a Program>,
+    /// Which writer of the lane leads its group.
+    leader: Option<usize>,
+    on_exec: bool,
+}
+
 fn attach(
     event: &mut CatalogEvent,
-    filter: Option<&CStr>,
+    Settings { filter, program, leader, on_exec }: Settings<'_>,
     place: Place,
-    on_exec: bool,
     lane: &mut RingLane,
 ) -> Result<()> {
     let is_thread = matches!(place.subject, Subject::Thread(_));
@@ -283,10 +310,18 @@ fn attach(
     let mut attr: Attr = for_cpu(&event.attr, place.cpu);
     attr.flags |= if is_thread && place.cpu.is_some() { flag::INHERIT } else { 0 };
     attr.flags |= if starts_on_exec { flag::ENABLE_ON_EXEC } else { 0 };
-    let descriptor = match Descriptor::open(&attr, place, None) {
+    // A member starts with its leader. Enabled by itself, a member of another PMU may never be scheduled.
+    attr.flags &= if leader.is_some() { !flag::DISABLED } else { !0 };
+    let leader = leader.map(|at| &lane.writers[at].descriptor);
+    let descriptor = match Descriptor::open(&attr, place, leader) {
         Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Ok(()),
         other => other.map_err(|cause| refusal::explain(&event.name, &attr, place, &cause))?,
     };
+    if let Some(program) = program {
+        descriptor
+            .set_program(program)
+            .map_err(|cause| refusal::program(&event.name, &attr, &cause))?;
+    }
     let connect = || {
         if let Some(filter) = filter {
             descriptor.set_filter(filter)?;
