@@ -56,6 +56,8 @@ impl Child {
             // The death signal misses a wrapper script's children and programs with file capabilities.
             // Those get SIGHUP when their controlling terminal closes with us.
             if has_terminal {
+                // SAFETY: the default action needs no handler. Under nohup the child would inherit "ignore".
+                unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
                 rustix::process::ioctl_tiocsctty(rustix::stdio::stdout())?;
             }
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
-use perfscope_testkit::{Running, TempDir, Workload, patience, perfscope, scratch, wait_until};
+use perfscope_testkit::{Run, Running, TempDir, Workload, patience, scratch, wait_until};
 
 pub(crate) const TOTAL: &str = r#"mem_bandwidth_gbps{scope="system",kind="total"}"#;
 
@@ -24,7 +24,9 @@ impl Exporter {
         let folder = scratch();
         let steering = folder.path().join("mode");
         fs::write(&steering, mode).unwrap();
-        let run = perfscope!("amd-pcm", "--addr", "127.0.0.1", "--port", "0").args(options);
+        // Under nohup, as operators start it: the tool must not inherit the ignored SIGHUP.
+        let run = Run::new("nohup").arg(env!("CARGO_BIN_EXE_perfscope"));
+        let run = run.words("amd-pcm --addr 127.0.0.1 --port 0").args(options);
         let process = run.env("AMDUPROF_BIN", tool).env("STAND_IN_MODE", steering).spawn();
         let address =
             between(&process.wait_for_stderr("/metrics"), "http://", "/metrics").to_owned();
