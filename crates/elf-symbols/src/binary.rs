@@ -127,6 +127,27 @@ impl Binary {
         &self.elf.bytes
     }
 
+    /// Whether this file itself has a full symbol table.
+    pub fn has_symbol_table(&self) -> bool {
+        self.elf.has_symtab()
+    }
+
+    /// Whether this file itself has DWARF.
+    pub fn has_dwarf(&self) -> bool {
+        self.elf.has_dwarf()
+    }
+
+    /// What is wrong with the file, if it is damaged, or was cut or rewritten after it was opened.
+    pub fn damage(&self) -> Option<&'static str> {
+        self.elf.damage.or((!self.elf.is_intact()).then_some("it was changed while in use"))
+    }
+
+    /// The same open file, for another thread. It outlasts the file's name, and has no tables yet.
+    #[must_use]
+    pub fn share(&self) -> Self {
+        Self::new(self.elf.clone(), &self.path, self.search.clone())
+    }
+
     /// The virtual address of a byte of the file, if a segment loads it.
     pub fn address_of_offset(&self, file_offset: u64) -> Option<u64> {
         self.elf.address_of_offset(file_offset)

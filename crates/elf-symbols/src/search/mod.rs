@@ -28,6 +28,8 @@ pub struct DebugSearch {
     debuginfod_urls: Vec<String>,
     /// The file system of the container that the binary came from.
     container: Weak<Root>,
+    /// If set, the only files that are ever opened.
+    only: Option<Vec<PathBuf>>,
 }
 
 impl Default for DebugSearch {
@@ -56,7 +58,13 @@ impl DebugSearch {
             store: None,
             debuginfod_urls: Vec::new(),
             container: Weak::new(),
+            only: None,
         }
+    }
+
+    /// Looks at these files alone, and follows no path that a binary names. It is for files from elsewhere.
+    pub fn only(files: impl IntoIterator<Item = PathBuf>) -> Self {
+        Self { only: Some(files.into_iter().collect()), ..Self::beside_binary() }
     }
 
     /// Looks for paths under `folder`, a copy of another machine's files.
@@ -105,6 +113,9 @@ impl DebugSearch {
 
     /// Everywhere that an absolute path may be.
     pub(crate) fn places(&self, path: &Path) -> Vec<PathBuf> {
+        if self.only.is_some() {
+            return Vec::new();
+        }
         let in_container = self.container.upgrade().map(|root| root.resolve(path));
         self.symfs
             .iter()
@@ -115,6 +126,9 @@ impl DebugSearch {
     }
 
     fn places_by_id(&self, id: BuildId, kind: FileKind) -> Vec<PathBuf> {
+        if let Some(files) = &self.only {
+            return files.clone();
+        }
         let (suffix, perf_names): (_, &[_]) = match kind {
             FileKind::Executable => ("", &["elf", "vdso"]),
             FileKind::DebugInfo => (".debug", &["debug", "elf"]),
