@@ -22,19 +22,15 @@ impl RingSizes {
         let need = |event: &CatalogEvent| {
             let stack = if event.attr.samples(sample::CALLCHAIN) { 400 } else { 0 };
             let record = 100 + stack + u64::from(event.attr.sample_stack_user);
-            record.saturating_mul(if event.attr.has(flag::FREQ) {
-                event.attr.sample_period
-            } else {
-                150_000
-            })
+            let is_timed = event.attr.has(flag::FREQ);
+            // A burst of events that each copy the stack fills the usual ring after a thousand.
+            let most =
+                if !is_timed && event.attr.sample_stack_user > 0 { 128 * MIB } else { 32 * MIB };
+            record
+                .saturating_mul(if is_timed { event.attr.sample_period } else { 150_000 })
+                .min(most)
         };
-        let wanted = events
-            .iter()
-            .map(need)
-            .max()
-            .unwrap_or(0)
-            .clamp(256 * KIB, 32 * MIB)
-            .next_power_of_two();
+        let wanted = events.iter().map(need).max().unwrap_or(0).max(256 * KIB).next_power_of_two();
         let info = rustix::system::sysinfo();
         #[allow(clippy::useless_conversion, reason = "it is 32 bits wide on some targets")]
         let memory = u64::from(info.totalram) * u64::from(info.mem_unit);
