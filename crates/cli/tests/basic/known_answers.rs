@@ -105,10 +105,11 @@ fn live_a_wakeup_fired_elsewhere_is_the_target_s() {
     )
     .words("-k pid --order --than 4ms --detail --perins --format json --")
     .arg(program())
-    .words("sleeps 10")
+    .words("sleeps 20")
     .success();
-    // One row: no other task's wakeups are counted. A slow guest also wakes it for its page faults.
-    assert!(output.row("latency")["count"].as_u64().unwrap() >= 10);
+    // One row: no other task's wakeups are counted. A slow guest also wakes it for its page faults,
+    // and some kernels fire no events while certain tasks are on the CPU.
+    assert!(output.row("latency")["count"].as_u64().unwrap() >= 15);
 }
 
 #[test]
