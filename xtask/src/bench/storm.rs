@@ -1,27 +1,20 @@
 //! Pair storm's entries and exits live, from rings.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::measure::{Bench, Finished, inputs, median, same_answer};
-
-fn figure(run: &Finished, table: &str, column: &str) -> Result<f64> {
-    let rows = run.table(table);
-    rows.first()
-        .and_then(|row| row[column].as_f64())
-        .with_context(|| format!("no {column} in the table {table}"))
-}
+use crate::measure::{Bench, inputs, median, same_answer};
 
 pub(super) fn run(bench: &mut Bench) -> Result<()> {
     let line = "multi-trace -e raw_syscalls:sys_enter -e raw_syscalls:sys_exit --format json --";
     let command = bench.perfscope()?.pin(inputs::TOOL_CPU).words(line).arg(inputs::storm());
     let (mut shares, mut costs) = (Vec::new(), Vec::new());
     for run in bench.repeat(&command)? {
-        same_answer("lost events", figure(&run, "summary", "lost")?, 0.0)?;
+        same_answer("lost events", run.figure("summary", "lost")?, 0.0)?;
         // Starting a program takes a few dozen calls more.
-        let others = figure(&run, "latency", "count")? - inputs::STORM_CALLS as f64;
+        let others = run.figure("latency", "count")? - inputs::STORM_CALLS as f64;
         same_answer("every call is paired", (0.0..100.0).contains(&others), true)?;
-        shares.push(100.0 * run.usage.own_cpu * 1e9 / figure(&run, "workload", "cpu_ns")?);
-        costs.push(run.usage.own_cpu * 1e9 / figure(&run, "summary", "events")?);
+        shares.push(100.0 * run.usage.own_cpu * 1e9 / run.figure("workload", "cpu_ns")?);
+        costs.push(run.usage.own_cpu * 1e9 / run.figure("summary", "events")?);
     }
     bench.at_most("pair storm live: reader's CPU over the workload's", median(shares), 4.5, "%");
     bench.note(

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::Usage;
@@ -34,6 +34,12 @@ pub struct Finished {
 }
 
 impl Finished {
+    /// A number in the first row of a JSON table.
+    pub fn figure(&self, table: &str, column: &str) -> Result<f64> {
+        let figure = self.table(table).first().and_then(|row| row[column].as_f64());
+        figure.with_context(|| format!("no {column} in the table {table}"))
+    }
+
     /// The JSON lines of standard output whose `table` is `name`.
     pub fn table(&self, name: &str) -> Vec<Value> {
         let rows = self.stdout.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());

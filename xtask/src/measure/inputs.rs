@@ -20,6 +20,9 @@ pub const TOOL_CPU: usize = 0;
 pub const STORM_CALLS: u64 = 3_000_000;
 /// Round trips that [`pingpong`] makes by default.
 pub const PINGPONG_ROUNDS: u64 = 300_000;
+/// The options of `perf record` that make [`sched_data`].
+pub const SCHED_EVENTS: &str =
+    "-R -c 1 -e sched:sched_switch -e sched:sched_wakeup -e sched:sched_wakeup_new";
 
 const INTERPRETER_WORK: &str = include_str!("workloads/interpreter_work.py");
 
@@ -47,8 +50,7 @@ fn workload(name: &str, source: &str, count: u64) -> PathBuf {
 
 /// The switches and wakeups of [`pingpong`]: about a million events.
 pub fn sched_data() -> Result<PathBuf> {
-    let events = "-R -c 1 -e sched:sched_switch -e sched:sched_wakeup -e sched:sched_wakeup_new";
-    record("sched.data", events, &[&pingpong().to_string_lossy()])
+    record("sched.data", SCHED_EVENTS, &[&pingpong().to_string_lossy()])
 }
 
 /// About 200,000 frame-pointer stacks of [`python`] at JSON, regex and sorting work.
