@@ -187,6 +187,7 @@ impl TaskState {
                 wait.stacked_ns = length_ns;
             }
             if self.than_ns.is_some() && last {
+                cx.mark_slow(interval.start_ns..interval.end_ns);
                 print_slow(&self.slow, &interval, &thread, stack, cx);
                 if held {
                     cx.print_held(&wait.began, Decoration::default());
@@ -269,6 +270,10 @@ fn print_slow(
 }
 
 impl Analyzer for TaskState {
+    fn marks_slow(&self) -> bool {
+        self.than_ns.is_some()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut watch = self.model.watch;
         // A waker's stack is shown only with the event that ends a long wait.

@@ -40,17 +40,17 @@ pub(crate) struct Coverage {
     /// The target's intervals that were open when a gap began.
     pub(super) voided: u64,
     /// The target's intervals whose end was never seen, outside any gap.
-    pub(super) missed_switches: u64,
+    pub(crate) missed_switches: u64,
     /// The time in those that no state was given.
-    pub(super) unexplained_ns: u64,
-    pub(super) missed_wakeups: u64,
+    pub(crate) unexplained_ns: u64,
+    pub(crate) missed_wakeups: u64,
     /// Switches that had no event and were given a time, and the most that those times can be out by.
-    pub(super) inferred_switches: u64,
-    pub(super) inferred_ns: u64,
+    pub(crate) inferred_switches: u64,
+    pub(crate) inferred_ns: u64,
     pub(super) all_switches: bool,
     /// The idle task was said to sleep, which it never does.
     pub(super) idle_slept: bool,
-    pub(super) exited: u64,
+    pub(crate) exited: u64,
     pub(super) evicted: u64,
 }
 
