@@ -1,5 +1,10 @@
 //! The commands for hardware counters, breakpoints and lockups.
 
+mod clock;
+mod kvmclock;
+
+#[allow(unused_imports)]
+pub(crate) use self::clock::ClockOptions;
 use crate::failure::Outcome;
 
 #[derive(clap::Subcommand)]

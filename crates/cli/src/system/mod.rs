@@ -25,3 +25,11 @@ impl Command {
         }
     }
 }
+
+/// A decimal number, or a hexadecimal one after `0x`.
+pub(crate) fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}

@@ -24,6 +24,7 @@ mod syntax;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+mod timebase;
 
 pub use self::child_times::CpuTimes;
 pub use self::counter::Counter;
@@ -31,3 +32,4 @@ pub use self::listing::{EventClass, ListedEvent};
 pub use self::reading::{Count, Reading, Tally};
 pub use self::source::{CounterBuilder, CounterSource};
 pub use self::sysfs::Pmus;
+pub use self::timebase::{GuestClock, Timebase};
