@@ -279,6 +279,11 @@ impl Context<'_> {
         self.totals.lost += events;
     }
 
+    /// Adds events that the kernel summed, and never sent, to the run's total of those seen.
+    pub fn count_summed(&mut self, events: u64) {
+        self.totals.events = self.totals.events.saturating_add(events);
+    }
+
     /// Prints a report now, between ticks.
     pub fn print_report(&mut self, report: &report::Report) {
         let outcome = self.output.report(report);

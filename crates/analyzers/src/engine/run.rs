@@ -52,20 +52,20 @@ pub struct Finished {
 /// The options of a run, and the call that makes it.
 #[must_use]
 pub struct Run {
-    target: Target,
-    interval_ns: Option<u64>,
-    duration_ns: Option<u64>,
-    max_events: Option<u64>,
-    ring_pages: Option<usize>,
-    wakeup_percent: Option<u8>,
-    stacks: StackOptions,
-    exclude: Option<Exclude>,
-    symbols: SymbolizerBuilder,
-    verbosity: u8,
-    utc_offset_seconds: i32,
-    stop: Arc<AtomicBool>,
-    describe: Arc<AtomicBool>,
-    taps: Vec<Box<dyn Tap>>,
+    pub(crate) target: Target,
+    pub(crate) interval_ns: Option<u64>,
+    pub(crate) duration_ns: Option<u64>,
+    pub(crate) max_events: Option<u64>,
+    pub(crate) ring_pages: Option<usize>,
+    pub(crate) wakeup_percent: Option<u8>,
+    pub(crate) stacks: StackOptions,
+    pub(crate) exclude: Option<Exclude>,
+    pub(crate) symbols: SymbolizerBuilder,
+    pub(crate) verbosity: u8,
+    pub(crate) utc_offset_seconds: i32,
+    pub(crate) stop: Arc<AtomicBool>,
+    pub(crate) describe: Arc<AtomicBool>,
+    pub(crate) taps: Vec<Box<dyn Tap>>,
 }
 
 impl Run {
@@ -156,7 +156,7 @@ impl Run {
     }
 
     /// What the analyzer needs, with the user's say on stacks.
-    fn needs(&self, analyzer: &dyn Analyzer) -> Needs {
+    pub(crate) fn needs(&self, analyzer: &dyn Analyzer) -> Needs {
         let mut needs = analyzer.needs(&self.target);
         let is_program = self.target.is_tasks() && self.target.cgroups.is_empty();
         let by_dwarf = needs.prefers_dwarf && is_program && Registers::perf_mask(Arch::host()) != 0;
@@ -210,7 +210,7 @@ impl Run {
         self.drive(source, &needs, analyzer, output)
     }
 
-    fn drive(
+    pub(crate) fn drive(
         mut self,
         source: &mut dyn Source,
         needs: &Needs,

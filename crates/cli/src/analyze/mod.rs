@@ -138,6 +138,17 @@ impl Shared {
         source: Option<Box<dyn Source>>,
         around: impl FnOnce(&mut Outputs, RunCall<'_>) -> perfscope_core::Result<Finished>,
     ) -> Outcome {
+        self.run_by(analyzer, source, around, Run::live)
+    }
+
+    /// As `run_with`, and `live` makes the run if it is on this machine's kernel.
+    pub(crate) fn run_by(
+        &self,
+        analyzer: &mut dyn Analyzer,
+        source: Option<Box<dyn Source>>,
+        around: impl FnOnce(&mut Outputs, RunCall<'_>) -> perfscope_core::Result<Finished>,
+        live: impl FnOnce(Run, &mut dyn Analyzer, &mut dyn Output) -> perfscope_core::Result<Finished>,
+    ) -> Outcome {
         let target = self.target.with_command(if self.wants_help() { &[] } else { &self.words })?;
         let needs = analyzer.needs(&target);
         self.files.refuse_overwriting(self.output.file.as_deref())?;
@@ -163,7 +174,7 @@ impl Shared {
             &mut outputs,
             Box::new(|output| match source {
                 Some(mut source) => run.source(&mut *source, analyzer, output),
-                None => run.live(analyzer, output),
+                None => live(run, analyzer, output),
             }),
         );
         let closed = outputs.close();
