@@ -71,9 +71,8 @@ pub(crate) struct Shared {
     /// Merge all CPUs into time order (always done)
     #[arg(long = "order", help_heading = "Run")]
     _order: bool,
-    /// Stamp events with CLOCK_MONOTONIC (done wherever the kernel can)
-    #[arg(long = "monotonic", help_heading = "Run")]
-    _monotonic: bool,
+    #[command(flatten)]
+    clock: crate::hardware::ClockOptions,
 
     #[command(flatten)]
     pub(crate) stacks: StackArgs,
@@ -172,9 +171,11 @@ impl Shared {
         let _usage = self.overhead.tell_usage()?;
         let finished = around(
             &mut outputs,
-            Box::new(|output| match source {
-                Some(mut source) => run.source(&mut *source, analyzer, output),
-                None => live(run, analyzer, output),
+            Box::new(|output| {
+                self.clock.restamp(self, output, |output| match source {
+                    Some(mut source) => run.source(&mut *source, analyzer, output),
+                    None => live(run, analyzer, output),
+                })
             }),
         );
         let closed = outputs.close();
