@@ -97,6 +97,7 @@ impl SlowPairs {
         }
         let is_slow = self.threshold.is_passed_by(latency_ns);
         if is_slow {
+            cx.mark_slow(start.time_ns..end.time_ns);
             self.detail.pair(start, slot, end, key, cx);
         }
         is_slow

@@ -90,6 +90,7 @@ impl OffCpu {
                 self.tracks.add(interval, thread, cx);
             }
             if interval.wanted && counts && self.than_ns.is_none_or(|than_ns| length_ns > than_ns) {
+                cx.mark_slow(interval.start_ns..interval.end_ns);
                 let woken_by = woken_by(&self.model, interval, off.waker_stack);
                 let place = Place {
                     name: thread.name,
@@ -134,6 +135,10 @@ fn woken_by(model: &Model, sleep: &Interval, stack: Option<StackId>) -> Option<W
 }
 
 impl Analyzer for OffCpu {
+    fn marks_slow(&self) -> bool {
+        self.than_ns.is_some()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let stack = Some(StackRequest::default());
         let mut requests = self.model.watch.requests();

@@ -174,6 +174,7 @@ impl RunDelay {
         let began = Some(&*self.began.of(wait.task)).filter(|began| began.time_ns == wait.start_ns);
         if let Some(slow) = &mut self.slow {
             delays.slow += 1;
+            cx.mark_slow(wait.start_ns..wait.end_ns);
             slow.explain(wait, thread, CAUSES[cause], cx);
             if let Some(began) = began {
                 self.detail.pair(began, slot, event, thread.kernel_tid.into(), cx);
@@ -263,6 +264,10 @@ impl Slow {
 }
 
 impl Analyzer for RunDelay {
+    fn marks_slow(&self) -> bool {
+        self.slow.is_some()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut needs = Needs::events(self.model.watch.requests());
         needs.requests.extend(self.slow.as_ref().map(|_| MigrateFields::request().optional()));

@@ -5,8 +5,19 @@ use perfscope_testkit::{Output, Run, Signal, Value, perfscope, require, scratch}
 use crate::{assert_near, sum, workload};
 
 fn analyze(options: &str, work: &str) -> Output {
-    let run = perfscope!().words(options).words("--format json --").arg(workload());
-    let output = run.words(work).success();
+    with_every_switch(|| {
+        perfscope!().words(options).words("--format json --").arg(workload()).words(work)
+    })
+}
+
+/// Some kernels fire no events while certain tasks are on a CPU. A run that reports such a hole has no known answer.
+fn with_every_switch(command: impl Fn() -> Run) -> Output {
+    let is_whole = |output: &Output| {
+        let coverage = output.table("coverage");
+        sum(&coverage, "missed_switches") + sum(&coverage, "missed_wakeups") == 0.0
+    };
+    let output = (0..10).map(|_| command().success()).find(is_whole);
+    let output = output.expect("switches or wakeups were missing in ten runs of ten");
     assert_eq!(output.row("summary")["lost"], 0);
     output
 }
@@ -95,13 +106,12 @@ fn a_process_that_was_there_before_is_followed() {
 #[test]
 fn in_a_pid_namespace_threads_have_their_own_numbers() {
     require!(tracepoint("sched:sched_switch"), program("cc"), program("unshare"));
-    let inside =
-        Run::new("unshare").words("--pid --fork --mount-proc").arg(env!("CARGO_BIN_EXE_perfscope"));
-    let output = inside
-        .words("task-state --perins --format json --")
-        .arg(workload())
-        .words("work 20")
-        .success();
+    let output = with_every_switch(|| {
+        let inside = Run::new("unshare")
+            .words("--pid --fork --mount-proc")
+            .arg(env!("CARGO_BIN_EXE_perfscope"));
+        inside.words("task-state --perins --format json --").arg(workload()).words("work 20")
+    });
     let tid = output.row("thread")["tid"].clone();
     let states: Vec<_> =
         output.table("state").into_iter().filter(|row| row["tid"] == tid).collect();

@@ -227,6 +227,10 @@ struct Seen {
 }
 
 impl Analyzer for BlockTrace {
+    fn marks_slow(&self) -> bool {
+        self.tally.threshold.0.is_some()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let disks: Vec<_> =
             self.tally.devices.iter().map(|device| format!("dev=={}", device.disk)).collect();

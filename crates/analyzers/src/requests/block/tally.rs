@@ -85,6 +85,7 @@ impl Tally {
         let latency_ns = now_ns.saturating_sub(request.stage_ns);
         let is_slow = self.threshold.is_passed_by(latency_ns);
         if is_slow {
+            cx.mark_slow(request.stage_ns..now_ns);
             self.print_slow(request, next, latency_ns, cx);
         }
         // A flush waits for a whole cache, and would blur the times of requests that move data.

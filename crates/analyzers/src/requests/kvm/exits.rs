@@ -108,6 +108,7 @@ impl KvmExits {
         let (reason, latency_ns) = (reasons.get(exit.reason), time_ns.saturating_sub(exit_ns));
         let is_slow = self.threshold.is_passed_by(latency_ns) && !reason.is_idle;
         if is_slow {
+            cx.mark_slow(exit_ns..time_ns);
             let mut cells = row![Cell::Time(exit_ns), exit.pid, exit.tid, cx.task_name(exit.tid)];
             cells.extend(row![exit.vcpu, &reason.name, exit.guest_ip.map(Cell::Address)]);
             cells.push(Cell::Nanos(latency_ns));
@@ -133,6 +134,10 @@ fn slow_schema() -> Table {
 }
 
 impl Analyzer for KvmExits {
+    fn marks_slow(&self) -> bool {
+        self.threshold.0.is_some()
+    }
+
     fn needs(&self, target: &Target) -> Needs {
         let mut requests =
             ["kvm_exit", "kvm_entry"].map(|name| EventRequest::tracepoint("kvm", name));

@@ -227,6 +227,10 @@ impl NestedTrace {
 }
 
 impl Analyzer for NestedTrace {
+    fn marks_slow(&self) -> bool {
+        self.slow.threshold.0.is_some()
+    }
+
     fn needs(&self, target: &Target) -> Needs {
         let mut needs = Needs::default();
         for event in &self.events {

@@ -257,6 +257,10 @@ fn name_slow_call(name: &str, start_ns: u64, exit: &Event<'_>, result: i64, cx: 
 }
 
 impl Analyzer for Syscalls {
+    fn marks_slow(&self) -> bool {
+        self.slow.threshold.0.is_some()
+    }
+
     fn needs(&self, target: &Target) -> Needs {
         self.events.needs(target)
     }
