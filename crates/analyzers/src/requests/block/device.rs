@@ -13,8 +13,8 @@ const MINOR_BITS: u32 = 20;
 /// A disk, or a partition as a range of its disk's sectors.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct BlockDevice {
-    pub(super) name: String,
-    pub(super) disk: u32,
+    pub(crate) name: String,
+    pub(crate) disk: u32,
     pub(super) sectors: Option<Range<u64>>,
 }
 
