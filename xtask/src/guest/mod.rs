@@ -51,7 +51,7 @@ pub(crate) struct Options {
     #[arg(long)]
     one_thread: bool,
     /// Memory, as QEMU writes it
-    #[arg(long, default_value = "2G")]
+    #[arg(long, default_value = "5G")]
     memory: String,
     /// Add to the kernel's command line
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]

@@ -80,9 +80,9 @@ fn guest_the_kernel_is_the_one_asked_for_and_its_disk_is_slow() {
 fn guest_modules_load_from_source_and_from_the_kernel_package() {
     require!(guest);
     let source = "#include <linux/module.h>\nstatic int answer;\nmodule_param(answer, int, 0444);\nMODULE_LICENSE(\"Dual MIT/GPL\");\n";
-    Run::new("insmod").arg(kernel_module("planted", source)).arg("answer=42").success();
-    assert_eq!(std::fs::read_to_string("/sys/module/planted/parameters/answer").unwrap(), "42\n");
-    Run::new("rmmod").arg("planted").success();
+    Run::new("insmod").arg(kernel_module("answer", source)).arg("answer=42").success();
+    assert_eq!(std::fs::read_to_string("/sys/module/answer/parameters/answer").unwrap(), "42\n");
+    Run::new("rmmod").arg("answer").success();
     Run::new("modprobe").arg("veth").success();
     assert!(Path::new("/sys/module/veth").exists());
 }

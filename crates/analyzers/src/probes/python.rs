@@ -31,6 +31,8 @@ pub struct PythonStacks {
     key: Vec<u8>,
     /// How many entries there were, and how many returns.
     counts: [u64; 2],
+    /// How many other events came outside any known function, and how many inside one.
+    others: [u64; 2],
 }
 
 impl PythonStacks {
@@ -66,12 +68,15 @@ impl PythonStacks {
             threads: FxHashMap::default(),
             key: Vec::new(),
             counts: [0; 2],
+            others: [0; 2],
         })
     }
 
     /// Takes in an event, and says whether it was one of its own.
     pub fn event(&mut self, slot: &Slot, event: &Event<'_>) -> bool {
         let Some(kind) = self.events.iter().position(|own| own.0 == slot.number) else {
+            let is_inside = self.calls(event.tid).next().is_some();
+            self.others[usize::from(is_inside)] += 1;
             return false;
         };
         self.counts[kind] += 1;
@@ -94,8 +99,9 @@ impl PythonStacks {
             0 if calls.len() < MAX_DEPTH => calls.push(number),
             0 => *too_deep += 1,
             _ if *too_deep > 0 => *too_deep -= 1,
-            // A function that is not there was entered before the run, and so was around all that are.
-            _ => calls.truncate(calls.iter().rposition(|&open| open == number).unwrap_or(0)),
+            // A function that is not there was entered before the run, or is 3.11's profile function.
+            _ => calls
+                .truncate(calls.iter().rposition(|&open| open == number).unwrap_or(calls.len())),
         }
         true
     }
@@ -126,10 +132,11 @@ impl PythonStacks {
 
     /// What the user should know at the end, if the interpreter kept its calls to itself.
     pub fn notice(&self) -> Option<&'static str> {
+        let [outside, inside] = self.others;
         match self.counts {
             [0, 0] => Some("no Python function was called, so the stacks have no Python frames"),
             // Some returns are of calls that began before the run.
-            [entries, returns] if returns > 2 * entries + 32 => Some(
+            [entries, returns] if returns > 2 * entries + 32 && 100 * inside <= outside => Some(
                 "the stacks lack Python frames: CPython 3.11 reports calls only while it is profiled. Start it with `-m cProfile -o /dev/null`, or call `sys.setprofile(lambda *_: None)`",
             ),
             _ => None,

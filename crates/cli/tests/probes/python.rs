@@ -31,6 +31,7 @@ main()";
         stacks(&output, &["inner", "failing", "outer", "main"]),
         ["inner failing outer main", "inner outer main", "inner main"]
     );
+    assert!(!output.stderr.contains("lack Python frames"), "{output}");
 }
 
 #[test]
