@@ -14,6 +14,7 @@
 
 mod csv;
 pub(crate) mod escape;
+mod findings;
 pub(crate) mod json;
 pub(crate) mod number;
 pub(crate) mod text;

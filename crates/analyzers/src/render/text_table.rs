@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{escape, number, text};
+use super::{escape, findings, number, text};
 use crate::report::{Cell, Histogram, Role, Table, Unit, WallClock};
 
 /// A longer value overflows its column, so that one C++ name does not widen every row.
@@ -48,6 +48,9 @@ impl TextTables {
     pub(super) fn table(&mut self, out: &mut Vec<u8>, table: &Table, stamp: Option<WallClock>) {
         self.streams.clear();
         self.begin(out, table, stamp);
+        if findings::write(out, table) {
+            return;
+        }
         let (rows, tree) = (table.rows_in_text(), table.tree_column());
         let indent = |depth: Option<usize>| tree.zip(depth);
         let slots = self.lay_out(table, rows.iter().map(|row| (&row.cells[..], indent(row.depth))));

@@ -85,6 +85,17 @@ impl Timeline {
         self.add_span(tid, Span { start_ns, end_ns: end_ns.max(start_ns), label, merged: false });
     }
 
+    /// Adds a span, or lengthens the thread's last one if that ends here under the same label.
+    pub(crate) fn extend(&mut self, tid: u32, start_ns: u64, end_ns: u64, label: &str) {
+        let label = self.label(label.as_bytes());
+        match self.tracks.get_mut(&tid).and_then(|track| track.spans.last_mut()) {
+            Some(last) if (last.end_ns, last.label, last.merged) == (start_ns, label, false) => {
+                last.end_ns = end_ns.max(start_ns);
+            }
+            _ => self.add_span(tid, Span { start_ns, end_ns, label, merged: false }),
+        }
+    }
+
     /// Adds an instant.
     pub fn mark(&mut self, tid: u32, time_ns: u64, label: impl AsRef<[u8]>) {
         let (label, room) = (self.label(label.as_ref()), self.marks < MAX_MARKS);

@@ -27,7 +27,7 @@ struct Cpu {
 
 /// What took a part of a wait.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Holder {
+pub(crate) enum Holder {
     Task(Thread),
     /// The CPU was idle: it was slow to wake, or the task's cgroup had used up its quota.
     Idle,
@@ -37,7 +37,7 @@ pub(super) enum Holder {
 
 /// The recent past of every CPU.
 #[derive(Debug, Default)]
-pub(super) struct CpuHistory {
+pub(crate) struct CpuHistory {
     cpus: Vec<Cpu>,
     /// When a task left a CPU's queue, and which.
     moves: PerTask<VecDeque<(u64, u32)>>,
@@ -45,7 +45,7 @@ pub(super) struct CpuHistory {
 
 impl CpuHistory {
     /// Notes a switch. `left` and `came` are `None` for the idle task.
-    pub(super) fn switch(
+    pub(crate) fn switch(
         &mut self,
         cpu: u32,
         time_ns: u64,
@@ -73,7 +73,7 @@ impl CpuHistory {
         cpu.runs.push_back(Run { start_ns, end_ns: time_ns, thread });
     }
 
-    pub(super) fn migrated(&mut self, task: TaskId, time_ns: u64, from_cpu: u32) {
+    pub(crate) fn migrated(&mut self, task: TaskId, time_ns: u64, from_cpu: u32) {
         let moves = self.moves.of(task);
         if moves.len() == MOVES_KEPT {
             moves.pop_front();
@@ -82,12 +82,12 @@ impl CpuHistory {
     }
 
     /// After a gap, nobody knows who is on a CPU.
-    pub(super) fn lost(&mut self) {
+    pub(crate) fn lost(&mut self) {
         self.cpus.iter_mut().for_each(|cpu| cpu.current = None);
     }
 
     /// Divides a wait that has just ended among its holders, longest first. The parts add up to it.
-    pub(super) fn divide(&mut self, wait: &Interval, parts: &mut Vec<(Holder, u64)>) {
+    pub(crate) fn divide(&mut self, wait: &Interval, parts: &mut Vec<(Holder, u64)>) {
         parts.clear();
         let moves = self.moves.of(wait.task);
         let overflowed = moves.len() == MOVES_KEPT && moves[0].0 > wait.start_ns;

@@ -15,7 +15,7 @@
 //! ```
 
 mod caches;
-mod holders;
+pub(crate) mod holders;
 mod latency;
 mod leaving;
 mod ledger;

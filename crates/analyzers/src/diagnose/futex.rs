@@ -1,0 +1,94 @@
+//! Tells a lock from the other things that threads wait for on a futex, by how the word is used.
+
+use perfscope_core::Event;
+use rustc_hash::FxHashMap;
+
+const MAX_WORDS: usize = 1 << 16;
+/// `FUTEX_PRIVATE_FLAG` and `FUTEX_CLOCK_REALTIME`.
+const OPERATION_FLAGS: u32 = 128 | 256;
+const WAIT: u32 = 0;
+const LOCK_PI: [u32; 2] = [6, 13];
+/// What the usual three-state mutex holds when it is taken and has waiters.
+const CONTENDED: u32 = 2;
+
+/// The registers with a system call's first three arguments, as bits of `sample_regs_user`.
+fn argument_registers(arch: &str) -> Option<[u32; 3]> {
+    match if arch.is_empty() { std::env::consts::ARCH } else { arch } {
+        "x86_64" => Some([5, 4, 3]),
+        "aarch64" | "arm64" => Some([0, 1, 2]),
+        _ => None,
+    }
+}
+
+/// Those registers on this machine, or 0.
+pub(super) fn register_mask() -> u64 {
+    argument_registers("").iter().flatten().map(|bit| 1 << bit).sum()
+}
+
+/// The arguments of a `futex` call that blocked.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FutexWait {
+    word: (u32, u64),
+    operation: u32,
+    value: u32,
+}
+
+impl FutexWait {
+    /// `mask` is the event's `sample_regs_user`.
+    pub(super) fn read(event: &Event<'_>, mask: u64, arch: &str) -> Option<Self> {
+        let details = event.details();
+        let register = |bit: u32| {
+            let place = (mask & ((1 << bit) - 1)).count_ones() as usize;
+            details.user_registers.get(place).filter(|_| mask >> bit & 1 != 0)
+        };
+        let [address, operation, value] =
+            argument_registers(arch).filter(|_| !details.user_is_32_bit)?.map(register);
+        Some(Self {
+            word: (event.pid, address?),
+            operation: operation? as u32 & !OPERATION_FLAGS,
+            value: value? as u32,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Word {
+    value: u32,
+    waiter: u32,
+    several_waiters: bool,
+    released_ns: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Futexes(FxHashMap<(u32, u64), Word>);
+
+impl Futexes {
+    /// Notes a wait, and says whether it is for a lock.
+    ///
+    /// A lock's word comes back to the value that was waited on before. A condition variable's or a
+    /// barrier's counts on, a semaphore's is 0, and a parked thread has a word to itself.
+    pub(super) fn is_lock(&mut self, wait: &FutexWait, tid: u32) -> bool {
+        if self.0.len() >= MAX_WORDS {
+            self.0.clear();
+        }
+        let fresh = Word { value: wait.value, waiter: tid, ..Word::default() };
+        let word = self.0.entry(wait.word).or_insert(fresh);
+        if word.value != wait.value {
+            *word = fresh;
+        }
+        word.several_waiters |= word.waiter != tid;
+        let came_back = word.released_ns.is_some();
+        match wait.value {
+            _ if LOCK_PI.contains(&wait.operation) => true,
+            0 => false,
+            CONTENDED => wait.operation == WAIT || came_back,
+            _ => came_back && word.several_waiters,
+        }
+    }
+
+    /// Notes that a task ended the wait, and gives the time of the release before.
+    pub(super) fn released(&mut self, wait: &FutexWait, time_ns: u64) -> Option<u64> {
+        let word = self.0.get_mut(&wait.word).filter(|word| word.value == wait.value)?;
+        word.released_ns.replace(time_ns)
+    }
+}

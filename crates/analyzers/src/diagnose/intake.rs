@@ -1,0 +1,375 @@
+//! Turns events into the steps of an [`Account`].
+
+use perfscope_core::attr::{flag, sample};
+use perfscope_core::{Error, Event, Loss, Result, Scope, SideBand, Slot};
+use rustc_hash::FxHashMap;
+
+use super::account::Account;
+use super::events::{self, Role};
+use super::futex::FutexWait;
+use super::shape::{Shapes, Wait};
+use super::signs::Sign;
+use super::switch_records::SwitchRecords;
+use crate::sched::model::{Coverage, Gaps, MAX_CPUS, Model, State, Thread};
+use crate::{Context, StackId};
+
+const MAX_TWINS: usize = 1 << 18;
+const MAX_TIMER_FUNCTIONS: usize = 4096;
+/// `TRACE_FLAG_HARDIRQ` and `TRACE_FLAG_SOFTIRQ`.
+const IN_INTERRUPT: i64 = 0x08 | 0x10;
+
+#[derive(Clone, Copy, Debug)]
+enum TimerUse {
+    Wakeup,
+    Refill,
+    /// The kernel's own housekeeping, or not known.
+    Other,
+}
+
+/// The kernel's numbers for the task that is on a CPU and for the one that last left it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Occupants {
+    current: u32,
+    left: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Intake {
+    pub(super) account: Account,
+    pub(super) shapes: Shapes,
+    roles: Vec<Role>,
+    model: Model,
+    model_slots: Vec<Slot>,
+    /// In place of the model, where the scheduler cannot be traced.
+    records: Option<(SwitchRecords, Gaps)>,
+    cpus: Vec<Occupants>,
+    /// The stack that DWARF last gave where frame pointers gave this one.
+    twins: FxHashMap<StackId, StackId>,
+    timer_uses: FxHashMap<i64, TimerUse>,
+    pub(super) has_samples: bool,
+    pub(super) has_wait_stacks: bool,
+}
+
+impl Intake {
+    pub(super) fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
+        (self.roles, self.model_slots) = events::assign(slots)?;
+        let with_role = |test: fn(&Role) -> bool| {
+            slots.iter().zip(&self.roles).find(|(_, role)| test(role)).map(|(slot, _)| slot)
+        };
+        let switch = self.model_slots.iter().find(|slot| slot.name.ends_with("sched_switch"));
+        if let Some(switch) = switch {
+            self.model = Model::new(events::watch());
+            self.model.bind(&self.model_slots, cx)?;
+            let (event, origin) = (&cx.catalog().events[switch.index], cx.origin());
+            self.account.sees_all_switches = event.scope == Scope::Machine
+                && event.filter.is_none()
+                && (origin.live || origin.reader_pid.is_some());
+        } else if cx.catalog().events.iter().any(|event| event.attr.has(flag::CONTEXT_SWITCH)) {
+            self.records = Some(Default::default());
+        } else if cx.origin().live {
+            return Err(Error::usage(
+                "before Linux 4.3, context switches can be seen only through tracefs; run as root",
+            ));
+        } else {
+            return Err(Error::input(
+                "the recording has no context switches, so it cannot show any waiting; `perfscope report` \
+                 shows its samples. This would record what is needed:\n    \
+                 perfscope diagnose --record FILE -- COMMAND",
+            ));
+        }
+        let samples = with_role(|role| matches!(role, Role::Sample)).map(|slot| slot.attr);
+        self.has_samples = samples.is_some();
+        self.account.user_period_ns = samples
+            .filter(|attr| attr.has(flag::EXCLUDE_KERNEL) && attr.has(flag::FREQ))
+            .and_then(|attr| 1_000_000_000u64.checked_div(attr.sample_period));
+        let leaving = with_role(|role| matches!(role, Role::Leaving | Role::LeavingUnwound));
+        self.has_wait_stacks = leaving.into_iter().chain(switch).any(|slot| {
+            slot.attr.samples(sample::CALLCHAIN) && !slot.attr.has(flag::EXCLUDE_KERNEL)
+        });
+        // Reading the kernel's symbols takes a while, which is better spent before the rings fill.
+        let has_names = cx.origin().live && cx.symbolizer().kernel_address_of("schedule").is_some();
+        self.account.signs.sees_refills =
+            has_names && with_role(|role| matches!(role, Role::Timer { .. })).is_some();
+        Ok(())
+    }
+
+    /// Whether wakeups are among the events.
+    pub(super) fn sees_wakers(&self) -> bool {
+        self.records.is_none()
+    }
+
+    pub(super) fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        let (payload, now_ns) = (event.payload, event.time_ns);
+        match self.roles[slot.number] {
+            Role::Model(number, is_birth) => self.scheduled(number, is_birth, event, cx),
+            _ if now_ns < self.account.sighted_ns => {}
+            Role::Unused => {}
+            Role::Sample => {
+                if let Some(place) = self.running(event, cx) {
+                    let stack = cx.stack(event).unwrap_or_else(|| cx.leaf(event));
+                    let activity = self.shapes.activity(stack, cx);
+                    self.account.sample(place, now_ns, activity, stack);
+                }
+            }
+            Role::FaultSample if self.account.user_period_ns.is_none() => {}
+            Role::FaultSample => {
+                if let Some(place) = self.running(event, cx) {
+                    self.account.faulted(place, now_ns, event.period, cx.stack(event));
+                }
+            }
+            Role::Leaving => self.leaving(event, slot.attr.sample_regs_user, false, cx),
+            Role::LeavingUnwound => self.leaving(event, slot.attr.sample_regs_user, true, cx),
+            Role::Migration { task, from_cpu } => {
+                if let Some(task) =
+                    self.model.find(task.tid(event)).filter(|it| self.model.is_wanted(it))
+                {
+                    self.account.history.migrated(task.id, now_ns, from_cpu.read(payload) as u32);
+                }
+            }
+            Role::Timer { timer, function, current } => {
+                self.cpu(event.cpu)
+                    .into_iter()
+                    .for_each(|cpu| cpu.current = current.read(payload) as u32);
+                let used = self.timer_use(function.read(payload), cx);
+                self.account.signs.note(
+                    event.cpu,
+                    now_ns,
+                    matches!(used, TimerUse::Wakeup).then_some(Sign::Timer),
+                );
+                if matches!(used, TimerUse::Refill) {
+                    self.account.quotas.refilled(now_ns, timer.read(payload) as u64);
+                }
+            }
+            Role::Submission { device, current } => {
+                if let Some(place) = self.account.find(current.read(payload) as u32) {
+                    self.account.tasks[place].waiting.disk =
+                        Some((device.read(payload) as u32, true));
+                }
+            }
+            Role::Completion { device } => {
+                self.account.signs.note(
+                    event.cpu,
+                    now_ns,
+                    Some(Sign::Disk(device.read(payload) as u32)),
+                );
+            }
+            Role::Packet { current, flags } => {
+                if flags.read(payload) & IN_INTERRUPT == 0 {
+                    self.account.signs.note(
+                        event.cpu,
+                        now_ns,
+                        Some(Sign::Packet(current.read(payload) as u32)),
+                    );
+                }
+            }
+        }
+    }
+
+    fn cpu(&mut self, cpu: u32) -> Option<&mut Occupants> {
+        if cpu < MAX_CPUS && cpu as usize >= self.cpus.len() {
+            self.cpus.resize(cpu as usize + 1, Occupants::default());
+        }
+        self.cpus.get_mut(cpu as usize)
+    }
+
+    fn timer_use(&mut self, function: i64, cx: &mut Context<'_>) -> TimerUse {
+        if self.timer_uses.len() >= MAX_TIMER_FUNCTIONS {
+            self.timer_uses.clear();
+        }
+        *self.timer_uses.entry(function).or_insert_with(|| {
+            match cx.environment().kernel_symbol(function as u64).map(|(name, _)| name) {
+                Some("sched_cfs_period_timer") => TimerUse::Refill,
+                Some("hrtimer_wakeup" | "timerfd_tmrproc" | "it_real_fn" | "posix_timer_fn") => {
+                    TimerUse::Wakeup
+                }
+                _ => TimerUse::Other,
+            }
+        })
+    }
+
+    /// In a pid namespace, samples and tracepoints number a thread differently, so its CPU has to tell.
+    fn kernel_tid(&mut self, event: &Event<'_>, has_left: bool, cx: &Context<'_>) -> Option<u32> {
+        let tid = if cx.origin().in_pid_namespace && self.sees_wakers() {
+            self.cpu(event.cpu).map(|cpu| if has_left { cpu.left } else { cpu.current })?
+        } else {
+            event.tid
+        };
+        Some(tid).filter(|tid| ![0, Event::UNKNOWN].contains(tid))
+    }
+
+    /// The task that a sample is of.
+    fn running(&mut self, event: &Event<'_>, cx: &mut Context<'_>) -> Option<usize> {
+        let (kernel_tid, name) = (self.kernel_tid(event, false, cx)?, cx.task_name(event.tid));
+        if let Some((records, _)) = &mut self.records {
+            if records.state(event.tid) != State::Running {
+                records.change(event.pid, event.tid, name, State::Running, event.time_ns);
+                self.take_records(cx);
+            }
+            return self.account.find(kernel_tid);
+        }
+        let unseen = Thread { kernel_tid, ..Thread::default() };
+        let mut thread = self.model.find(kernel_tid).copied().unwrap_or(unseen);
+        if ![0, Event::UNKNOWN].contains(&event.tid) {
+            (thread.tid, thread.pid) = (Some(event.tid), Some(event.pid));
+            thread.name = if name.is_empty() { thread.name } else { name };
+        }
+        let place = self.account.place_of(&thread, cx.span().start);
+        self.account.tasks[place].thread = thread;
+        Some(place)
+    }
+
+    fn scheduled(
+        &mut self,
+        number: usize,
+        is_birth: bool,
+        event: &Event<'_>,
+        cx: &mut Context<'_>,
+    ) {
+        let (slot, now_ns) = (&self.model_slots[number], event.time_ns);
+        let (model, account) = (&mut self.model, &mut self.account);
+        if self.records.is_some() {
+            return;
+        }
+        model.event(slot, event, cx);
+        let woken = model.woken(slot, event).filter(|_| !model.is_blind(now_ns));
+        if let Some(child) = woken.filter(|_| is_birth) {
+            let parent = model.intervals().last().and_then(|birth| birth.waker);
+            account.born(child, parent.map(|parent| parent.kernel_tid), now_ns);
+        } else if let Some(woken) = woken {
+            let place = account.place_of(woken, cx.span().start);
+            account.tasks[place].waiting.sign = account.signs.explain(event.cpu, now_ns);
+        }
+        let switched = model.switched(slot);
+        let (left, came) = switched.map_or((None, None), |it| (it.left, it.came));
+        let (left, came) =
+            (left.map(|run| (run, model.thread(run.task))), came.map(|it| model.thread(it.task)));
+        if switched.is_some() {
+            account.history.switch(event.cpu, now_ns, left, came);
+        }
+        let tid = |thread: Option<&Thread>| thread.map_or(0, |thread| thread.kernel_tid);
+        let occupants = Occupants { current: tid(came), left: tid(left.map(|(_, thread)| thread)) };
+        let has_stack =
+            slot.attr.samples(sample::CALLCHAIN) && left.is_some_and(|(run, _)| run.wanted);
+        let is_switch = model.is_switch(slot);
+        self.take_intervals(cx);
+        if is_switch {
+            self.cpu(event.cpu).into_iter().for_each(|cpu| *cpu = occupants);
+        }
+        if has_stack {
+            self.leaving(event, 0, false, cx);
+        }
+    }
+
+    fn take_intervals(&mut self, cx: &mut Context<'_>) {
+        for interval in self.model.intervals() {
+            // A waker that is still running has not been booked up to the wakeup.
+            if let Some(waker) = interval.waker.filter(|_| interval.state != State::Runnable)
+                && let Some(place) = self.account.find(waker.kernel_tid)
+            {
+                self.account.catch_up(place, waker.time_ns);
+            }
+            self.account.step(self.model.thread(interval.task), interval, cx);
+        }
+    }
+
+    fn take_records(&mut self, cx: &mut Context<'_>) {
+        for (thread, interval) in self.records.iter_mut().flat_map(|(it, _)| it.intervals.drain(..))
+        {
+            self.account.step(&thread, &interval, cx);
+        }
+    }
+
+    /// Takes the stack with which a thread leaves its CPU. `registers` is the event's mask of them.
+    fn leaving(
+        &mut self,
+        event: &Event<'_>,
+        registers: u64,
+        is_unwound: bool,
+        cx: &mut Context<'_>,
+    ) {
+        let place = self.kernel_tid(event, true, cx).and_then(|tid| self.account.find(tid));
+        let Some((place, stack)) = place.and_then(|place| Some((place, cx.stack(event)?))) else {
+            return;
+        };
+        let waiting = &mut self.account.tasks[place].waiting;
+        *(if is_unwound { &mut waiting.unwound } else { &mut waiting.quick_stack }) = Some(stack);
+        if let Some((quick, unwound)) = waiting.quick_stack.zip(waiting.unwound)
+            && (self.twins.len() < MAX_TWINS || self.twins.contains_key(&quick))
+        {
+            self.twins.insert(quick, unwound);
+        }
+        waiting.stack = waiting.unwound.or(self.twins.get(&stack).copied()).or(Some(stack));
+        if waiting.wait.is_none() {
+            waiting.wait = self.shapes.of(stack, cx).wait;
+        }
+        if waiting.wait == Some(Wait::Futex) && waiting.futex.is_none() {
+            waiting.futex = FutexWait::read(event, registers, &cx.origin().arch);
+            if waiting.futex.is_some_and(|wait| self.account.futexes.is_lock(&wait, event.tid)) {
+                waiting.wait = Some(Wait::Lock);
+            }
+        }
+    }
+
+    pub(super) fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        let Some((records, _)) = &mut self.records else { return };
+        let (pid, tid, next) = match *record {
+            SideBand::Switch { pid, tid, out: false, .. } => (pid, tid, State::Running),
+            SideBand::Switch { pid, tid, preempted: true, .. } => (pid, tid, State::Runnable),
+            SideBand::Switch { pid, tid, .. } => (pid, tid, State::Sleeping),
+            SideBand::Fork { pid, tid, .. } if time_ns > 0 => (pid, tid, State::Runnable),
+            SideBand::Name { pid, tid, exec: true, .. } => (pid, tid, State::Running),
+            SideBand::Exit { pid, tid } => (pid, tid, State::Dead),
+            _ => return,
+        };
+        let is_blind = time_ns < self.account.sighted_ns && next != State::Dead;
+        if is_blind || [0, Event::UNKNOWN].contains(&tid) || !cx.target().has_thread(tid) {
+            return;
+        }
+        records.change(pid, tid, cx.task_name(tid), next, time_ns);
+        if let (SideBand::Fork { .. }, Some((thread, _))) = (record, records.intervals.last()) {
+            self.account.born(thread, None, time_ns);
+        }
+        self.take_records(cx);
+    }
+
+    pub(super) fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
+        match &mut self.records {
+            Some((records, gaps)) => {
+                records.cut(gaps.add(loss, cx.span().start), true);
+                self.take_records(cx);
+            }
+            None => {
+                self.model.lost(loss, cx);
+                self.take_intervals(cx);
+            }
+        }
+        self.cpus.clear();
+        self.account.lost(loss.start_ns.max(cx.span().start)..loss.end_ns);
+    }
+
+    /// Books all time up to the end of a report, and hands in every thread's budget.
+    pub(super) fn flush(&mut self, cx: &mut Context<'_>) -> Coverage {
+        let span = cx.span();
+        let coverage = match &mut self.records {
+            Some((records, gaps)) => {
+                records.cut(span.end, false);
+                let coverage = gaps.take(&span);
+                self.take_records(cx);
+                coverage
+            }
+            None => {
+                let coverage = self.model.flush(cx);
+                self.take_intervals(cx);
+                coverage
+            }
+        };
+        for place in 0..self.account.tasks.len() {
+            if self.account.tasks[place].state != State::Dead {
+                self.account.catch_up(place, span.end);
+                self.account.skip_to(place, span.end);
+            }
+            self.account.hand_in(place);
+        }
+        coverage
+    }
+}
