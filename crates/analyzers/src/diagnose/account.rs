@@ -10,6 +10,7 @@ use super::cause::{Activity, Cause, CauseId, Causes};
 use super::futex::Futexes;
 use super::pauses::{Claims, Pauses};
 use super::quota::Quotas;
+use super::shape::RecentFaults;
 use super::signs::Signs;
 use super::trail::{Piece, Trail};
 use super::waits::Waiting;
@@ -53,6 +54,7 @@ pub(super) struct Task {
     /// Where the kernel is hidden: its latest sampled page fault, and until when those lasted.
     faulting: Option<(Option<StackId>, u64)>,
     last_fault_ns: u64,
+    pub(super) faults: RecentFaults,
     pub(super) waiting: Waiting,
 }
 
@@ -73,6 +75,7 @@ pub(super) struct Account {
     pub(super) timeline: Option<Timeline>,
     /// The period of the samples, if they are of user code only.
     pub(super) user_period_ns: Option<u64>,
+    pub(super) sees_wakers: bool,
     /// Whether a task with no switch can be taken to have slept.
     pub(super) sees_all_switches: bool,
     pub(super) started_ns: u64,
@@ -133,6 +136,7 @@ impl Account {
             vouched_ns: self.user_period_ns.unwrap_or(0),
             faulting: None,
             last_fault_ns: 0,
+            faults: RecentFaults::default(),
             waiting: Waiting::default(),
         };
         let place = self.free.pop().unwrap_or(self.tasks.len());
@@ -361,9 +365,10 @@ impl Account {
             if let Activity::Queue(_, Some(suspect)) = activity {
                 task.budget.suspect(suspect, piece.spent_ns);
             }
+            let tally = self.causes.tally(piece.cause);
+            tally.own_ns = tally.own_ns.saturating_add(piece.spent_ns);
             if activity.is_busy() {
-                let busy_ns = &mut self.causes.tally(piece.cause).busy_ns;
-                *busy_ns = busy_ns.saturating_add(piece.spent_ns);
+                tally.busy_ns = tally.busy_ns.saturating_add(piece.spent_ns);
             }
         }
         Part::of(activity)

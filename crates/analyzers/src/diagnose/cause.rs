@@ -135,6 +135,8 @@ pub(super) struct CauseId(u32);
 /// What the target's threads spent on one cause since the last report.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
+    pub(super) own_ns: u64,
+    /// That, unless it is a sleep, and what others did for them while they could not be woken.
     pub(super) busy_ns: u64,
     /// Samples, or waits that ended.
     pub(super) count: u64,

@@ -47,9 +47,9 @@ pub(super) fn report(
     setting: &Setting<'_>,
     cx: &mut Context<'_>,
 ) -> Report {
-    let (coverage, span) = (intake.flush(cx), cx.span());
+    let (mut coverage, span) = (intake.flush(cx), cx.span());
     let path = path(intake);
-    let sees_wakers = intake.sees_wakers();
+    let sees_wakers = intake.account.sees_wakers;
     let account = &mut intake.account;
 
     let mut busy = Time::default();
@@ -183,10 +183,16 @@ pub(super) fn report(
     let (mut tables, mut later) = (vec![account.budgets.take_table(&account.quotas)], Vec::new());
     tables.push(verdict.causes());
     // What qualifies the numbers belongs with the findings, where it is read.
+    let exact = coverage.report([]).items.into_iter().filter(|item| matches!(item, Item::Table(_)));
+    later.extend(exact);
+    // A missing wakeup leaves its wait unknown, which is told above. Small doubts are left to the table.
+    coverage.missed_wakeups = 0;
+    if !notable(coverage.inferred_ns.saturating_add(coverage.unexplained_ns)) {
+        (coverage.inferred_switches, coverage.missed_switches) = (0, 0);
+    }
     for item in coverage.report([]).items {
-        match item {
-            Item::Note(note) => findings.note(note),
-            other => later.push(other),
+        if let Item::Note(note) = item {
+            findings.note(note);
         }
     }
     report.push(findings);

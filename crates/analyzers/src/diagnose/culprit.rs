@@ -1,11 +1,11 @@
 //! Names for a cause: the function of the program's own code, and the call, device or task that it waited for.
 
-use std::sync::Arc;
-
+use perfscope_symbols::Location;
 use rustc_hash::FxHashMap;
 
 use super::cause::{Activity, Cause, Rival, Until};
 use super::shape::Shapes;
+use super::twins::kernel_depth;
 use crate::render::printable;
 use crate::report::{Frame, FrameKind};
 use crate::{Context, StackEntry, StackId, TaskName};
@@ -54,6 +54,9 @@ fn shown(frame: &Frame) -> String {
         return format!("unnamed code of {}", printable(file_name(frame)));
     }
     let name = printable(&frame.name);
+    // The C library's debug information has its inner names for what programs know by the plain one.
+    let inner = ["__GI___", "__GI_", "__libc_"].iter().find_map(|prefix| name.strip_prefix(prefix));
+    let name = inner.map_or(name.clone(), |plain| plain.trim_start_matches("libc_").to_owned());
     match name.char_indices().nth(LONGEST_NAME) {
         Some((end, _)) => format!("{}...", &name[..end]),
         None => name,
@@ -79,11 +82,14 @@ pub(super) struct Namer<'a> {
     disks: &'a [(u32, String)],
     frames: FxHashMap<StackEntry, Vec<Frame>>,
     /// The time that each system call was seen to take under each user stack.
-    calls: FxHashMap<Vec<StackEntry>, FxHashMap<String, u64>>,
+    calls: FxHashMap<Vec<Location>, FxHashMap<String, u64>>,
 }
 
-fn user_part(entries: &Arc<[StackEntry]>) -> &[StackEntry] {
-    &entries[entries.iter().take_while(|entry| entry.location.is_kernel()).count()..]
+/// The user frames, with the first as a caller's would be, so that a stub's return is found under its call.
+fn user_part(entries: &[StackEntry]) -> Vec<Location> {
+    let as_caller =
+        |entry: &StackEntry| if entry.is_caller { entry.location } else { entry.location.caller() };
+    entries[kernel_depth(entries)..].iter().map(as_caller).collect()
 }
 
 impl<'a> Namer<'a> {
@@ -95,8 +101,13 @@ impl<'a> Namer<'a> {
     /// They are named after the other samples from the same place.
     pub(super) fn learn_call(&mut self, stack: StackId, spent_ns: u64, cx: &mut Context<'_>) {
         if let Some(call) = self.shapes.call(stack, cx) {
-            let calls = self.calls.entry(user_part(&cx.stack_entries(stack)).to_vec()).or_default();
-            *calls.entry(call).or_default() += spent_ns;
+            let user = user_part(&cx.stack_entries(stack));
+            for key in
+                [Some(&user[..]), user.get(1..)].into_iter().flatten().filter(|key| !key.is_empty())
+            {
+                *self.calls.entry(key.to_vec()).or_default().entry(call.clone()).or_default() +=
+                    spent_ns;
+            }
         }
     }
 
@@ -118,7 +129,7 @@ impl<'a> Namer<'a> {
         let usual_call = || {
             let calls = self
                 .calls
-                .get(user_part(&entries))
+                .get(&user_part(&entries))
                 .filter(|_| cause.activity == Activity::Syscall)?;
             calls
                 .iter()

@@ -7,13 +7,13 @@ use perfscope_core::{Attr, EventRequest, Rate, Result, Slot, StackRequest, Targe
 use perfscope_symbols::{Arch, Registers};
 use perfscope_tracefs::IntField;
 
-use super::futex;
+use super::registers;
 use crate::sched::model::{TaskFields, Watch};
 use crate::{CpuProfile, StackOptions};
 
 /// A thread that leaves its CPU more often than this has only some of those stacks unwound by DWARF.
-const UNWOUND_SWITCHES_HZ: u64 = 2000;
-const SWITCH_STACK_BYTES: u32 = 16 << 10;
+const UNWOUND_SWITCHES_HZ: u64 = 10_000;
+const SWITCH_STACK_BYTES: u32 = 8 << 10;
 const FAULT_SAMPLES_HZ: u64 = 2000;
 
 /// The model's requests follow these two. The first decides whether anything is allowed at all.
@@ -43,7 +43,7 @@ pub(super) fn requests(target: &Target) -> Vec<EventRequest> {
     requests.extend(watch().requests());
 
     let mut switches = Attr::new(pmu::SOFTWARE, software::CONTEXT_SWITCHES);
-    switches.sample_regs_user = futex::register_mask();
+    switches.sample_regs_user = registers::mask();
     switches.sample_type = if switches.sample_regs_user == 0 { 0 } else { sample::REGS_USER };
     let unwound = Rate::Frequency(UNWOUND_SWITCHES_HZ);
     let unwound = software("context-switches-unwound", software::CONTEXT_SWITCHES, unwound);
@@ -83,7 +83,6 @@ pub(super) enum Role {
     FaultSample,
     /// A thread leaves its CPU.
     Leaving,
-    LeavingUnwound,
     Timer {
         timer: IntField,
         function: IntField,
@@ -121,7 +120,7 @@ pub(super) fn assign(slots: &[Slot]) -> Result<(Vec<Role>, Vec<Slot>)> {
                 Role::Model(model_slots.len() - 1, name == Some("sched_wakeup_new"))
             }
             (None, software::PAGE_FAULTS) => Role::FaultSample,
-            (None, _) if slot.attr.has(flag::FREQ) => Role::LeavingUnwound,
+
             (None, _) => Role::Leaving,
             (Some("sched_migrate_task"), _) => Role::Migration {
                 task: TaskFields::new(slot.require_format()?, "")?,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::cause::{Activity, Cause, Kind, Rival, Tally, Until};
 use super::culprit::{Namer, Place, task};
+use super::trail::scale;
 use crate::render::number::scaled;
 use crate::report::{Cell, Column, Table, Unit};
 use crate::{Context, row};
@@ -152,16 +153,21 @@ impl Verdict<'_> {
     }
 
     fn evidence(&self, kind: Kind, lines: &[&Line]) -> Vec<String> {
+        // The path may hold only a part of a cause's time, and then has that part of its count.
+        let own_ns = lines.iter().fold(0, |sum: u64, line| sum.saturating_add(line.tally.own_ns));
         let count: u64 = lines.iter().map(|line| line.tally.count).sum();
+        let is_part = spent(lines) < own_ns - own_ns / 50;
+        let (count, about) =
+            if is_part { (scale(count, spent(lines), own_ns), "about ") } else { (count, "") };
         let longest_ns = lines.iter().map(|line| line.tally.longest_ns).max().unwrap_or(0);
         let mut facts = vec![duration(spent(lines))];
         match (kind, count) {
             (_, 0) => {}
             (Kind::Cpu | Kind::Syscall | Kind::PageFault, _) => {
-                facts.push(format!("{count} samples"))
+                facts.push(format!("{about}{count} samples"))
             }
-            (_, 1) => facts.push(format!("1 wait of {}", duration(longest_ns))),
-            _ => facts.push(format!("{count} waits of up to {}", duration(longest_ns))),
+            (_, 1) if !is_part => facts.push(format!("1 wait of {}", duration(longest_ns))),
+            _ => facts.push(format!("{about}{count} waits of up to {}", duration(longest_ns))),
         }
         let mut list = |lead: &str, least: usize, key: &dyn Fn(&Line) -> Option<String>| {
             let mut groups = ranked(lines, key);

@@ -1,6 +1,5 @@
 //! Tells a lock from the other things that threads wait for on a futex, by how the word is used.
 
-use perfscope_core::Event;
 use rustc_hash::FxHashMap;
 
 const MAX_WORDS: usize = 1 << 16;
@@ -11,20 +10,6 @@ const LOCK_PI: [u32; 2] = [6, 13];
 /// What the usual three-state mutex holds when it is taken and has waiters.
 const CONTENDED: u32 = 2;
 
-/// The registers with a system call's first three arguments, as bits of `sample_regs_user`.
-fn argument_registers(arch: &str) -> Option<[u32; 3]> {
-    match if arch.is_empty() { std::env::consts::ARCH } else { arch } {
-        "x86_64" => Some([5, 4, 3]),
-        "aarch64" | "arm64" => Some([0, 1, 2]),
-        _ => None,
-    }
-}
-
-/// Those registers on this machine, or 0.
-pub(super) fn register_mask() -> u64 {
-    argument_registers("").iter().flatten().map(|bit| 1 << bit).sum()
-}
-
 /// The arguments of a `futex` call that blocked.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FutexWait {
@@ -34,20 +19,9 @@ pub(super) struct FutexWait {
 }
 
 impl FutexWait {
-    /// `mask` is the event's `sample_regs_user`.
-    pub(super) fn read(event: &Event<'_>, mask: u64, arch: &str) -> Option<Self> {
-        let details = event.details();
-        let register = |bit: u32| {
-            let place = (mask & ((1 << bit) - 1)).count_ones() as usize;
-            details.user_registers.get(place).filter(|_| mask >> bit & 1 != 0)
-        };
-        let [address, operation, value] =
-            argument_registers(arch).filter(|_| !details.user_is_32_bit)?.map(register);
-        Some(Self {
-            word: (event.pid, address?),
-            operation: operation? as u32 & !OPERATION_FLAGS,
-            value: value? as u32,
-        })
+    pub(super) fn new(pid: u32, [address, operation, value]: [u64; 3]) -> Self {
+        let operation = operation as u32 & !OPERATION_FLAGS;
+        Self { word: (pid, address), operation, value: value as u32 }
     }
 }
 

@@ -1,19 +1,21 @@
 //! Turns events into the steps of an [`Account`].
 
 use perfscope_core::attr::{flag, sample};
-use perfscope_core::{Error, Event, Loss, Result, Scope, SideBand, Slot};
+use perfscope_core::{Attr, Error, Event, Loss, Result, Scope, SideBand, Slot};
 use rustc_hash::FxHashMap;
 
 use super::account::Account;
+use super::cause::Activity;
 use super::events::{self, Role};
 use super::futex::FutexWait;
+use super::registers::CallRegisters;
 use super::shape::{Shapes, Wait};
 use super::signs::Sign;
 use super::switch_records::SwitchRecords;
+use super::twins::Twins;
+use crate::Context;
 use crate::sched::model::{Coverage, Gaps, MAX_CPUS, Model, State, Thread};
-use crate::{Context, StackId};
 
-const MAX_TWINS: usize = 1 << 18;
 const MAX_TIMER_FUNCTIONS: usize = 4096;
 /// `TRACE_FLAG_HARDIRQ` and `TRACE_FLAG_SOFTIRQ`.
 const IN_INTERRUPT: i64 = 0x08 | 0x10;
@@ -43,8 +45,7 @@ pub(super) struct Intake {
     /// In place of the model, where the scheduler cannot be traced.
     records: Option<(SwitchRecords, Gaps)>,
     cpus: Vec<Occupants>,
-    /// The stack that DWARF last gave where frame pointers gave this one.
-    twins: FxHashMap<StackId, StackId>,
+    twins: Twins,
     timer_uses: FxHashMap<i64, TimerUse>,
     pub(super) has_samples: bool,
     pub(super) has_wait_stacks: bool,
@@ -61,6 +62,7 @@ impl Intake {
             self.model = Model::new(events::watch());
             self.model.bind(&self.model_slots, cx)?;
             let (event, origin) = (&cx.catalog().events[switch.index], cx.origin());
+            self.account.sees_wakers = true;
             self.account.sees_all_switches = event.scope == Scope::Machine
                 && event.filter.is_none()
                 && (origin.live || origin.reader_pid.is_some());
@@ -82,7 +84,7 @@ impl Intake {
         self.account.user_period_ns = samples
             .filter(|attr| attr.has(flag::EXCLUDE_KERNEL) && attr.has(flag::FREQ))
             .and_then(|attr| 1_000_000_000u64.checked_div(attr.sample_period));
-        let leaving = with_role(|role| matches!(role, Role::Leaving | Role::LeavingUnwound));
+        let leaving = with_role(|role| matches!(role, Role::Leaving));
         self.has_wait_stacks = leaving.into_iter().chain(switch).any(|slot| {
             slot.attr.samples(sample::CALLCHAIN) && !slot.attr.has(flag::EXCLUDE_KERNEL)
         });
@@ -93,32 +95,20 @@ impl Intake {
         Ok(())
     }
 
-    /// Whether wakeups are among the events.
-    pub(super) fn sees_wakers(&self) -> bool {
-        self.records.is_none()
-    }
-
     pub(super) fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
         let (payload, now_ns) = (event.payload, event.time_ns);
         match self.roles[slot.number] {
             Role::Model(number, is_birth) => self.scheduled(number, is_birth, event, cx),
             _ if now_ns < self.account.sighted_ns => {}
             Role::Unused => {}
-            Role::Sample => {
-                if let Some(place) = self.running(event, cx) {
-                    let stack = cx.stack(event).unwrap_or_else(|| cx.leaf(event));
-                    let activity = self.shapes.activity(stack, cx);
-                    self.account.sample(place, now_ns, activity, stack);
-                }
-            }
+            Role::Sample => self.sample(event, &slot.attr, cx),
             Role::FaultSample if self.account.user_period_ns.is_none() => {}
             Role::FaultSample => {
                 if let Some(place) = self.running(event, cx) {
                     self.account.faulted(place, now_ns, event.period, cx.stack(event));
                 }
             }
-            Role::Leaving => self.leaving(event, slot.attr.sample_regs_user, false, cx),
-            Role::LeavingUnwound => self.leaving(event, slot.attr.sample_regs_user, true, cx),
+            Role::Leaving => self.leaving(event, &slot.attr, cx),
             Role::Migration { task, from_cpu } => {
                 if let Some(task) =
                     self.model.find(task.tid(event)).filter(|it| self.model.is_wanted(it))
@@ -130,14 +120,12 @@ impl Intake {
                 self.cpu(event.cpu)
                     .into_iter()
                     .for_each(|cpu| cpu.current = current.read(payload) as u32);
-                let used = self.timer_use(function.read(payload), cx);
-                self.account.signs.note(
-                    event.cpu,
-                    now_ns,
-                    matches!(used, TimerUse::Wakeup).then_some(Sign::Timer),
-                );
-                if matches!(used, TimerUse::Refill) {
-                    self.account.quotas.refilled(now_ns, timer.read(payload) as u64);
+                match self.timer_use(function.read(payload), cx) {
+                    TimerUse::Wakeup => self.account.signs.note(event.cpu, now_ns, Sign::Timer),
+                    TimerUse::Refill => {
+                        self.account.quotas.refilled(now_ns, timer.read(payload) as u64)
+                    }
+                    TimerUse::Other => {}
                 }
             }
             Role::Submission { device, current } => {
@@ -147,18 +135,14 @@ impl Intake {
                 }
             }
             Role::Completion { device } => {
-                self.account.signs.note(
-                    event.cpu,
-                    now_ns,
-                    Some(Sign::Disk(device.read(payload) as u32)),
-                );
+                self.account.signs.note(event.cpu, now_ns, Sign::Disk(device.read(payload) as u32));
             }
             Role::Packet { current, flags } => {
                 if flags.read(payload) & IN_INTERRUPT == 0 {
                     self.account.signs.note(
                         event.cpu,
                         now_ns,
-                        Some(Sign::Packet(current.read(payload) as u32)),
+                        Sign::Packet(current.read(payload) as u32),
                     );
                 }
             }
@@ -189,7 +173,7 @@ impl Intake {
 
     /// In a pid namespace, samples and tracepoints number a thread differently, so its CPU has to tell.
     fn kernel_tid(&mut self, event: &Event<'_>, has_left: bool, cx: &Context<'_>) -> Option<u32> {
-        let tid = if cx.origin().in_pid_namespace && self.sees_wakers() {
+        let tid = if cx.origin().in_pid_namespace && self.account.sees_wakers {
             self.cpu(event.cpu).map(|cpu| if has_left { cpu.left } else { cpu.current })?
         } else {
             event.tid
@@ -256,7 +240,7 @@ impl Intake {
             self.cpu(event.cpu).into_iter().for_each(|cpu| *cpu = occupants);
         }
         if has_stack {
-            self.leaving(event, 0, false, cx);
+            self.leaving(event, &self.model_slots[number].attr.clone(), cx);
         }
     }
 
@@ -279,34 +263,44 @@ impl Intake {
         }
     }
 
-    /// Takes the stack with which a thread leaves its CPU. `registers` is the event's mask of them.
-    fn leaving(
-        &mut self,
-        event: &Event<'_>,
-        registers: u64,
-        is_unwound: bool,
-        cx: &mut Context<'_>,
-    ) {
+    /// Takes the stack with which a thread leaves its CPU. One switch can give two, in either order.
+    fn leaving(&mut self, event: &Event<'_>, attr: &Attr, cx: &mut Context<'_>) {
         let place = self.kernel_tid(event, true, cx).and_then(|tid| self.account.find(tid));
         let Some((place, stack)) = place.and_then(|place| Some((place, cx.stack(event)?))) else {
             return;
         };
+        let shape = self.shapes.of(stack, cx);
+        let registers = CallRegisters::read(event, attr.sample_regs_user, &cx.origin().arch);
+        let site = shape.user_leaf.zip(registers.map(|it| it.stack_pointer));
         let waiting = &mut self.account.tasks[place].waiting;
-        *(if is_unwound { &mut waiting.unwound } else { &mut waiting.quick_stack }) = Some(stack);
-        if let Some((quick, unwound)) = waiting.quick_stack.zip(waiting.unwound)
-            && (self.twins.len() < MAX_TWINS || self.twins.contains_key(&quick))
-        {
-            self.twins.insert(quick, unwound);
+        if attr.samples(sample::STACK_USER) {
+            site.into_iter().for_each(|site| self.twins.learn(site, stack));
+            waiting.stack = Some(stack);
+        } else if waiting.stack.is_none() {
+            waiting.stack =
+                site.and_then(|site| self.twins.complete(site, stack, cx)).or(Some(stack));
         }
-        waiting.stack = waiting.unwound.or(self.twins.get(&stack).copied()).or(Some(stack));
-        if waiting.wait.is_none() {
-            waiting.wait = self.shapes.of(stack, cx).wait;
-        }
+        waiting.wait = waiting.wait.or(shape.wait);
         if waiting.wait == Some(Wait::Futex) && waiting.futex.is_none() {
-            waiting.futex = FutexWait::read(event, registers, &cx.origin().arch);
+            waiting.futex = registers.map(|it| FutexWait::new(event.pid, it.arguments));
             if waiting.futex.is_some_and(|wait| self.account.futexes.is_lock(&wait, event.tid)) {
                 waiting.wait = Some(Wait::Lock);
             }
+        }
+    }
+
+    fn sample(&mut self, event: &Event<'_>, attr: &Attr, cx: &mut Context<'_>) {
+        let Some(place) = self.running(event, cx) else { return };
+        let stack = cx.stack(event).unwrap_or_else(|| cx.leaf(event));
+        let activity = self.shapes.activity(stack, &mut self.account.tasks[place].faults, cx);
+        self.account.sample(place, event.time_ns, activity, stack);
+        if activity == Activity::Syscall
+            && attr.samples(sample::STACK_USER)
+            && let Some(registers) =
+                CallRegisters::read(event, attr.sample_regs_user, &cx.origin().arch)
+            && let Some(leaf) = self.shapes.of(stack, cx).user_leaf
+        {
+            self.twins.learn((leaf, registers.stack_pointer), stack);
         }
     }
 

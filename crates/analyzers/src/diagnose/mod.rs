@@ -23,10 +23,12 @@ mod futex;
 mod intake;
 mod pauses;
 mod quota;
+mod registers;
 mod shape;
 mod signs;
 mod switch_records;
 mod trail;
+mod twins;
 mod waits;
 
 use perfscope_core::{Event, Loss, Result, SideBand, Slot, Target};
@@ -115,7 +117,7 @@ impl Analyzer for Diagnose {
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         self.intake.bind(slots, cx)?;
         // With only some CPUs watched, or no wakers, a thread's trail is not the whole story.
-        let is_whole = self.intake.sees_wakers() && cx.origin().target_cpus.is_none();
+        let is_whole = self.intake.account.sees_wakers && cx.origin().target_cpus.is_none();
         let account = &mut self.intake.account;
         account.timeline = cx.wants().timeline.then(|| Timeline::new("Threads"));
         account.root_tid = match cx.origin().target_tids.as_deref() {

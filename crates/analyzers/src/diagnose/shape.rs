@@ -2,13 +2,17 @@
 //!
 //! Only the kernel's own entry points and wait routines are known here. No name in a program decides anything.
 
+use perfscope_symbols::Location;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cause::Activity;
+use super::twins::kernel_depth;
 use crate::{Context, StackEntry, StackId};
 
-const CALL_PREFIXES: [&str; 8] = [
+const CALL_PREFIXES: [&str; 10] = [
     "__x64_sys_",
+    "__sys_",
+    "ksys_",
     "__ia32_sys_",
     "__arm64_sys_",
     "__riscv_sys_",
@@ -90,7 +94,25 @@ pub(super) struct Shape {
     activity: Activity,
     pub(super) wait: Option<Wait>,
     call: Option<usize>,
-    user_leaf: Option<StackEntry>,
+    pub(super) user_leaf: Option<StackEntry>,
+}
+
+/// Which of a thread's last eight samples were of page faults, and where the latest was taken.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct RecentFaults {
+    history: u8,
+    site: Option<StackEntry>,
+}
+
+impl RecentFaults {
+    /// Whether the thread is in a storm of faults at this instruction or the one before.
+    fn covers(self, leaf: StackEntry) -> bool {
+        const LONGEST_INSTRUCTION: u64 = 15;
+        let is_near = |site: StackEntry| {
+            leaf.location.offset().wrapping_sub(site.location.offset()) <= LONGEST_INSTRUCTION
+        };
+        self.history.count_ones() > 4 && self.site.is_some_and(is_near)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -99,7 +121,9 @@ pub(super) struct Shapes {
     marks: FxHashMap<StackEntry, Mark>,
     calls: Vec<String>,
     /// The instructions that system calls return to.
-    call_sites: FxHashSet<StackEntry>,
+    call_sites: FxHashSet<Location>,
+    /// The calls of the functions that hold those.
+    stub_calls: FxHashSet<Location>,
 }
 
 impl Shapes {
@@ -112,14 +136,24 @@ impl Shapes {
     }
 
     /// What a thread that is sampled with this stack is doing.
-    pub(super) fn activity(&mut self, stack: StackId, cx: &mut Context<'_>) -> Activity {
+    ///
+    /// The way out of the kernel runs with interrupts off and leaves the predictors cold, so its cost is
+    /// sampled on the first instructions after it. Those samples belong to the call or the fault.
+    pub(super) fn activity(
+        &mut self,
+        stack: StackId,
+        faults: &mut RecentFaults,
+        cx: &mut Context<'_>,
+    ) -> Activity {
         let shape = self.of(stack, cx);
-        // The way in and out of the kernel runs with interrupts off, so its samples land on the next instruction.
-        let returns = || shape.user_leaf.is_some_and(|leaf| self.call_sites.contains(&leaf));
-        if shape.activity == Activity::User && returns() {
-            Activity::Syscall
-        } else {
-            shape.activity
+        let is_fault = shape.activity == Activity::Fault;
+        faults.history = faults.history << 1 | u8::from(is_fault);
+        faults.site = shape.user_leaf.filter(|_| is_fault).or(faults.site);
+        match shape.user_leaf.filter(|_| shape.activity == Activity::User) {
+            Some(leaf) if self.call_sites.contains(&leaf.location) => Activity::Syscall,
+            Some(leaf) if self.stub_calls.contains(&leaf.location.caller()) => Activity::Syscall,
+            Some(leaf) if faults.covers(leaf) => Activity::Fault,
+            _ => shape.activity,
         }
     }
 
@@ -131,7 +165,7 @@ impl Shapes {
     #[cold]
     fn work_out(&mut self, stack: StackId, cx: &mut Context<'_>) -> Shape {
         let entries = cx.stack_entries(stack);
-        let depth = entries.iter().take_while(|entry| entry.location.is_kernel()).count();
+        let depth = kernel_depth(&entries);
         let marks: Vec<_> = entries[..depth].iter().map(|&entry| self.mark(entry, cx)).collect();
         let entry = marks.iter().find_map(|mark| match *mark {
             Mark::Entry(activity) => Some(activity),
@@ -154,7 +188,11 @@ impl Shapes {
             None if is_hidden => Activity::HiddenKernel,
             None => Activity::Kernel,
         };
-        self.call_sites.extend(user_leaf.filter(|_| activity == Activity::Syscall));
+        if activity == Activity::Syscall {
+            self.call_sites.extend(user_leaf.map(|leaf| leaf.location));
+            self.stub_calls
+                .extend(entries.get(depth + 1).filter(|it| it.is_caller).map(|it| it.location));
+        }
         let wait = wait.or(call.filter(|&call| self.calls[call] == "flock").map(|_| Wait::Lock));
         let shape = Shape { activity, wait, call, user_leaf };
         if self.of_stacks.len() <= stack.index() {

@@ -18,28 +18,30 @@ pub(super) enum Sign {
 
 #[derive(Debug, Default)]
 pub(super) struct Signs {
-    by_cpu: Vec<Option<(u64, Sign)>>,
+    /// The latest timer, and the latest of the rest.
+    by_cpu: Vec<[Option<(u64, Sign)>; 2]>,
     last_completion: Option<(u64, u32)>,
     /// Whether the refills of CPU quotas are among the events.
     pub(super) sees_refills: bool,
 }
 
 impl Signs {
-    pub(super) fn note(&mut self, cpu: u32, time_ns: u64, sign: Option<Sign>) {
-        if let Some(Sign::Disk(device)) = sign {
+    pub(super) fn note(&mut self, cpu: u32, time_ns: u64, sign: Sign) {
+        if let Sign::Disk(device) = sign {
             self.last_completion = Some((time_ns, device));
         }
         if cpu < MAX_CPUS {
-            self.by_cpu.resize(self.by_cpu.len().max(cpu as usize + 1), None);
-            self.by_cpu[cpu as usize] = sign.map(|sign| (time_ns, sign));
+            self.by_cpu.resize(self.by_cpu.len().max(cpu as usize + 1), [None; 2]);
+            self.by_cpu[cpu as usize][usize::from(sign != Sign::Timer)] = Some((time_ns, sign));
         }
     }
 
-    /// What explains a wakeup. A timer wakes one task only.
+    /// What explains a wakeup. A timer wakes one task only, and may interrupt the rest.
     pub(super) fn explain(&mut self, cpu: u32, time_ns: u64) -> Option<Sign> {
-        let latest = self.by_cpu.get_mut(cpu as usize)?;
-        let (sign_ns, sign) = latest.take_if(|(_, sign)| *sign == Sign::Timer).or(*latest)?;
-        (time_ns.saturating_sub(sign_ns) <= FRESH_NS).then_some(sign)
+        let [timer, other] = self.by_cpu.get_mut(cpu as usize)?;
+        let fresh = [timer.take(), *other].into_iter().flatten();
+        let fresh = fresh.filter(|&(sign_ns, _)| time_ns.saturating_sub(sign_ns) <= FRESH_NS);
+        fresh.max_by_key(|&(sign_ns, _)| sign_ns).map(|(_, sign)| sign)
     }
 
     /// The device that completed a request just before a wait ended.

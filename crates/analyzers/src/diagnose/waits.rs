@@ -24,11 +24,7 @@ const GENERATIONS: usize = 16;
 /// What is known of a task's current wait, and of those before it.
 #[derive(Debug, Default)]
 pub(super) struct Waiting {
-    /// The stack that it left the CPU with, by frame pointers.
-    pub(super) quick_stack: Option<StackId>,
-    /// The same by DWARF, if this switch was sampled.
-    pub(super) unwound: Option<StackId>,
-    /// The best that is known.
+    /// The stack that it left the CPU with.
     pub(super) stack: Option<StackId>,
     pub(super) wait: Option<Wait>,
     pub(super) futex: Option<FutexWait>,
@@ -47,8 +43,7 @@ pub(super) struct Waiting {
 impl Waiting {
     /// The task is back on a CPU.
     pub(super) fn clear(&mut self) {
-        (self.quick_stack, self.unwound, self.stack) = (None, None, None);
-        (self.wait, self.futex, self.sign) = (None, None, None);
+        (self.stack, self.wait, self.futex, self.sign) = (None, None, None, None);
     }
 
     pub(super) fn ran(&mut self, spent_ns: u64) {
@@ -156,6 +151,7 @@ impl Account {
         let (stack, waits_in, futex) = (waiting.stack, waiting.wait, waiting.futex);
         let ended = !interval.next.is_blocked() && interval.next != State::Unknown;
         let waker = interval.waker.filter(|_| ended);
+        let is_cut = interval.next == State::Unknown || ended && waker.is_none();
         let is_sender = |tid| waiting.sign == Some(Sign::Packet(tid));
         let by_task = waker
             .filter(|waker| !waker.interrupt || is_sender(waker.kernel_tid))
@@ -178,6 +174,8 @@ impl Account {
                 Activity::Disk(sent_to.or(self.signs.completed(&wait)).or(earlier))
             }
             _ if waits_in == Some(Wait::Lock) => Activity::Lock(waker_name),
+            // With its end lost, it may have been a wait for any other task's work.
+            _ if waits_in != Some(Wait::Timer) && is_cut && self.sees_wakers => Activity::Unknown,
             _ => Activity::Sleep(match waker_name {
                 Some(name) => Until::Task(name),
                 None if waits_in == Some(Wait::Timer) => Until::Timer,

@@ -11,9 +11,10 @@ for (const box of document.querySelectorAll(".timeline")) {
   const states = [
     [/queue|runnable|wait.*cpu|preempt|delay/i, "#f2b632"], [/throttl/i, "#8f5fd6"],
     [/^(io|d)$|disk|uninterr/i, "#d9463e"], [/lock/i, "#e2749f"], [/sleep|idle|^[si]$/i, "#d9dee6"],
-    [/syscall|kernel/i, "#4b8fe2"], [/^(r|run|running|cpu|on.cpu|user)$/i, "#3aa76d"],
+    [/syscall|system call/i, "#4b8fe2"], [/fault/i, "#2aa7b8"], [/kernel/i, "#5661c9"], [/for a task/i, "#b4c0d0"],
+    [/^(r|run|running|cpu|on.cpu|user|user code)$/i, "#3aa76d"],
   ];
-  const others = ["#2aa7b8", "#f08a3c", "#5661c9", "#9a7b4f", "#94b83b", "#b8489b", "#66788f"];
+  const others = ["#f08a3c", "#9a7b4f", "#94b83b", "#b8489b", "#66788f"];
   const taken = new Set();
   let next = 0;
   const colors = data.labels.map((label) => {

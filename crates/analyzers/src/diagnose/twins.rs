@@ -1,0 +1,51 @@
+//! Whole stacks for the context switches that were not unwound.
+//!
+//! Copying the stack at every switch would swamp a thread that switches often, so only some are copied.
+//! The rest borrow the user frames last found at the same instruction and the same stack pointer.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Context, StackEntry, StackId};
+
+/// Each map starts afresh at this size.
+const MAX_ENTRIES: usize = 1 << 17;
+
+/// The instruction that entered the kernel, and the stack pointer then.
+pub(super) type Site = (StackEntry, u64);
+
+/// How many of a stack's frames are the kernel's.
+pub(super) fn kernel_depth(entries: &[StackEntry]) -> usize {
+    entries.iter().take_while(|entry| entry.location.is_kernel()).count()
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Twins {
+    unwound: FxHashMap<Site, StackId>,
+    joined: FxHashMap<(StackId, StackId), StackId>,
+}
+
+impl Twins {
+    pub(super) fn learn(&mut self, site: Site, unwound: StackId) {
+        if self.unwound.len() >= MAX_ENTRIES {
+            self.unwound.clear();
+        }
+        self.unwound.insert(site, unwound);
+    }
+
+    /// The kernel frames of `stack` on the user frames that are known for its site.
+    pub(super) fn complete(
+        &mut self,
+        site: Site,
+        stack: StackId,
+        cx: &mut Context<'_>,
+    ) -> Option<StackId> {
+        let twin = *self.unwound.get(&site)?;
+        if self.joined.len() >= MAX_ENTRIES {
+            self.joined.clear();
+        }
+        Some(*self.joined.entry((stack, twin)).or_insert_with(|| {
+            let (own, twin) = (cx.stack_entries(stack), cx.stack_entries(twin));
+            cx.store_stack(&[&own[..kernel_depth(&own)], &twin[kernel_depth(&twin)..]].concat())
+        }))
+    }
+}
