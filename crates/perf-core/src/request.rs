@@ -48,7 +48,8 @@ pub enum Rate {
     /// So many times a second of running.
     Frequency(u64),
     /// Never. It is counted, and each sample of the last sampled request before it carries the count in
-    /// [`Details::counts`](crate::Details::counts). That request must watch whole CPUs.
+    /// [`Details::counts`](crate::Details::counts). That request must watch whole CPUs. When a live
+    /// source ends, a [`Snapshot`](crate::Snapshot) for each CPU gives the last counts in the same layout.
     Counted,
 }
 

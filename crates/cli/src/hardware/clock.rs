@@ -1,7 +1,5 @@
 //! The options that print events' times on another clock.
 
-#![allow(dead_code)]
-
 use perfscope_analyzers::report::{Cell, EventRow, Item, Report, Table, Unit};
 use perfscope_analyzers::{Output, Wants};
 use perfscope_core::counters::Timebase;

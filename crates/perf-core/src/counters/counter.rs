@@ -61,6 +61,11 @@ impl Counter {
         self.request.name()
     }
 
+    /// Whether it counts for a package or device, and so knows nothing of tasks or privilege levels.
+    pub fn is_uncore(&self) -> bool {
+        self.parts.iter().any(|part| part.uncore)
+    }
+
     /// What to ask of a [`LiveSource`](crate::LiveSource) to sample it: one request for each PMU that has it.
     pub fn requests(&self) -> Vec<EventRequest> {
         let request =

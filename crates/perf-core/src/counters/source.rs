@@ -134,6 +134,12 @@ impl CounterSource {
         &self.counters
     }
 
+    /// The counters that this machine lacks.
+    pub fn unsupported(&self) -> impl Iterator<Item = &Counter> {
+        let lacked = self.absent.iter().filter(|(_, absence)| *absence == Absence::NotSupported);
+        lacked.map(|&(index, _)| &self.counters[index])
+    }
+
     /// The CPU time of the launched command and the children it waited for, once it has ended.
     pub fn command_times(&self) -> Option<CpuTimes> {
         self.command_times

@@ -11,6 +11,8 @@ use crate::attr::read;
 
 const MAGIC: u32 = b'$' as u32;
 const FLAG_PID_CGROUP: libc::c_ulong = 1 << 2;
+/// The kernel refuses a buffer that a whole group does not fit in, and a group that needs more than this.
+const READ_WORDS: usize = 2048;
 
 /// Whom an event watches.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -106,13 +108,20 @@ impl Descriptor {
         self.read_field(read::LOST)
     }
 
+    /// The counts of the group that it leads, laid out as in its samples.
+    pub(crate) fn group_counts(&self) -> Option<Vec<u64>> {
+        (self.read_format & read::GROUP != 0).then_some(())?;
+        let mut words = [[0u8; 8]; READ_WORDS];
+        let len = rustix::io::read(&self.fd, words.as_flattened_mut()).ok()?;
+        Some(words[..len / 8].iter().copied().map(u64::from_ne_bytes).collect())
+    }
+
     /// One `PERF_FORMAT_*` field of this event, or of the leader in a group.
     fn read_field(&self, field: u64) -> io::Result<u64> {
         if self.read_format & field == 0 {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        // The kernel refuses a buffer that a whole group does not fit in.
-        let mut words = [[0u8; 8]; 512];
+        let mut words = [[0u8; 8]; READ_WORDS];
         rustix::io::read(&self.fd, words.as_flattened_mut())?;
         // A group's count of members takes one more word, just as its bit counts here for LOST.
         let earlier = self.read_format & ((field - 1) | read::GROUP);

@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub use self::builder::LiveBuilder;
 use self::lane::{Halt, RingLane};
 use crate::{
-    Catalog, Decoder, Error, EventRequest, Merger, Progress, Result, Sink, Source, Target,
+    Catalog, Decoder, Error, EventRequest, Merger, Progress, Result, Sink, Snapshot, Source, Target,
 };
 
 const MILLISECOND: u64 = 1_000_000;
@@ -85,6 +85,24 @@ impl LiveSource {
         // A ring that is full wakes nobody.
         let longest = if self.is_filling() { 1 } else { MAX_SLEEP_MS };
         self.waiter.wait(until_wanted.div_ceil(MILLISECOND).min(longest));
+    }
+
+    /// Gives what each group has counted since its last sample, as a snapshot whose key is the CPU.
+    fn read_groups(&self, sink: &mut dyn Sink) {
+        for lane in &self.lanes {
+            for leader in lane.writers.iter().map(|writer| &writer.descriptor) {
+                let (Some(counts), Some(cpu)) = (leader.group_counts(), lane.cpu) else { continue };
+                let (id, events) = (leader.id().unwrap_or(0), &self.catalog.events);
+                if let Some(index) = events.iter().position(|event| event.ids.contains(&id)) {
+                    sink.snapshot(&Snapshot::new(
+                        index,
+                        *self.window.end(),
+                        &[cpu.into()],
+                        &counts,
+                    ));
+                }
+            }
+        }
     }
 
     fn keep_up(&mut self, now_ns: u64, sink: &mut dyn Sink) {
@@ -163,6 +181,7 @@ impl Source for LiveSource {
             ControlFlow::Break(Halt::Asked) => {}
             ControlFlow::Continue(()) if self.state == State::Draining => {
                 self.lanes.iter_mut().for_each(|lane| lane.settle(self.features, decoder, sink));
+                self.read_groups(sink);
                 self.upkeep.check(&self.watched, *self.window.end(), sink);
                 self.state = State::Ended;
                 return Ok(Progress::Ended(*self.window.end()));

@@ -181,7 +181,8 @@ impl Plan {
             }
         }
         self.try_program(request, &event, &trial)?;
-        self.trials.push(trial);
+        // A breakpoint's trial would keep one of the CPU's few debug registers.
+        self.trials.extend((event.attr.pmu != pmu::BREAKPOINT).then_some(trial));
         if request.rate == Rate::Counted {
             self.lead_group(&event)?;
         }

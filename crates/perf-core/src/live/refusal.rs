@@ -36,6 +36,9 @@ pub(crate) fn explain(name: &str, attr: &Attr, place: Place, cause: &io::Error) 
         (libc::ENOSPC, _) if attr.pmu == pmu::BREAKPOINT => {
             unsupported("all hardware breakpoints are in use")
         }
+        (libc::EINVAL, _) if attr.pmu == pmu::BREAKPOINT => unsupported(
+            "the address must be a multiple of the length, and the kernel bars breakpoints on its own entry code",
+        ),
         (libc::EBUSY, _) => unsupported("another program holds the counter for itself"),
         (libc::ENOENT | libc::EBADF, Subject::Cgroup(_)) if !is_hardware => unsupported(
             "the perf_event controller does not reach that cgroup; enable any controller in its parent's cgroup.subtree_control, \

@@ -1,0 +1,80 @@
+//! `irq-off`: stretches in which a CPU took no interrupts.
+
+use perfscope_core::{Error, Event, Loss, Privilege, Result, Slot, StackRequest, Target};
+use rustc_hash::FxHashSet;
+
+use super::stalls::{Cause, Stalls, frames_of, guilty};
+use crate::report::{Cell, Report};
+use crate::system::ticks::{self, Ticks};
+use crate::{Analyzer, Context, Decoration, Needs};
+
+/// Prints each tick of a timer that came long after the one before. Its table is `irq_off`.
+///
+/// The delayed tick fires as soon as interrupts are on again, so its stack is that of the code that held them off.
+#[derive(Debug)]
+pub struct IrqOff {
+    period_ns: u64,
+    than_ns: u64,
+    ticks: Ticks,
+    /// The CPUs whose last tick was seen.
+    unbroken: FxHashSet<u32>,
+    stalls: Stalls,
+}
+
+impl IrqOff {
+    /// Ticks every `period_ns`, and reports gaps of more than `than_ns`.
+    pub fn new(period_ns: u64, than_ns: u64) -> Self {
+        let (ticks, unbroken, stalls) = Default::default();
+        Self { period_ns, than_ns, ticks, unbroken, stalls }
+    }
+}
+
+impl Analyzer for IrqOff {
+    fn needs(&self, _target: &Target) -> Needs {
+        Needs::events([ticks::timer(self.period_ns, Some(StackRequest::default()))])
+    }
+
+    fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
+        self.ticks = Ticks::bind(slots, "irq-off", cx)?;
+        if self.than_ns <= self.ticks.period_ns {
+            return Err(Error::usage(format!(
+                "every tick comes {} ns after the last, so --than must be longer than that",
+                self.ticks.period_ns
+            )));
+        }
+        self.unbroken = crate::system::watched_cpus(cx).collect();
+        cx.set_label(&slots[0], "irq-off");
+        Ok(())
+    }
+
+    fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        let Some(gap_ns) = self.ticks.of_sample(event, cx).map(|tick| tick.elapsed_ns) else {
+            return;
+        };
+        if self.unbroken.insert(event.cpu) || gap_ns <= self.than_ns {
+            return;
+        }
+        let frames = frames_of(slot, event, cx);
+        let kind = match event.privilege {
+            Privilege::Kernel if event.tid == 0 => "idle",
+            Privilege::Kernel => "kernel",
+            _ => "user",
+        };
+        if kind != "kernel" {
+            cx.notice("programs and idle CPUs do not hold interrupts off: a gap that ends there is an interrupt handler's, the firmware's or the hypervisor's");
+        }
+        let extra = [("gap_ns", Cell::Nanos(gap_ns)), ("function", guilty(&frames).into())];
+        cx.print_event(slot, event, Decoration::default().extra(&extra));
+        self.stalls
+            .add(Cause { kind, cpu: event.cpu, task: cx.task_name(event.tid), frames }, gap_ns);
+    }
+
+    fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {
+        self.unbroken.retain(|&cpu| cpu != loss.cpu && loss.cpu != Event::UNKNOWN);
+    }
+
+    fn tick(&mut self, _cx: &mut Context<'_>) -> Report {
+        let title = format!("Gaps of more than {} ms between ticks", self.than_ns as f64 / 1e6);
+        self.stalls.report("irq_off", title)
+    }
+}
