@@ -17,6 +17,8 @@ use crate::{Analyzer, Context, Needs, TypedEvent, row};
 pub struct Hrcount {
     events: Vec<TypedEvent>,
     per_cpu: bool,
+    /// Whether the source gave what was counted after the last ticks.
+    has_last_counts: bool,
     ticks: Ticks,
     slices: Slices,
 }
@@ -45,7 +47,7 @@ impl Hrcount {
         ticks::check_countable(&events)?;
         let slices =
             Slices { period_ns: period_ns.max(1), each_report: MAX_SLICES, ..Slices::default() };
-        Ok(Self { events, per_cpu: false, ticks: Ticks::default(), slices })
+        Ok(Self { events, per_cpu: false, has_last_counts: false, ticks: Ticks::default(), slices })
     }
 
     /// Reports whenever there are this many slices.
@@ -183,6 +185,7 @@ impl Analyzer for Hrcount {
     fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
         let (slices, timer_ns) = (&mut self.slices, self.ticks.period_ns);
         let Some((cpu, tick)) = self.ticks.of_snapshot(snapshot, cx) else { return };
+        self.has_last_counts = true;
         let (slice, _) = slices.place(snapshot.time_ns, tick, timer_ns);
         let ended = slices.ended.get(&cpu).map_or(0, |&(ended, _)| ended);
         slices.add(cpu, slice.max(ended), tick);
@@ -197,6 +200,13 @@ impl Analyzer for Hrcount {
         if self.slices.origin_ns.is_none() {
             cx.notice("the run ended before the timer's first tick; give a shorter --period");
         }
-        self.slices.report(self.slices.each_report + 1, self.per_cpu, cx)
+        let mut ended = self.slices.ended.values().map(|&(ended, _)| ended);
+        let is_ragged = ended.next().is_some_and(|first| ended.any(|other| other != first));
+        let mut report = self.slices.report(self.slices.each_report + 1, self.per_cpu, cx);
+        if is_ragged && !self.has_last_counts {
+            report
+                .note("the run ended between the ticks of two CPUs, so the last slice lacks some");
+        }
+        report
     }
 }

@@ -77,12 +77,26 @@ pub(crate) struct HrcountArgs {
     shared: Shared,
 }
 
+/// The longest period that ends both each interval and the run with a tick.
+fn usual_period_ns(interval_ns: Option<u64>, duration_ns: Option<u64>) -> u64 {
+    let longest_ns = interval_ns.unwrap_or(SECOND_NS);
+    let (mut common_ns, mut rest_ns) = (longest_ns, duration_ns.unwrap_or(0));
+    while rest_ns > 0 {
+        (common_ns, rest_ns) = (rest_ns, common_ns % rest_ns);
+    }
+    if common_ns >= (longest_ns / 1000).max(SHORTEST_PERIOD_NS) { common_ns } else { longest_ns }
+}
+
 impl HrcountArgs {
     pub(super) fn run(mut self) -> Outcome {
         watch_whole_cpus("hrcount", &mut self.shared)?;
         keep_every_tick("hrcount", &self.shared)?;
         let (asked_ns, interval_ns) = (self.timer.period_ns(), self.shared.interval.take());
-        let period_ns = asked_ns.or(interval_ns).unwrap_or(SECOND_NS);
+        let duration_ns = self.shared.duration.filter(|_| self.shared.files.input.is_none());
+        let period_ns = asked_ns.unwrap_or_else(|| usual_period_ns(interval_ns, duration_ns));
+        // The tick that ends the last slice comes a moment after its time.
+        self.shared.duration =
+            self.shared.duration.map(|ns| ns + (period_ns / 2).min(SECOND_NS / 50));
         let slices = match interval_ns {
             Some(all_ns) if all_ns % period_ns != 0 || all_ns / period_ns > MAX_SLICES => {
                 return Err(Failure::usage(format!(
