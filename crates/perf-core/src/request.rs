@@ -47,9 +47,9 @@ pub enum Rate {
     Period(u64),
     /// So many times a second of running.
     Frequency(u64),
-    /// Never. It is counted, and each sample of the last sampled request before it carries the count in
-    /// [`Details::counts`](crate::Details::counts). That request must watch whole CPUs. When a live
-    /// source ends, a [`Snapshot`](crate::Snapshot) for each CPU gives the last counts in the same layout.
+    /// Never. It is counted in a group with the last sampled request before it, which must watch whole CPUs.
+    /// Just before each sample of that, and at the end, every event of the group gives a
+    /// [`Reading`](crate::counters::Reading) of what it has added.
     Counted,
 }
 

@@ -1,6 +1,6 @@
 //! `irq-off`: stretches in which a CPU took no interrupts.
 
-use perfscope_core::{Error, Event, Loss, Privilege, Result, Slot, StackRequest, Target};
+use perfscope_core::{Error, Event, Loss, Privilege, Result, Slot, Snapshot, StackRequest, Target};
 use rustc_hash::FxHashSet;
 
 use super::stalls::{Cause, Stalls, frames_of, guilty};
@@ -45,6 +45,10 @@ impl Analyzer for IrqOff {
         self.unbroken = crate::system::watched_cpus(cx).collect();
         cx.set_label(&slots[0], "irq-off");
         Ok(())
+    }
+
+    fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
+        self.ticks.snapshot(snapshot, cx);
     }
 
     fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use perfscope_core::attr::{pmu, software};
 use perfscope_core::{
-    Attr, Event, EventRequest, Loss, Privilege, Rate, Result, SideBand, Slot, StackRequest, Target,
+    Attr, Event, EventRequest, Loss, Privilege, Rate, Result, SideBand, Slot, Snapshot,
+    StackRequest, Target,
 };
 
 use super::stalls::{Cause, Stalls, frames_of, guilty};
@@ -128,6 +129,10 @@ impl Analyzer for Watchdog {
         }
         slots.iter().for_each(|slot| cx.set_label(slot, "watchdog"));
         Ok(())
+    }
+
+    fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
+        self.ticks.snapshot(snapshot, cx);
     }
 
     fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {

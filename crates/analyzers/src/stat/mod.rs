@@ -51,6 +51,8 @@ pub struct Stat {
     /// What to sample, if the counts come from samples.
     sampled: Vec<Counter>,
     counters: Vec<Counter>,
+    /// The catalog index of each slot.
+    indexes: Vec<usize>,
     split: Split,
     period_ns: Option<u64>,
     style: Option<Style>,
@@ -84,6 +86,7 @@ impl Stat {
         Self {
             sampled: Vec::new(),
             counters: counters.into(),
+            indexes: Vec::new(),
             split: Split::Event,
             period_ns: None,
             style: None,
@@ -179,7 +182,9 @@ impl Stat {
         for sum in counts.sums.values_mut() {
             sum.slices.resize(sum.slices.len().max(slices as usize), Tally::default());
             for tally in sum.slices.iter_mut().chain([&mut sum.tally]).filter(|_| is_sampled) {
-                tally.add(&occurrences(0));
+                if *tally == Tally::default() {
+                    tally.add(&occurrences(0));
+                }
             }
         }
         counts
@@ -216,6 +221,7 @@ impl Analyzer for Stat {
             let mut counter = self.sampled[slot.request].clone();
             counter.request.label = Some(slot.name.clone());
             self.counters.push(counter);
+            self.indexes.push(slot.index);
             if slot.attr.has(flag::FREQ) || slot.attr.sample_period > 1 {
                 cx.notice(format!("{} was sampled, so its count is an estimate", slot.name));
             }
@@ -231,14 +237,19 @@ impl Analyzer for Stat {
     }
 
     fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
-        if !self.sampled.is_empty() || snapshot.index >= self.counters.len() {
-            return;
-        }
         let reading = Reading::of(snapshot);
+        // A recording holds readings of the events that were counted and not sampled.
+        let index = match self.sampled.is_empty() {
+            true => Some(snapshot.index).filter(|&index| index < self.counters.len()),
+            false => self.indexes.iter().position(|&index| index == snapshot.index),
+        };
+        let is_wanted =
+            self.sampled.is_empty() || reading.cpu.is_none_or(|cpu| cx.target().has_cpu(cpu));
+        let Some(index) = index.filter(|_| is_wanted) else { return };
         if self.current.last_reading_ns.replace(snapshot.time_ns) != Some(snapshot.time_ns) {
             self.current.elapsed_ns += reading.elapsed_ns;
         }
-        self.add(snapshot.index, snapshot.time_ns, &reading, cx);
+        self.add(index, snapshot.time_ns, &reading, cx);
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

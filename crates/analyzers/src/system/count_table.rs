@@ -59,7 +59,8 @@ pub struct CountTable {
     columns: Vec<(&'static str, Formula)>,
     /// The catalog index and the counter of each slot.
     bound: Vec<(usize, usize)>,
-    is_sampled: Vec<bool>,
+    /// Whether the source gives readings. If not, an event without samples has a true 0.
+    has_readings: bool,
     tallies: BTreeMap<Option<u32>, Vec<Tally>>,
 }
 
@@ -69,8 +70,14 @@ impl CountTable {
         counters: Vec<Counter>,
         columns: Vec<(&'static str, Formula)>,
     ) -> Self {
-        let is_sampled = vec![false; counters.len()];
-        Self { name, counters, columns, bound: Vec::new(), is_sampled, tallies: BTreeMap::new() }
+        Self {
+            name,
+            counters,
+            columns,
+            bound: Vec::new(),
+            has_readings: false,
+            tallies: BTreeMap::new(),
+        }
     }
 
     /// The table `percpu_stat`: switches, faults, interrupts, packets, pages and, if wanted, system calls.
@@ -98,8 +105,9 @@ impl CountTable {
     }
 
     fn cells(&self, tallies: &[Tally]) -> impl Iterator<Item = Cell<'static>> {
-        let count =
-            move |at: usize| tallies[at].count().value().or(self.is_sampled[at].then_some(0));
+        let is_sampled =
+            move |at| !self.has_readings && self.bound.iter().any(|&(_, counter)| counter == at);
+        let count = move |at: usize| tallies[at].count().value().or(is_sampled(at).then_some(0));
         let ratio = move |over, under| {
             Some(count(over)? as f64 / count(under).filter(|&under| under > 0)? as f64)
         };
@@ -128,9 +136,10 @@ impl Analyzer for CountTable {
                 "the recording has none of these counters; run this command with --record FILE to keep them",
             ));
         }
+        self.has_readings =
+            cx.origin().live && slots.iter().all(|slot| slot.attr.sample_period == 0);
         for slot in slots {
             self.bound.push((slot.index, slot.request));
-            self.is_sampled[slot.request] = slot.attr.sample_period > 0;
             if slot.attr.has(flag::FREQ) || slot.attr.sample_period > 1 {
                 cx.notice(format!("{} was sampled, so its count is an estimate", slot.name));
             }
@@ -147,10 +156,9 @@ impl Analyzer for CountTable {
 
     fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
         let reading = Reading::of(snapshot);
+        self.has_readings = true;
         let found = self.bound.iter().find(|&&(index, _)| index == snapshot.index);
-        let Some(&(_, counter)) = found.filter(|_| !self.is_sampled.contains(&true)) else {
-            return;
-        };
+        let Some(&(_, counter)) = found else { return };
         if !cx.origin().live && cx.target().is_tasks() && cx.origin().target_tids.is_none() {
             return cx
                 .fail(Error::usage("these are counts of whole CPUs, so no task can be picked"));
@@ -176,7 +184,7 @@ impl Analyzer for CountTable {
                 table.push([cpu.into()].into_iter().chain(self.cells(tallies)));
             }
         }
-        if tallies.is_empty() && !self.is_sampled.contains(&true) {
+        if tallies.is_empty() && self.has_readings {
             return Report::new();
         }
         table.push(["all".into()].into_iter().chain(self.cells(&all)));

@@ -17,8 +17,6 @@ use crate::{Analyzer, Context, Needs, TypedEvent, row};
 pub struct Hrcount {
     events: Vec<TypedEvent>,
     per_cpu: bool,
-    /// Whether the source gave what was counted after the last ticks.
-    has_last_counts: bool,
     ticks: Ticks,
     slices: Slices,
 }
@@ -47,7 +45,7 @@ impl Hrcount {
         ticks::check_countable(&events)?;
         let slices =
             Slices { period_ns: period_ns.max(1), each_report: MAX_SLICES, ..Slices::default() };
-        Ok(Self { events, per_cpu: false, has_last_counts: false, ticks: Ticks::default(), slices })
+        Ok(Self { events, per_cpu: false, ticks: Ticks::default(), slices })
     }
 
     /// Reports whenever there are this many slices.
@@ -183,13 +181,7 @@ impl Analyzer for Hrcount {
     }
 
     fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
-        let (slices, timer_ns) = (&mut self.slices, self.ticks.period_ns);
-        let Some((cpu, tick)) = self.ticks.of_snapshot(snapshot, cx) else { return };
-        self.has_last_counts = true;
-        let (slice, _) = slices.place(snapshot.time_ns, tick, timer_ns);
-        let ended = slices.ended.get(&cpu).map_or(0, |&(ended, _)| ended);
-        slices.add(cpu, slice.max(ended), tick);
-        slices.ended.insert(cpu, (ended, snapshot.time_ns));
+        self.ticks.snapshot(snapshot, cx);
     }
 
     fn tick(&mut self, _cx: &mut Context<'_>) -> Report {
@@ -197,13 +189,22 @@ impl Analyzer for Hrcount {
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {
-        if self.slices.origin_ns.is_none() {
+        let (slices, timer_ns, end_ns) = (&mut self.slices, self.ticks.period_ns, cx.span().end);
+        let mut ended = slices.ended.values().map(|&(ended, _)| ended);
+        let is_ragged = ended.next().is_some_and(|first| ended.any(|other| other != first));
+        let unfinished = self.ticks.unfinished();
+        for &cpu in &unfinished {
+            let Some(tick) = self.ticks.take(cpu) else { continue };
+            let (slice, _) = slices.place(end_ns, tick, timer_ns);
+            let ended = slices.ended.get(&cpu).map_or(0, |&(ended, _)| ended);
+            slices.add(cpu, slice.max(ended), tick);
+            slices.ended.insert(cpu, (ended, end_ns));
+        }
+        if slices.origin_ns.is_none() {
             cx.notice("the run ended before the timer's first tick; give a shorter --period");
         }
-        let mut ended = self.slices.ended.values().map(|&(ended, _)| ended);
-        let is_ragged = ended.next().is_some_and(|first| ended.any(|other| other != first));
-        let mut report = self.slices.report(self.slices.each_report + 1, self.per_cpu, cx);
-        if is_ragged && !self.has_last_counts {
+        let mut report = slices.report(slices.each_report + 1, self.per_cpu, cx);
+        if is_ragged && unfinished.is_empty() {
             report
                 .note("the run ended between the ticks of two CPUs, so the last slice lacks some");
         }

@@ -1,6 +1,6 @@
 //! `hrtimer`: samples the CPU when a condition on counts holds.
 
-use perfscope_core::{Error, Event, Result, Slot, Target};
+use perfscope_core::{Error, Event, Result, Slot, Snapshot, Target};
 use perfscope_tracefs::{Expression, Input, Scope};
 use rustc_hash::FxHashMap;
 
@@ -79,6 +79,10 @@ impl Analyzer for Hrtimer {
         let scope = self.names.iter().fold(Scope::empty(), Scope::with_variable);
         self.condition = Some(Expression::compile(&self.source, &scope.with_variable("period"))?);
         Ok(())
+    }
+
+    fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
+        self.ticks.snapshot(snapshot, cx);
     }
 
     fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {

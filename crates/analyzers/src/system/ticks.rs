@@ -1,6 +1,7 @@
-//! A kernel timer on each CPU, whose samples carry the counts of other events.
+//! A kernel timer on each CPU, whose samples come with the counts of other events.
 
-use perfscope_core::attr::{flag, pmu, read, sample, software};
+use perfscope_core::attr::{flag, pmu, sample, software};
+use perfscope_core::counters::Reading;
 use perfscope_core::{
     Attr, Error, Event, EventRequest, Rate, Result, Slot, Snapshot, StackRequest,
 };
@@ -10,13 +11,12 @@ use crate::{Context, Needs, TypedEvent};
 
 /// The kernel lengthens any shorter period of `cpu-clock`.
 const SHORTEST_PERIOD_NS: u64 = 10_000;
-/// Longer than it takes to enable the events of all CPUs.
-const START_SLACK_NS: u64 = 100_000_000;
+const NO_COUNTS: &str = "the recording's cpu-clock samples come without counts";
 
 /// The timer. Its own count is the time for which it ran, and stands still while the kernel throttles it.
 pub(crate) fn timer(period_ns: u64, stack: Option<StackRequest>) -> EventRequest {
     let mut attr = Attr::new(pmu::SOFTWARE, software::CPU_CLOCK);
-    (attr.sample_type, attr.read_format) = (sample::READ, read::GROUP | read::ID);
+    attr.sample_type = sample::READ;
     let mut request = EventRequest::pmu("cpu-clock", attr).with_stack(stack);
     request.rate = Rate::Period(period_ns.max(SHORTEST_PERIOD_NS));
     request
@@ -58,103 +58,73 @@ pub(crate) struct Tick<'a> {
     pub(crate) counts: &'a [u64],
 }
 
-/// Turns the running totals in a timer's samples into what each tick adds.
+/// Gathers the readings that come before each sample of a timer.
 #[derive(Debug, Default)]
 pub(crate) struct Ticks {
     pub(crate) period_ns: u64,
-    timer_index: usize,
-    read_format: u64,
-    /// From a descriptor's id to its places in `growth`. An event that was asked for twice has two.
-    places: FxHashMap<u64, Vec<usize>>,
-    totals: FxHashMap<u32, Vec<u64>>,
-    /// The timer's, then each counted slot's.
-    growth: Vec<u64>,
-    start_ns: Option<u64>,
+    command: &'static str,
+    /// The catalog index of the timer, and then of each counted slot.
+    indexes: Vec<usize>,
+    /// By CPU, what each of those has added since the last sample. It is empty if there was no reading.
+    added: FxHashMap<u32, Vec<u64>>,
+    taken: Vec<u64>,
+    has_sample: bool,
 }
 
 impl Ticks {
     /// `slots` are the timer's and then those that it reads. `command` is the one that records them.
-    pub(crate) fn bind(slots: &[Slot], command: &str, cx: &Context<'_>) -> Result<Self> {
-        let lacks = |what: &str| {
-            Error::input(format!(
-                "{what}; `perfscope {command} --record FILE` records what is needed"
-            ))
-        };
-        let timer = slots.first().ok_or_else(|| lacks("there is no timer"))?;
-        let (attr, wanted) = (timer.attr, read::GROUP | read::ID);
-        if !attr.samples(sample::READ) || attr.read_format & wanted != wanted {
-            return Err(lacks("the recording's cpu-clock samples carry no counts"));
-        }
-        if cx.origin().target_tids.is_some() || cx.target().is_tasks() {
+    pub(crate) fn bind(slots: &[Slot], command: &'static str, cx: &Context<'_>) -> Result<Self> {
+        let timer = slots.first().ok_or_else(|| lacks("there is no timer", command))?;
+        if cx.target().is_tasks() {
             return Err(Error::usage(format!("{command} watches whole CPUs, not tasks")));
         }
-        let mut places: FxHashMap<u64, Vec<usize>> = FxHashMap::default();
-        for (place, slot) in slots.iter().enumerate() {
-            if place > 0 && slot.attr.sample_period != 0 {
-                return Err(lacks(&format!("{} was not counted with the timer", slot.name)));
-            }
-            if slot.filter().is_some() {
-                return Err(lacks(&format!("{} was counted without that filter", slot.name)));
-            }
-            for &id in &cx.catalog().events[slot.index].ids {
-                places.entry(id).or_default().push(place);
-            }
+        if let Some(slot) = slots.iter().find(|slot| slot.filter().is_some()) {
+            return Err(lacks(&format!("{} was counted without that filter", slot.name), command));
         }
-        let rate = attr.sample_period.max(1);
-        Ok(Self {
-            period_ns: if attr.has(flag::FREQ) { 1_000_000_000 / rate } else { rate }.max(1),
-            timer_index: timer.index,
-            read_format: attr.read_format,
-            places,
-            growth: vec![0; slots.len()],
-            ..Self::default()
-        })
+        if timer.attr.has(flag::FREQ) {
+            return Err(lacks(NO_COUNTS, command));
+        }
+        let indexes = slots.iter().map(|slot| slot.index).collect();
+        Ok(Self { period_ns: timer.attr.sample_period.max(1), command, indexes, ..Self::default() })
     }
 
-    /// What a sample of the timer adds to its CPU's last.
-    pub(crate) fn of_sample(&mut self, event: &Event<'_>, cx: &Context<'_>) -> Option<Tick<'_>> {
-        let counts = event.details().counts;
-        self.read(event.index, event.cpu, event.time_ns, |at| counts.get(at), cx)
+    pub(crate) fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &Context<'_>) {
+        let reading = Reading::of(snapshot);
+        let Some(cpu) = reading.cpu.filter(|&cpu| cx.target().has_cpu(cpu)) else { return };
+        let added = self.added.entry(cpu).or_default();
+        added.resize(self.indexes.len(), 0);
+        for (sum, _) in added.iter_mut().zip(&self.indexes).filter(|(_, at)| **at == snapshot.index)
+        {
+            *sum = sum.saturating_add(reading.raw);
+        }
     }
 
-    /// The same for the reading that ends a run, and its CPU.
-    pub(crate) fn of_snapshot(
+    /// What the CPU of a sample has counted since its last.
+    pub(crate) fn of_sample(
         &mut self,
-        snapshot: &Snapshot<'_>,
-        cx: &Context<'_>,
-    ) -> Option<(u32, Tick<'_>)> {
-        let (cpu, word) = (*snapshot.key.first()? as u32, |at| snapshot.values.get(at).copied());
-        Some((cpu, self.read(snapshot.index, cpu, snapshot.time_ns, word, cx)?))
-    }
-
-    fn read(
-        &mut self,
-        index: usize,
-        cpu: u32,
-        time_ns: u64,
-        word: impl Fn(usize) -> Option<u64>,
-        cx: &Context<'_>,
+        event: &Event<'_>,
+        cx: &mut Context<'_>,
     ) -> Option<Tick<'_>> {
-        if index != self.timer_index || !cx.target().has_cpu(cpu) {
-            return None;
+        // A rotated recording can begin between a sample and its readings.
+        if std::mem::replace(&mut self.has_sample, true) && self.added.is_empty() {
+            cx.fail(lacks(NO_COUNTS, self.command));
         }
-        let fields = |bits: u64| (self.read_format & bits).count_ones() as usize;
-        let first = 1 + fields(read::TOTAL_TIME_ENABLED | read::TOTAL_TIME_RUNNING);
-        let is_first = !self.totals.contains_key(&cpu);
-        let totals = self.totals.entry(cpu).or_insert_with(|| vec![0; self.growth.len()]);
-        self.growth.fill(0);
-        for at in (first..).step_by(2 + fields(read::LOST)).take(word(0)? as usize) {
-            let (total, id) = (word(at)?, word(at + 1)?);
-            for &place in self.places.get(&id).into_iter().flatten() {
-                self.growth[place] = total.saturating_sub(totals[place]);
-                totals[place] = total;
-            }
-        }
-        // The later files of a rotated recording begin with totals from before their time.
-        let start_ns = *self.start_ns.get_or_insert(cx.span().start);
-        let possible_ns = time_ns.saturating_sub(start_ns).saturating_add(self.period_ns);
-        let is_inherited = is_first && self.growth[0].saturating_sub(START_SLACK_NS) > possible_ns;
-        (cx.origin().live || !is_inherited)
-            .then(|| Tick { elapsed_ns: self.growth[0], counts: &self.growth[1..] })
+        self.take(event.cpu)
     }
+
+    /// The CPUs that have readings and no sample after them, as they do when a live run ends.
+    pub(crate) fn unfinished(&self) -> Vec<u32> {
+        self.added.iter().filter(|(_, added)| !added.is_empty()).map(|(&cpu, _)| cpu).collect()
+    }
+
+    pub(crate) fn take(&mut self, cpu: u32) -> Option<Tick<'_>> {
+        self.taken.clear();
+        self.taken.append(self.added.get_mut(&cpu)?);
+        let (&elapsed_ns, counts) = self.taken.split_first()?;
+        Some(Tick { elapsed_ns, counts })
+    }
+}
+
+fn lacks(what: &str, command: &str) -> Error {
+    Error::input(format!("{what}; `perfscope {command} --record FILE` records what is needed"))
 }

@@ -22,8 +22,12 @@ fn guest_a_program_a_cgroup_and_a_patch_are_each_told() {
                 || mkdir("/sys/fs/cgroup/planted", 0755) || rmdir("/sys/fs/cgroup/planted")
                 || pwrite(stats, "1", 1, 0) + pwrite(stats, "0", 1, 0) != 2;
         }"#;
-    let output = json("misc -a").arg("--").arg(Workload::c("changer", source).build()).success();
+    let folder = scratch();
+    let run = |line: &str| json(line).current_dir(&folder);
+    let changer = Workload::c("changer", source).build();
+    let output = run("misc -a --record changes.data").arg("--").arg(changer).success();
     let changes = output.table("change");
+    assert_eq!(run("misc --input changes.data").success().table("change"), changes);
     let count = |kind: &str, action: &str, name: &str| {
         let is_named = |row: &&Value| row["name"].as_str().unwrap_or("").contains(name);
         let of_kind = changes.iter().filter(|row| row["kind"] == kind && row["action"] == action);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::clock::Clock;
 use super::descriptor::Subject;
 use super::features::Features;
+use super::groups::Groups;
 use super::plan::Plan;
 use super::upkeep::{Reach, Upkeep};
 use super::waiter::Waiter;
@@ -121,6 +122,7 @@ impl LiveBuilder {
             delivered_ns: 0,
             next_upkeep_ns: 0,
             _trials: plan.trials,
+            groups: Groups::of(&catalog),
             catalog,
             decoder,
             lanes,

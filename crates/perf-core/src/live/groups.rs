@@ -66,7 +66,8 @@ impl Groups {
         for at in (3..).step_by(stride).take(members as usize) {
             let (total, (index, last)) = (word(at)?, self.totals.get_mut(&word(at + 1)?)?);
             let added = total.saturating_sub(std::mem::replace(last, total));
-            let (key, values) = ([cpu.into(), u64::MAX], [enabled_ns, added, enabled_ns, running_ns]);
+            let (key, values) =
+                ([cpu.into(), u64::MAX], [enabled_ns, added, enabled_ns, running_ns]);
             sink.snapshot(&Snapshot::new(*index, time_ns, &key, &values));
         }
         Some(())

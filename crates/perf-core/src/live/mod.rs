@@ -7,6 +7,7 @@ pub(crate) mod descriptor;
 mod existing;
 mod features;
 mod for_each;
+mod groups;
 mod lane;
 pub(crate) mod launch;
 mod plan;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 pub use self::builder::LiveBuilder;
 use self::lane::{Halt, RingLane};
 use crate::{
-    Catalog, Decoder, Error, EventRequest, Merger, Progress, Result, Sink, Snapshot, Source, Target,
+    Catalog, Decoder, Error, EventRequest, Merger, Progress, Result, Sink, Source, Target,
 };
 
 const MILLISECOND: u64 = 1_000_000;
@@ -63,6 +64,7 @@ pub struct LiveSource {
     upkeep: upkeep::Upkeep,
     clock: clock::Clock,
     features: features::Features,
+    groups: Option<groups::Groups>,
     state: State,
     /// The time in which every event was enabled. Outside it one end of a pair could be missing.
     window: RangeInclusive<u64>,
@@ -85,24 +87,6 @@ impl LiveSource {
         // A ring that is full wakes nobody.
         let longest = if self.is_filling() { 1 } else { MAX_SLEEP_MS };
         self.waiter.wait(until_wanted.div_ceil(MILLISECOND).min(longest));
-    }
-
-    /// Gives what each group has counted since its last sample, as a snapshot whose key is the CPU.
-    fn read_groups(&self, sink: &mut dyn Sink) {
-        for lane in &self.lanes {
-            for leader in lane.writers.iter().map(|writer| &writer.descriptor) {
-                let (Some(counts), Some(cpu)) = (leader.group_counts(), lane.cpu) else { continue };
-                let (id, events) = (leader.id().unwrap_or(0), &self.catalog.events);
-                if let Some(index) = events.iter().position(|event| event.ids.contains(&id)) {
-                    sink.snapshot(&Snapshot::new(
-                        index,
-                        *self.window.end(),
-                        &[cpu.into()],
-                        &counts,
-                    ));
-                }
-            }
-        }
     }
 
     fn keep_up(&mut self, now_ns: u64, sink: &mut dyn Sink) {
@@ -172,16 +156,26 @@ impl Source for LiveSource {
             _ => u64::MAX,
         };
         let (decoder, window) = (&*self.decoder, &self.window);
+        let mut counting;
+        let first: &mut dyn Sink = match &mut self.groups {
+            Some(groups) => {
+                counting = groups::Counting(groups, sink);
+                &mut counting
+            }
+            None => sink,
+        };
         let drained = self
             .merger
-            .drain(&mut self.lanes, limit_ns, |lane| lane.deliver(decoder, window, sink));
+            .drain(&mut self.lanes, limit_ns, |lane| lane.deliver(decoder, window, first));
         self.lanes.iter_mut().for_each(RingLane::exchange);
         match drained {
             ControlFlow::Break(Halt::Failed(error)) => return Err(error),
             ControlFlow::Break(Halt::Asked) => {}
             ControlFlow::Continue(()) if self.state == State::Draining => {
                 self.lanes.iter_mut().for_each(|lane| lane.settle(self.features, decoder, sink));
-                self.read_groups(sink);
+                if let Some(groups) = &mut self.groups {
+                    groups.read_all(&self.lanes, *self.window.end(), sink);
+                }
                 self.upkeep.check(&self.watched, *self.window.end(), sink);
                 self.state = State::Ended;
                 return Ok(Progress::Ended(*self.window.end()));

@@ -8,8 +8,9 @@ use perfscope_tracefs::{Expression, TraceFs};
 
 use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
+use super::groups::Groups;
 use super::refusal::{self, is_denial, sysctl};
-use crate::attr::{branch, flag, pmu, read, sample, software};
+use crate::attr::{branch, flag, pmu, sample, software};
 use crate::request::Program;
 use crate::{
     Attr, CatalogEvent, Error, ErrorKind, EventKind, EventRequest, Rate, Result, Scope,
@@ -221,7 +222,7 @@ impl Plan {
             Error::usage(format!("{} is counted, and no sampled event reads it", member.name))
         })?;
         leader.attr.sample_type |= sample::READ;
-        leader.attr.read_format |= read::GROUP;
+        leader.attr.read_format |= Groups::FORMAT;
         Ok(())
     }
 
@@ -280,6 +281,9 @@ impl Plan {
             (exclude.guest, flag::EXCLUDE_GUEST),
         ] {
             attr.flags |= if wanted { bit } else { 0 };
+        }
+        if attr.samples(sample::READ) {
+            attr.read_format |= Groups::FORMAT;
         }
         if let Some(stack) = request.stack {
             describe_stack(stack, attr);
