@@ -36,7 +36,7 @@ fn live_slices_add_up_to_the_last_call_and_replay_alike() {
 
     let coarser = run("--period 40ms --input counts.data").success();
     assert_eq!(sum(&coarser.table("hrcount"), "count"), 3000);
-    let counted = json(&format!("stat -e {event} --input counts.data")).current_dir(&folder);
+    let counted = json("stat -e syscalls:sys_enter_close --input counts.data").current_dir(&folder);
     assert_eq!(counted.success().row("counter")["count"], 3000);
     run("--period 30ms --input counts.data").exits(2).says("--period 20000000ns");
 }

@@ -286,7 +286,7 @@ impl Plan {
             attr.read_format |= Groups::FORMAT;
         }
         if let Some(stack) = request.stack {
-            describe_stack(stack, attr);
+            describe_stack(StackRequest { kernel: stack.kernel && !exclude.kernel, ..stack }, attr);
         }
         self.features.complete(attr);
     }
@@ -309,6 +309,10 @@ impl Plan {
             && !event.attr.has(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER);
         if outcome.as_ref().is_err_and(is_denial) && can_narrow {
             event.attr.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
+            // Newer kernels refuse kernel frames too, although no sample would have any.
+            if event.attr.samples(sample::CALLCHAIN) {
+                event.attr.flags |= flag::EXCLUDE_CALLCHAIN_KERNEL;
+            }
             outcome = open(&event.attr);
             if outcome.is_ok() {
                 self.notice(
