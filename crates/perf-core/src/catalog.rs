@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use perfscope_tracefs::EventFormat;
 
+use crate::forward::Peer;
 use crate::{Attr, CpuSet, Scope};
 
 /// The events of a [`Source`](crate::Source), and the machine that they come from.
@@ -41,6 +42,8 @@ pub struct CatalogEvent {
     pub scope: Scope,
     /// The ids that its samples carry, one for each descriptor.
     pub ids: Vec<u64>,
+    /// The host that it is pulled from, if that is not the [`Origin`].
+    pub peer: Option<Arc<Peer>>,
 }
 
 impl CatalogEvent {
@@ -54,6 +57,7 @@ impl CatalogEvent {
             cpus: None,
             scope: Scope::Target,
             ids: Vec::new(),
+            peer: None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use crate::forward::PeerTotals;
 use crate::{Catalog, Event, Result, SideBand};
 
 /// A span of time in which records were dropped.
@@ -55,6 +56,12 @@ pub trait Sink {
     /// A sample. `Break` makes the source return after it.
     fn event(&mut self, event: &Event<'_>) -> ControlFlow<()>;
 
+    /// A sample from a [peer](crate::CatalogEvent::peer), with the name of the task that fired it there.
+    /// Side-band records say nothing of a peer's tasks and addresses.
+    fn peer_event(&mut self, event: &Event<'_>, _task_name: &[u8]) -> ControlFlow<()> {
+        self.event(event)
+    }
+
     /// A change to tasks or mappings. The time is 0 for what was there before the first event.
     fn side_band(&mut self, _time_ns: u64, _record: &SideBand<'_>) {}
 
@@ -101,6 +108,11 @@ pub trait Source {
     /// How the launched command ended, as a shell would say, if it ended by itself.
     fn exit_status(&self) -> Option<u8> {
         None
+    }
+
+    /// What has come from each of the other hosts whose events it delivers.
+    fn peers(&self) -> Vec<PeerTotals> {
+        Vec::new()
     }
 }
 

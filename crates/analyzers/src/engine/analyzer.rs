@@ -1,5 +1,6 @@
 //! What an analyzer is.
 
+use perfscope_core::forward::{Endpoint, Pull};
 use perfscope_core::{Event, EventRequest, Loss, Result, SideBand, Slot, Snapshot, Target};
 
 use super::{Context, TypedEvent};
@@ -66,6 +67,9 @@ pub struct Needs {
     pub data_mappings: bool,
     /// The `exec=` expressions of each request.
     pub(super) side_effects: Vec<(usize, String)>,
+    /// The requests with `pull=`, and those with `push=`.
+    pub(super) pulled: Vec<(usize, Pull)>,
+    pub(super) pushed: Vec<(usize, Endpoint)>,
 }
 
 impl Needs {
@@ -74,11 +78,13 @@ impl Needs {
         Self { requests: requests.into_iter().collect(), ..Self::default() }
     }
 
-    /// Adds an event that the user typed, and gives its request to adjust. The frame sees to `exec=`.
+    /// Adds an event that the user typed, and gives its request to adjust. The frame sees to `exec=`, `push=` and `pull=`.
     pub fn push_typed(&mut self, event: &TypedEvent) -> &mut EventRequest {
         let position = self.requests.len();
         let expressions = event.spec().attributes().filter(|&(name, _)| name == "exec");
         self.side_effects.extend(expressions.map(|(_, source)| (position, source.to_owned())));
+        self.pulled.extend(event.pull.clone().map(|pull| (position, pull)));
+        self.pushed.extend(event.push.clone().map(|endpoint| (position, endpoint)));
         self.requests.push(event.request().clone());
         &mut self.requests[position]
     }

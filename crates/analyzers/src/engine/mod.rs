@@ -4,6 +4,7 @@ mod analyzer;
 mod context;
 mod driver;
 mod feeders;
+mod forwarding;
 mod held;
 mod names;
 mod output;

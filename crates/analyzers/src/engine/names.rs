@@ -3,7 +3,9 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
+use perfscope_core::forward::Peer;
 use perfscope_core::{Origin, SideBand, TargetTasks};
 use perfscope_symbols::{Arch, BuildId, Frames, Mapping, Symbolizer, SymbolizerBuilder};
 use perfscope_tracefs::Environment;
@@ -34,6 +36,13 @@ pub(crate) fn syscall_name(arch: &str, number: i64) -> Option<&'static str> {
     }
 }
 
+/// The task that fired a pulled event. Nothing else of its host has a name here.
+pub(super) struct PeerTask {
+    pub(super) peer: Arc<Peer>,
+    pub(super) tid: u32,
+    pub(super) name: TaskName,
+}
+
 /// Everything that an expression or a `print fmt` can ask about.
 pub(super) struct Names {
     pub(super) tasks: Tasks,
@@ -42,6 +51,8 @@ pub(super) struct Names {
     pub(super) python: Option<PythonStacks>,
     /// What `printf` has written and the output has not yet taken.
     pub(super) printed: Vec<u8>,
+    /// Set while a pulled event is in hand.
+    pub(super) peer: Option<PeerTask>,
     arch: String,
     idle_name: TaskName,
     last_symbol: Option<Frames>,
@@ -64,6 +75,7 @@ impl Names {
             symbolizer,
             python: None,
             printed: Vec::new(),
+            peer: None,
             arch: origin.arch.clone(),
             // A pid namespace numbers every task outside it 0, like the idle task.
             idle_name: TaskName::new(if origin.in_pid_namespace {
@@ -76,7 +88,11 @@ impl Names {
     }
 
     pub(super) fn name_of(&self, tid: u32) -> Option<&TaskName> {
-        if tid == 0 { Some(&self.idle_name) } else { self.tasks.name(tid) }
+        match &self.peer {
+            Some(task) => (task.tid == tid).then_some(&task.name),
+            None if tid == 0 => Some(&self.idle_name),
+            None => self.tasks.name(tid),
+        }
     }
 
     pub(super) fn python_frame(&self, entry: StackEntry) -> Option<&Frame> {
@@ -129,6 +145,9 @@ impl Names {
 
 impl Environment for Names {
     fn kernel_symbol(&mut self, address: u64) -> Option<(&str, u64)> {
+        if self.peer.is_some() {
+            return None;
+        }
         let frames = self.symbolizer.resolve(self.symbolizer.locate_kernel(address));
         let function = self.last_symbol.insert(frames).function();
         Some((function.name()?, function.offset()))
@@ -139,7 +158,7 @@ impl Environment for Names {
     }
 
     fn syscall_name(&mut self, number: i64) -> Option<&str> {
-        syscall_name(&self.arch, number)
+        syscall_name(self.peer.as_ref().map_or(&self.arch, |task| &task.peer.arch), number)
     }
 
     fn print(&mut self, text: &[u8]) {

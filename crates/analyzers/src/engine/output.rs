@@ -163,6 +163,11 @@ pub trait Tap {
     /// A batch is over, and everything before `until_ns` has been given.
     fn flush(&mut self, until_ns: u64) -> Result<()>;
 
+    /// What the user should be told, since the last call.
+    fn take_notices(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The end, which is that of [`Context::span`].
     fn finish(&mut self, cx: &mut Context<'_>) -> Result<()>;
 }

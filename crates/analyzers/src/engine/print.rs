@@ -4,10 +4,11 @@ use std::cell::{OnceCell, RefCell};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use perfscope_core::forward::Peer;
 use perfscope_core::{Event, Slot};
 use perfscope_tracefs::{EventFormat, IntField, Printer, Value};
 
-use super::names::Names;
+use super::names::{Names, PeerTask};
 use super::{Context, HeldEvent, StackEntry, StackId, TaskName};
 use crate::report::{Cell, EventRow, FieldSink, StackFrame, WallClock};
 
@@ -42,6 +43,7 @@ pub(super) struct SlotPrinter {
     common_pid: Option<IntField>,
     flags: Option<(IntField, IntField)>,
     pub(super) wants_stack: bool,
+    peer: Option<Arc<Peer>>,
 }
 
 impl SlotPrinter {
@@ -54,6 +56,7 @@ impl SlotPrinter {
             common_pid: field("common_pid"),
             flags: field("common_flags").zip(field("common_preempt_count")),
             wants_stack,
+            peer: slot.peer.clone(),
         }
     }
 
@@ -138,7 +141,35 @@ impl Context<'_> {
         self.print(held.slot, &held.as_event(), held.name, held.stack, decoration);
     }
 
+    /// In a run with peers every event has a `host`, and only a local one is described by this machine's names.
     fn print(
+        &mut self,
+        slot: usize,
+        event: &Event<'_>,
+        name: TaskName,
+        stack: Option<StackId>,
+        decoration: Decoration<'_>,
+    ) {
+        if self.catalog.events.last().is_none_or(|event| event.peer.is_none()) {
+            return self.print_row_of(slot, event, name, stack, decoration);
+        }
+        let peer = self.printers[slot].peer.clone();
+        let task = peer.clone().map(|peer| PeerTask { peer, tid: event.tid, name });
+        let in_hand = std::mem::replace(&mut self.names.peer, task);
+        let host = [("host", peer.as_ref().map(|peer| &peer.hostname).into())];
+        let joined = (!decoration.extra.is_empty()).then(|| [decoration.extra, &host].concat());
+        let extra = joined.as_deref().unwrap_or(&host);
+        self.print_row_of(
+            slot,
+            event,
+            name,
+            stack,
+            Decoration { prefix: decoration.prefix, extra },
+        );
+        self.names.peer = in_hand;
+    }
+
+    fn print_row_of(
         &mut self,
         slot: usize,
         event: &Event<'_>,
@@ -150,7 +181,7 @@ impl Context<'_> {
         let tid = slot.tid(event, self);
         let flags = slot.flags(event.payload);
         let known = |id: u32| Some(id).filter(|&id| id != Event::UNKNOWN);
-        let pid = known(event.pid).or_else(|| self.process_of(tid));
+        let pid = known(event.pid).or_else(|| self.process_of(tid).filter(|_| slot.peer.is_none()));
         let wall_clock = self.wall_clock(event.time_ns);
         let names = RefCell::new(&mut self.names);
         let text = |text: &mut Vec<u8>| {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use perfscope_core::forward::LinkOptions;
 use perfscope_core::{
-    Catalog, EventKind, EventRequest, Exclude, LiveSource, Progress, Result, Selection, Source,
-    Target, TargetTasks, Totals, Unwind,
+    Catalog, Error, EventKind, EventRequest, Exclude, LiveSource, Progress, Result, Selection,
+    Source, Target, TargetTasks, Totals, Unwind,
 };
 use perfscope_symbols::{Arch, Registers, Symbolizer, SymbolizerBuilder};
 
 use super::driver::{Driver, LateLosses, Schedule};
+use super::forwarding::{WithPeers, open_pushes, report_peers};
 use super::names::Names;
 use super::print::SlotPrinter;
 use super::{Analyzer, Context, Needs, Output, Tap, compile};
@@ -66,6 +68,7 @@ pub struct Run {
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) describe: Arc<AtomicBool>,
     pub(crate) taps: Vec<Box<dyn Tap>>,
+    link: LinkOptions,
 }
 
 impl Run {
@@ -86,6 +89,7 @@ impl Run {
             stop: Arc::default(),
             describe: Arc::default(),
             taps: Vec::new(),
+            link: LinkOptions::default(),
         }
     }
 
@@ -149,6 +153,11 @@ impl Run {
         Self { describe, ..self }
     }
 
+    /// The options of the links that `push=` and `pull=` make.
+    pub fn link(self, link: LinkOptions) -> Self {
+        Self { link, ..self }
+    }
+
     /// Also hands the stream to `tap`.
     pub fn tap(mut self, tap: Box<dyn Tap>) -> Self {
         self.taps.push(tap);
@@ -181,8 +190,18 @@ impl Run {
         if self.stacks.python {
             needs.requests.extend(PythonStacks::requests(Some(&self.target))?);
         }
+        let numbers = needs.peer_numbers();
+        let is_local = |&(position, _): &(usize, _)| numbers[position].is_none();
+        let (places, mut local): (Vec<_>, Vec<_>) =
+            needs.requests.iter().cloned().enumerate().filter(is_local).unzip();
+        if local.is_empty() && !numbers.is_empty() {
+            return self.pull_alone(&needs, analyzer, output);
+        }
         // Declared before the source, so that the events are closed before their probes are removed.
-        let probes = InstalledProbes::install(&mut needs.requests)?;
+        let probes = InstalledProbes::install(&mut local)?;
+        for (&position, request) in places.iter().zip(&local) {
+            needs.requests[position] = request.clone();
+        }
         probes.notices().iter().for_each(|text| output.notice(text));
         let mut stacks = needs.requests.iter().filter_map(|request| request.stack);
         let copies_stacks = stacks.any(|stack| matches!(stack.unwind, Unwind::Dwarf { .. }));
@@ -192,8 +211,44 @@ impl Run {
             .mappings(needs.mappings)
             // perf finds a recording's unwind tables through its data mappings.
             .data_mappings(needs.data_mappings || copies_stacks && !self.taps.is_empty())
-            .open(&needs.requests)?;
-        self.drive(&mut source, &needs, analyzer, output)
+            .open(&local)?;
+        self.drive_with_peers(&mut source, &needs, analyzer, output)
+    }
+
+    fn link_options(&self) -> LinkOptions {
+        self.link.clone().stop_flag(Arc::clone(&self.stop))
+    }
+
+    fn pull_alone(
+        self,
+        needs: &Needs,
+        analyzer: &mut dyn Analyzer,
+        output: &mut dyn Output,
+    ) -> Result<Finished> {
+        let has_target =
+            self.target.is_tasks() || self.target.cpus.is_some() || !self.target.command.is_empty();
+        if has_target || self.ring_pages.is_some() || self.wakeup_percent.is_some() {
+            return Err(Error::usage(
+                "every event is pulled, so a target, a command, -m and --watermark belong to the run that \
+                 pushes; --duration ends this one",
+            ));
+        }
+        let mut source = needs.connect(&self.link_options())?.merge(None)?;
+        self.drive(&mut source, needs, analyzer, output)
+    }
+
+    fn drive_with_peers(
+        self,
+        local: &mut dyn Source,
+        needs: &Needs,
+        analyzer: &mut dyn Analyzer,
+        output: &mut dyn Output,
+    ) -> Result<Finished> {
+        if needs.pulled.is_empty() {
+            return self.drive(local, needs, analyzer, output);
+        }
+        let mut source = needs.connect(&self.link_options())?.merge(Some(local))?;
+        self.drive(&mut source, needs, analyzer, output)
     }
 
     /// Runs on any source. If that fails part-way, what was read is still reported before the error returns.
@@ -207,7 +262,7 @@ impl Run {
         if self.stacks.python {
             needs.requests.extend(PythonStacks::requests(None)?);
         }
-        self.drive(source, &needs, analyzer, output)
+        self.drive_with_peers(source, &needs, analyzer, output)
     }
 
     pub(crate) fn drive(
@@ -219,7 +274,9 @@ impl Run {
     ) -> Result<Finished> {
         let catalog = source.catalog().clone();
         let target = TargetTasks::new(&catalog, &self.target)?;
-        let selection = Selection::new(&needs.requests, &catalog, &target)?;
+        let selection =
+            Selection::with_peers(&needs.requests, &needs.peer_numbers(), &catalog, &target)?;
+        let link = self.link_options();
         let wants_stack = |request: usize| needs.requests[request].stack.is_some();
         let mut cx = Context {
             catalog: &catalog,
@@ -256,7 +313,11 @@ impl Run {
                 own.map(|(_, source)| compile("exec", source, slot)).collect()
             });
         let side_effects = side_effects.collect::<Result<_>>()?;
-        self.taps.iter_mut().try_for_each(|tap| tap.begin(&as_tapped(&catalog, &selection)))?;
+        if !self.taps.is_empty() || !needs.pushed.is_empty() {
+            let tapped = as_tapped(&catalog, &selection);
+            self.taps.iter_mut().try_for_each(|tap| tap.begin(&tapped))?;
+            self.taps.extend(open_pushes(needs, &selection, &tapped, &link, &mut cx)?);
+        }
 
         let mut driver = Driver {
             is_plain: self.taps.is_empty()
@@ -292,6 +353,7 @@ impl Run {
         }
         driver.forward_messages(true);
         driver.publish(report);
+        report_peers(&source.peers(), &mut driver.cx);
         driver.summarize();
         let finished = Finished { totals: driver.cx.totals, exit_status: source.exit_status() };
         driver.cx.failure.map_or(Ok(finished), Err)
@@ -358,12 +420,17 @@ fn pump(
     stop: &AtomicBool,
     describe: &AtomicBool,
 ) {
+    let has_peers = !source.peers().is_empty();
     while !driver.cx.stopping {
         if stop.load(Ordering::Relaxed) {
             source.stop();
         }
         let wanted_ns = driver.schedule.next_ns;
-        let (until_ns, ended) = match source.advance(driver, wanted_ns) {
+        let progress = match has_peers {
+            true => source.advance(&mut WithPeers(driver), wanted_ns),
+            false => source.advance(driver, wanted_ns),
+        };
+        let (until_ns, ended) = match progress {
             Ok(Progress::Until(time_ns)) => (time_ns, false),
             Ok(Progress::Ended(time_ns)) => (time_ns, true),
             Err(error) => return driver.cx.fail(error),
@@ -372,6 +439,9 @@ fn pump(
         driver.analyzer.idle(&mut driver.cx);
         pass_on_slow(driver);
         driver.tap(|tap| tap.flush(until_ns));
+        for text in driver.taps.iter_mut().flat_map(|tap| tap.take_notices()) {
+            driver.cx.output.notice(&text);
+        }
         driver.forward_messages(false);
         if describe.swap(false, Ordering::Relaxed) {
             let own = driver

@@ -1,5 +1,6 @@
 //! An event from the command line, checked against the analyzer that it is given to.
 
+use perfscope_core::forward::{Endpoint, Pull};
 use perfscope_core::{Error, EventRequest, EventSpec, Result, Slot, SpecKind, StackRequest};
 use perfscope_tracefs::{Expression, Scope};
 
@@ -7,12 +8,17 @@ use super::feeders;
 
 /// The attributes that mean the same to every analyzer.
 const EVERYWHERE: [&str; 5] = ["alias", "cpus", "exec", "max-stack", "stack"];
+/// The attributes of forwarding, and the analyzers that can tell one host's events from another's.
+const FORWARDING: [&str; 3] = ["pull", "push", "vm"];
+const FORWARDERS: [&str; 3] = ["trace", "top", "multi-trace"];
 
 /// An [`EventSpec`] with the request that it makes.
 #[derive(Clone, Debug)]
 pub struct TypedEvent {
     spec: EventSpec,
     request: EventRequest,
+    pub(super) pull: Option<Pull>,
+    pub(super) push: Option<Endpoint>,
 }
 
 impl TypedEvent {
@@ -26,9 +32,12 @@ impl TypedEvent {
             if spec.kind() == SpecKind::Analyzer {
                 check_attributes(&spec, analyzer, own)?;
                 let requests = feeders::requests(&spec)?;
-                events.extend(
-                    requests.into_iter().map(|request| Self { spec: spec.clone(), request }),
-                );
+                events.extend(requests.into_iter().map(|request| Self {
+                    spec: spec.clone(),
+                    request,
+                    pull: None,
+                    push: None,
+                }));
             } else {
                 events.push(Self::new(spec, analyzer, own)?);
             }
@@ -39,7 +48,20 @@ impl TypedEvent {
     /// Checks one tracepoint or probe, as `parse_list` does.
     pub fn new(spec: EventSpec, analyzer: &str, own: &[&str]) -> Result<Self> {
         check_attributes(&spec, analyzer, own)?;
-        Ok(Self { request: EventRequest::from_spec(&spec)?, spec })
+        let (request, endpoint) = (EventRequest::from_spec(&spec)?, |name| {
+            spec.value(name).map(str::parse::<Endpoint>).transpose()
+        });
+        let pull = endpoint("pull")?.map(|endpoint| Pull::new(endpoint).vm(spec.value("vm")));
+        let push = endpoint("push")?;
+        let refusal = match pull {
+            None if spec.has("vm") => "vm= says where a pulled event comes from; add pull=",
+            Some(_) if push.is_some() => "a pulled event cannot be pushed on",
+            Some(_) if request.stack.is_some() => {
+                "stacks do not travel; trace them where the event is pushed"
+            }
+            _ => return Ok(Self { request, spec, pull, push }),
+        };
+        Err(Error::usage(format!("in '{spec}': {refusal}")))
     }
 
     /// Whether it comes from an analyzer in the list.
@@ -76,6 +98,8 @@ impl TypedEvent {
 }
 
 fn check_attributes(spec: &EventSpec, analyzer: &str, own: &[&str]) -> Result<()> {
+    let forwards = FORWARDERS.contains(&analyzer) && spec.kind() != SpecKind::Analyzer;
+    let own = &[own, if forwards { &FORWARDING } else { &[] }].concat()[..];
     let Some((name, _)) =
         spec.attributes().find(|(name, _)| !EVERYWHERE.contains(name) && !own.contains(name))
     else {

@@ -150,6 +150,22 @@ impl MultiTrace {
         if is_tasks || in_task { Instance::Thread } else { Instance::Cpu }
     }
 
+    /// One host's thread or CPU number means nothing on another, so no key is assumed across them.
+    fn refuse_keys_of_two_hosts(&self, slots: &[Slot]) -> Result<()> {
+        let traced = || slots.iter().filter(|slot| self.events[slot.request].is_traced());
+        let host =
+            |slot: &Slot| slot.peer.as_ref().filter(|peer| !peer.is_vm).map(|peer| peer.number);
+        let spans_hosts = traced().zip(traced().skip(1)).any(|(one, next)| host(one) != host(next));
+        match traced().find(|slot| self.events[slot.request].key(self.key.as_deref()).is_none()) {
+            Some(slot) if spans_hosts => Err(Error::usage(format!(
+                "the events come from different hosts, whose threads and CPUs do not match; give {} a key= \
+                 that means the same on both, or a guest's events vm=",
+                slot.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// A task that is woken before it has gone to sleep is never switched in, so its wakeup starts nothing.
     #[inline]
     fn wakes_running_task(&self, part: &Part, event: &Event<'_>, cx: &Context<'_>) -> bool {
@@ -158,6 +174,9 @@ impl MultiTrace {
         else {
             return false;
         };
+        if part.host != 0 {
+            return woken == event.tid;
+        }
         let current = part.tasks.destination(event.payload).and_then(|cpu| self.current.get(&cpu));
         cx.target().local_tid(woken) == event.tid || current == Some(&woken)
     }
@@ -260,8 +279,11 @@ impl Analyzer for MultiTrace {
         }
         self.holds_events =
             self.than_ns.or(self.lower_ns).is_some() || self.tally.measure == Measure::Pair;
-        self.by_thread =
-            self.parts.iter().all(|part| part.key_is_thread || matches!(part.key, Key::None));
+        self.by_thread = self
+            .parts
+            .iter()
+            .all(|part| part.host == 0 && (part.key_is_thread || matches!(part.key, Key::None)));
+        self.refuse_keys_of_two_hosts(slots)?;
         self.detail.bind(slots);
         Ok(())
     }

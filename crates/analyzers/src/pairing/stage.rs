@@ -34,6 +34,7 @@ impl StageEvent {
     /// Whether it always fires in the task that it is about. That task can sleep and change CPU between two such events.
     pub(super) fn is_in_task(&self) -> bool {
         match &self.typed.request().kind {
+            _ if self.typed.spec().has("vm") => true,
             EventKind::Tracepoint { system, .. } => {
                 matches!(system.as_str(), "syscalls" | "raw_syscalls" | "exceptions")
             }
@@ -86,6 +87,8 @@ pub(super) struct Part {
     /// Its event's place in the catalog, and whether another slot has the same.
     pub(super) index: usize,
     pub(super) has_twin: bool,
+    /// 0 for this machine, and another number for each host that events are pulled from.
+    pub(super) host: u32,
     pub(super) is_first: bool,
     pub(super) key: Key,
     pub(super) key_is_thread: bool,
@@ -137,10 +140,13 @@ impl Part {
         });
         let tasks = TaskFields::of(slot);
         let opened = &cx.catalog().events[slot.index];
-        let is_everywhere = cx.target().is_everything() || slot.scope == Scope::Machine;
+        // Nothing says that a peer pushes the switches of all its tasks.
+        let is_everywhere =
+            slot.peer.is_none() && (cx.target().is_everything() || slot.scope == Scope::Machine);
         Ok(Self {
             index: slot.index,
             has_twin: false,
+            host: slot.peer.as_ref().map_or(0, |peer| peer.number as u32 + 1),
             is_first: event.is_first,
             label: event.typed.label(slot).to_owned(),
             key_is_thread: source.map_or(instance == Instance::Thread, |source| {

@@ -176,6 +176,7 @@ impl Recorder {
 
 impl Tap for Recorder {
     fn begin(&mut self, catalog: &Catalog) -> Result<()> {
+        refuse_pulled(catalog)?;
         self.catalog = catalog.clone();
         if self.rotate_size.is_some() || self.rotate_every_ns.is_some() {
             if self.stream.is_some() || fs::metadata(&self.path).is_ok_and(|about| !about.is_file())
@@ -263,6 +264,16 @@ impl Tap for Recorder {
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Result<()> {
         self.close(cx.span().end)
+    }
+}
+
+/// perf.data describes one machine.
+pub(super) fn refuse_pulled(catalog: &Catalog) -> Result<()> {
+    match catalog.events.iter().any(|event| event.peer.is_some()) {
+        true => Err(Error::usage(
+            "pulled events cannot be recorded; record them on their own host, with push=FILE",
+        )),
+        false => Ok(()),
     }
 }
 

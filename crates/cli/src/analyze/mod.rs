@@ -1,5 +1,6 @@
 //! The options that every analyzer takes, and the run that they describe.
 
+mod forwarding;
 mod help;
 mod outputs;
 mod signals;
@@ -82,6 +83,8 @@ pub(crate) struct Shared {
     pub(crate) files: FileOptions,
     #[command(flatten)]
     overhead: crate::system::OverheadOptions,
+    #[command(flatten)]
+    forwarding: forwarding::ForwardOptions,
 
     /// A command to launch and watch, after `--`; or the word `help`, to see the events' fields
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
@@ -165,8 +168,8 @@ impl Shared {
             return help::print(needs.requests, source.as_deref());
         }
         self.refuse_unused(&needs, source.is_some())?;
-        let run =
-            self.files.tap()?.into_iter().chain(limit).fold(self.describe_run(target)?, Run::tap);
+        let run = self.describe_run(target)?.link(self.forwarding.link(&needs)?);
+        let run = self.files.tap()?.into_iter().chain(limit).fold(run, Run::tap);
         let mut outputs = Outputs::open(&self.output, self.interval.is_some(), source.is_none())?;
         let _usage = self.overhead.tell_usage()?;
         let finished = around(

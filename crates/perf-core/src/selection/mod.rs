@@ -9,9 +9,13 @@ use perfscope_tracefs::{EventFormat, Expression, glob_match};
 pub use self::tasks::TargetTasks;
 use crate::attr::{pmu, sample, software};
 use crate::error::nearest;
+use crate::forward::Peer;
 use crate::{
     Attr, Catalog, CatalogEvent, CpuSet, Error, Event, EventKind, EventRequest, Result, Scope,
 };
+
+/// The most events that an error names.
+const LISTED: usize = 12;
 
 /// One requested event, found in a catalog. A request with a glob gives several.
 #[derive(Clone, Debug)]
@@ -31,6 +35,8 @@ pub struct Slot {
     pub attr: Attr,
     /// A tracepoint's fields.
     pub format: Option<Arc<EventFormat>>,
+    /// The host that it is pulled from. The target does not apply to such an event.
+    pub peer: Option<Arc<Peer>>,
     tests: Option<Arc<Tests>>,
 }
 
@@ -88,6 +94,16 @@ pub struct Selection {
 impl Selection {
     /// Finds each request in the catalog. If a recording lacks some, the error says how to record them.
     pub fn new(requests: &[EventRequest], catalog: &Catalog, target: &TargetTasks) -> Result<Self> {
+        Self::with_peers(requests, &[], catalog, target)
+    }
+
+    /// As `new`. A request that has a [`Peer::number`] at its place in `peers` is found among that peer's events.
+    pub fn with_peers(
+        requests: &[EventRequest],
+        peers: &[Option<usize>],
+        catalog: &Catalog,
+        target: &TargetTasks,
+    ) -> Result<Self> {
         let mut selection = Self {
             slots: Vec::new(),
             by_index: vec![Vec::new(); catalog.events.len()],
@@ -95,7 +111,11 @@ impl Selection {
         };
         let mut missing = Vec::new();
         for (position, request) in requests.iter().enumerate() {
-            let found = find(request, catalog);
+            let peer = peers.get(position).copied().flatten();
+            let found = find(request, peer, catalog);
+            if let Some(peer) = peer.filter(|_| found.is_empty()) {
+                return Err(not_pushed(request, peer, catalog));
+            }
             if found.is_empty() && !request.optional && !missing.contains(&request.name()) {
                 missing.push(request.name());
             }
@@ -120,9 +140,10 @@ impl Selection {
             request: position,
             index,
             name: event.name.clone(),
-            scope: request.scope,
+            scope: if event.peer.is_some() { Scope::Target } else { request.scope },
             attr: event.attr,
             format: event.format.clone(),
+            peer: event.peer.clone(),
             tests: None,
         };
         let filter =
@@ -133,12 +154,15 @@ impl Selection {
         if let Some(recorded) =
             event.filter.as_ref().filter(|&recorded| request.filter.as_ref() != Some(recorded))
         {
+            let verb = if event.peer.is_some() { "is pushed" } else { "was recorded" };
             self.notices.push(format!(
-                "{} was recorded only where '{recorded}'; the rest is missing here",
+                "{} {verb} only where '{recorded}'; the rest is missing here",
                 event.name
             ));
         }
-        if request.stack.is_some()
+        if request.stack.is_some() && event.peer.is_some() {
+            self.notices.push(format!("{} is pulled, and so has no stacks", event.name));
+        } else if request.stack.is_some()
             && request.kind != EventKind::Recorded
             && !takes_stacks(&event.attr)
         {
@@ -153,9 +177,13 @@ impl Selection {
             filter,
             cpus: request.cpus.clone().filter(|cpus| event.cpus.as_ref() != Some(cpus)),
             fired_by_target: request.scope == Scope::Target
+                && event.peer.is_none()
                 && (target.is_narrowed()
                     || event.scope == Scope::Machine && !target.is_everything()),
-            not_pid: catalog.origin.reader_pid.filter(|_| is_syscall && !target.is_tasks()),
+            not_pid: catalog
+                .origin
+                .reader_pid
+                .filter(|_| is_syscall && event.peer.is_none() && !target.is_tasks()),
             not_user: request.exclude.user && !catalog.origin.live,
             not_kernel: request.exclude.kernel && !catalog.origin.live,
         };
@@ -197,9 +225,10 @@ fn takes_stacks(attr: &Attr) -> bool {
 }
 
 /// The catalog's events that answer `request`, one for each name.
-fn find(request: &EventRequest, catalog: &Catalog) -> Vec<usize> {
+fn find(request: &EventRequest, peer: Option<usize>, catalog: &Catalog) -> Vec<usize> {
     let matching = |test: &dyn Fn(&CatalogEvent) -> bool| -> Vec<usize> {
-        (0..catalog.events.len()).filter(|&index| test(&catalog.events[index])).collect()
+        let fits = |event| peer_number(event) == peer && test(event);
+        (0..catalog.events.len()).filter(|&index| fits(&catalog.events[index])).collect()
     };
     let is_software = |event: &CatalogEvent, config| {
         (event.attr.pmu, event.attr.config) == (pmu::SOFTWARE, config)
@@ -256,9 +285,28 @@ fn find(request: &EventRequest, catalog: &Catalog) -> Vec<usize> {
     chosen
 }
 
+fn peer_number(event: &CatalogEvent) -> Option<usize> {
+    event.peer.as_ref().map(|peer| peer.number)
+}
+
+fn not_pushed(request: &EventRequest, peer: usize, catalog: &Catalog) -> Error {
+    let offered = catalog.events.iter().filter(|event| peer_number(event) == Some(peer));
+    let mut names: Vec<&str> = offered.map(|event| event.name.as_str()).take(LISTED + 1).collect();
+    match names.len() {
+        0 => names.push("no tracepoint"),
+        1..=LISTED => {}
+        _ => names[LISTED] = "...",
+    }
+    Error::input(format!(
+        "{} is not pushed where it is pulled from, which has {}",
+        request.name(),
+        names.join(", ")
+    ))
+}
+
 fn lacking(missing: &[String], requests: &[EventRequest], catalog: &Catalog) -> Error {
-    const LISTED: usize = 12;
-    let mut held: Vec<&str> = catalog.events.iter().map(|event| event.name.as_str()).collect();
+    let own = catalog.events.iter().filter(|event| event.peer.is_none());
+    let mut held: Vec<&str> = own.map(|event| event.name.as_str()).collect();
     let hint =
         nearest(&missing[0], held.iter().copied()).map(|name| format!(" (did you mean {name}?)"));
     if held.len() > LISTED {

@@ -19,6 +19,8 @@ pub struct TargetTasks {
     named_tids: Vec<u32>,
     cpus: Option<CpuSet>,
     narrowed: bool,
+    /// The catalog's events from here on are pulled, and their tasks are another host's.
+    first_pulled: usize,
     namespace: Option<Namespace>,
 }
 
@@ -46,6 +48,7 @@ impl TargetTasks {
             named_tids: narrowing.tids.clone(),
             cpus: narrowing.cpus.clone().or_else(|| origin.target_cpus.clone()),
             narrowed: narrowing.is_tasks() || narrowing.cpus.is_some(),
+            first_pulled: catalog.events.iter().take_while(|event| event.peer.is_none()).count(),
             namespace: origin.in_pid_namespace.then(|| Namespace {
                 common_pid: catalog
                     .events
@@ -122,6 +125,9 @@ impl TargetTasks {
     }
 
     fn learn(&mut self, event: &Event<'_>) {
+        if event.index >= self.first_pulled {
+            return;
+        }
         if self.named_pids.contains(&event.pid) {
             self.set(event.tid, true);
         }

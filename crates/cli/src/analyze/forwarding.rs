@@ -1,0 +1,78 @@
+//! The options of the links that `push=` and `pull=` make.
+
+use std::path::PathBuf;
+
+use perfscope_analyzers::Needs;
+use perfscope_core::Error;
+use perfscope_core::forward::{Endpoint, LinkOptions};
+
+use super::milliseconds;
+use crate::failure::Failure;
+
+const HEADING: &str = "Links of push= and pull=";
+
+#[derive(clap::Args, Default)]
+pub(super) struct ForwardOptions {
+    /// Wait for the other end without limit: for the first puller, or for the pusher
+    #[arg(long, help_heading = HEADING)]
+    forward_wait: bool,
+    /// How far a peer may fall behind before its events count as lost (a bare number is milliseconds) [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = milliseconds, help_heading = HEADING)]
+    forward_lag: Option<u64>,
+    /// A file with the secret that both ends share
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    forward_token_file: Option<PathBuf>,
+    /// Push over TLS, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "forward_key", help_heading = HEADING)]
+    forward_cert: Option<PathBuf>,
+    /// The PEM key of --forward-cert
+    #[arg(long, value_name = "FILE", requires = "forward_cert", help_heading = HEADING)]
+    forward_key: Option<PathBuf>,
+    /// Pull over TLS, trusting these PEM certificates
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    forward_ca: Option<PathBuf>,
+    /// Allow an address other than loopback without TLS
+    #[arg(long, help_heading = HEADING)]
+    forward_plaintext: bool,
+}
+
+impl ForwardOptions {
+    /// The options, unless one of them applies to none of the run's links.
+    pub(super) fn link(&self, needs: &Needs) -> Result<LinkOptions, Failure> {
+        let pushes = needs.pushes();
+        let pulls: Vec<_> = needs.pulls().into_iter().map(|pull| pull.endpoint()).collect();
+        let has_tcp = |endpoints: &[&Endpoint]| endpoints.iter().any(|endpoint| endpoint.is_tcp());
+        let has_link = pushes.iter().chain(&pulls).any(|endpoint| endpoint.file().is_none());
+        let (link, tcp) =
+            ("push= or pull= and a socket or port", has_tcp(&pushes) || has_tcp(&pulls));
+        for (is_given, option, applies, needed) in [
+            (self.forward_wait, "wait", has_link, link),
+            (self.forward_token_file.is_some(), "token-file", has_link, link),
+            (self.forward_lag.is_some(), "lag", !pulls.is_empty(), "pull="),
+            (self.forward_cert.is_some(), "cert", has_tcp(&pushes), "push=[HOST:]PORT"),
+            (self.forward_ca.is_some(), "ca", has_tcp(&pulls), "pull=[HOST:]PORT"),
+            (self.forward_plaintext, "plaintext", tcp, "push= or pull= and HOST:PORT"),
+        ] {
+            if is_given && !applies {
+                return Err(Failure::usage(format!(
+                    "--forward-{option} needs an event with {needed}"
+                )));
+            }
+        }
+        let mut options =
+            LinkOptions::default().wait(self.forward_wait).plaintext(self.forward_plaintext);
+        if let Some(path) = &self.forward_token_file {
+            let text = std::fs::read(path)
+                .map_err(|cause| Error::io(format!("read {}", path.display()), cause))?;
+            if text.trim_ascii().is_empty() {
+                return Err(Failure::usage(format!("{} holds no token", path.display())));
+            }
+            options = options.token(text.trim_ascii());
+        }
+        if let (Some(chain), Some(key)) = (&self.forward_cert, &self.forward_key) {
+            options = options.tls_identity(chain, key);
+        }
+        options = self.forward_ca.iter().fold(options, LinkOptions::tls_authority);
+        Ok(self.forward_lag.into_iter().fold(options, LinkOptions::patience_ns))
+    }
+}
