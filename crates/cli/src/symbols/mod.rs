@@ -35,7 +35,7 @@ impl Command {
     }
 }
 
-fn open_output(path: Option<&Path>) -> Result<Box<dyn Write>, Failure> {
+pub(crate) fn open_output(path: Option<&Path>) -> Result<Box<dyn Write>, Failure> {
     let Some(path) = path.filter(|&path| path != Path::new("-")) else {
         return Ok(Box::new(io::stdout().lock()));
     };
