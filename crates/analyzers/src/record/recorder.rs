@@ -123,7 +123,7 @@ impl Recorder {
         Ok(())
     }
 
-    fn close(&mut self, end_ns: u64) -> Result<()> {
+    pub(super) fn close(&mut self, end_ns: u64) -> Result<()> {
         if let Some(Current { writer, name, events, .. }) = self.current.take() {
             let bytes = writer.finish(end_ns)?;
             (self.on_written)(Written { name: &name, events, bytes });
@@ -277,13 +277,13 @@ pub(super) fn refuse_pulled(catalog: &Catalog) -> Result<()> {
     }
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
-fn numbered(path: &Path, number: u64) -> PathBuf {
+pub(super) fn numbered(path: &Path, number: u64) -> PathBuf {
     if number == 0 { path.into() } else { with_suffix(path, &format!(".{number}")) }
 }
 

@@ -14,14 +14,14 @@ struct Region {
     build_id: Option<Arc<[u8]>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Process {
     threads: BTreeMap<u32, Vec<u8>>,
     /// By start. A child shares its parent's until it maps something.
     regions: Arc<BTreeMap<u64, Region>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Standing {
     processes: BTreeMap<u32, Process>,
     kernel_symbols: BTreeMap<u64, (u32, Vec<u8>)>,

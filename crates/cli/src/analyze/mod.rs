@@ -5,6 +5,7 @@ mod help;
 mod outputs;
 mod signals;
 mod sink;
+mod snapshot;
 mod stacks;
 mod target;
 mod time_zone;
@@ -81,6 +82,8 @@ pub(crate) struct Shared {
     pub(crate) output: OutputOptions,
     #[command(flatten)]
     pub(crate) files: FileOptions,
+    #[command(flatten)]
+    snapshot: snapshot::SnapshotOptions,
     #[command(flatten)]
     overhead: crate::system::OverheadOptions,
     #[command(flatten)]
@@ -169,7 +172,8 @@ impl Shared {
         }
         self.refuse_unused(&needs, source.is_some())?;
         let run = self.describe_run(target)?.link(self.forwarding.link(&needs)?);
-        let run = self.files.tap()?.into_iter().chain(limit).fold(run, Run::tap);
+        let taps = [self.files.tap()?, self.snapshot.tap(analyzer, self)?, limit];
+        let run = taps.into_iter().flatten().fold(run, Run::tap);
         let mut outputs = Outputs::open(&self.output, self.interval.is_some(), source.is_none())?;
         let _usage = self.overhead.tell_usage()?;
         let finished = around(

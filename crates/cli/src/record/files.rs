@@ -71,7 +71,7 @@ impl FileOptions {
     }
 }
 
-pub(super) fn is_same_file(one: &Path, other: &Path) -> bool {
+pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|about| (about.dev(), about.ino()));
     one != "-" && (one == other || identity(one).is_some_and(|one| Some(one) == identity(other)))
 }
@@ -120,7 +120,7 @@ pub(super) fn recorder(path: &Path) -> Result<Recorder> {
     }))
 }
 
-pub(super) fn parse_size(text: &str) -> Result<u64> {
+pub(crate) fn parse_size(text: &str) -> Result<u64> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit = text[digits.len()..].to_ascii_uppercase();
     let power = ["", "K", "M", "G", "T"]

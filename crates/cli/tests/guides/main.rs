@@ -1,0 +1,4 @@
+//! What helps a user who does not know where to look: `doctor`, `--snapshot` and the guides by symptom.
+
+mod doctor;
+mod snapshot;
