@@ -49,6 +49,11 @@ impl Detail {
         Self { options, fields, history: History::new(HISTORY_EVENTS), switched_ns, waiting, end }
     }
 
+    #[cfg(feature = "bpf")]
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.options.is_some()
+    }
+
     pub(crate) fn bind(&mut self, slots: &[Slot]) {
         self.fields = slots.iter().map(TaskFields::of).collect();
     }

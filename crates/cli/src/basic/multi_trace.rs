@@ -6,6 +6,7 @@ use perfscope_analyzers::requests::NestedView;
 
 use crate::analyze::{Shared, nanoseconds};
 use crate::failure::{Failure, Outcome};
+use crate::in_kernel::{EngineName, EngineOptions};
 use crate::requests::calls::CallOptions;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -73,6 +74,7 @@ impl MultiTraceArgs {
                 return self.as_calls()?.run_syscalls(
                     &self.events,
                     self.key.as_deref(),
+                    &EngineOptions { engine: EngineName::Ring, bpf_entries: None },
                     &self.shared,
                 );
             }

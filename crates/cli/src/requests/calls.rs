@@ -6,6 +6,7 @@ use perfscope_analyzers::requests::{NestedTrace, NestedView, Syscalls};
 
 use crate::analyze::{Shared, nanoseconds};
 use crate::failure::{Failure, Outcome};
+use crate::in_kernel::EngineOptions;
 
 /// What `nested-trace` watches when no event is named.
 const INTERRUPT_WORK: [&str; 4] = [
@@ -33,6 +34,7 @@ impl CallOptions {
         &self,
         lists: &[String],
         key: Option<&str>,
+        engine: &EngineOptions,
         shared: &Shared,
     ) -> Outcome {
         if key.is_some_and(|key| key != "common_pid") {
@@ -43,7 +45,7 @@ impl CallOptions {
         let events = shared.events(lists, "syscalls", Syscalls::ATTRIBUTES)?;
         self.refuse_unshown(&events)?;
         let calls = Syscalls::new().events(events)?.stacks(shared.wants_stacks());
-        shared.run(calls.per_thread(self.perins).slower_than(self.than).detail(self.detail))
+        engine.run(calls.per_thread(self.perins).slower_than(self.than).detail(self.detail), shared)
     }
 
     pub(crate) fn run_nested(
@@ -86,12 +88,14 @@ pub(crate) struct SyscallsArgs {
     #[command(flatten)]
     calls: CallOptions,
     #[command(flatten)]
+    engine: EngineOptions,
+    #[command(flatten)]
     shared: Shared,
 }
 
 impl SyscallsArgs {
     pub(super) fn run(self) -> Outcome {
-        self.calls.run_syscalls(&self.events, self.key.as_deref(), &self.shared)
+        self.calls.run_syscalls(&self.events, self.key.as_deref(), &self.engine, &self.shared)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The system call, block and KVM analyzers.
 
 pub(crate) mod calls;
+mod kvm_exit;
 
-use perfscope_analyzers::requests::{BlockDevice, BlockTrace, KvmExits, KvmMmu};
+use perfscope_analyzers::requests::{BlockDevice, BlockTrace, KvmMmu};
 
 use self::calls::{NestedTraceArgs, SyscallsArgs};
+use self::kvm_exit::{BpfKvmExitArgs, KvmExitArgs};
 use crate::analyze::{Shared, nanoseconds};
 use crate::failure::{Failure, Outcome};
 
@@ -18,6 +20,9 @@ pub(crate) enum Command {
     Blktrace(BlktraceArgs),
     /// Count and time the exits of virtual CPUs, by reason
     KvmExit(KvmExitArgs),
+    /// As kvm-exit in eBPF, with each slow exit's time runnable and asleep
+    #[command(name = "bpf:kvm_exit")]
+    BpfKvmExit(BpfKvmExitArgs),
     /// Count the page tables that KVM builds for its guests (x86)
     Kvmmmu(KvmmmuArgs),
 }
@@ -29,6 +34,7 @@ impl Command {
             Self::NestedTrace(args) => args.run(),
             Self::Blktrace(args) => args.run(),
             Self::KvmExit(args) => args.run(),
+            Self::BpfKvmExit(args) => args.run(),
             Self::Kvmmmu(args) => args.run(),
         }
     }
@@ -63,28 +69,6 @@ impl BlktraceArgs {
             .per_thread(self.perins)
             .stacks(self.shared.wants_stacks());
         self.shared.run(trace)
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct KvmExitArgs {
-    /// Only the exits that pass this test on the fields of kvm:kvm_exit
-    #[arg(long, value_name = "FILTER")]
-    filter: Option<String>,
-    /// Print each exit that takes longer, but for an idle guest's (a bare number is nanoseconds)
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    than: Option<u64>,
-    /// Rows for each virtual CPU
-    #[arg(long)]
-    perins: bool,
-    #[command(flatten)]
-    shared: Shared,
-}
-
-impl KvmExitArgs {
-    fn run(self) -> Outcome {
-        self.shared
-            .run(KvmExits::new().filter(self.filter).slower_than(self.than).per_vcpu(self.perins))
     }
 }
 

@@ -8,6 +8,7 @@ use perfscope_core::CpuSet;
 
 use crate::analyze::{Shared, nanoseconds};
 use crate::failure::{Failure, Outcome};
+use crate::in_kernel::EngineOptions;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -162,6 +163,8 @@ pub(crate) struct OffCpuArgs {
     #[arg(short = 'F', long, value_name = "HZ", requires = "wall_clock", value_parser = clap::value_parser!(u64).range(1..=50_000))]
     freq: Option<u64>,
     #[command(flatten)]
+    engine: EngineOptions,
+    #[command(flatten)]
     shared: Shared,
 }
 
@@ -171,7 +174,8 @@ impl OffCpuArgs {
         refuse_exclusions(&self.shared)?;
         let analyzer = OffCpu::new().states(self.states.states()).names(self.filter);
         let frequency = self.wall_clock.then(|| self.freq.unwrap_or(DEFAULT_HZ));
-        self.shared.run(analyzer.than_ns(self.than).wakers(self.wakers).wall_clock(frequency))
+        let analyzer = analyzer.than_ns(self.than).wakers(self.wakers).wall_clock(frequency);
+        self.engine.run(analyzer, &self.shared)
     }
 }
 

@@ -7,6 +7,7 @@ use perfscope_analyzers::sched::RunDelay;
 use super::{name_glob, refuse_exclusions};
 use crate::analyze::{Shared, nanoseconds};
 use crate::failure::{Failure, Outcome};
+use crate::in_kernel::EngineOptions;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,6 +29,8 @@ pub(crate) struct Args {
     /// A row for each thread
     #[arg(long)]
     perins: bool,
+    #[command(flatten)]
+    engine: EngineOptions,
     #[command(flatten)]
     shared: Shared,
 }
@@ -57,7 +60,7 @@ impl Args {
             }
         };
         let than_ns = self.than.or(self.only_than);
-        self.shared.run(analyzer.than_ns(than_ns).only_slow(self.only_than.is_some()))
+        self.engine.run(analyzer.than_ns(than_ns).only_slow(self.only_than.is_some()), &self.shared)
     }
 }
 

@@ -91,7 +91,8 @@ fn machine() -> PathBuf {
 #[test]
 fn guest_exits_count_exactly() {
     require!(guest(), program("cc"));
-    let output = json("kvm-exit --perins --than 19ms").arg("--").arg(machine()).success();
+    let output =
+        json("kvm-exit --engine ring --perins --than 19ms").arg("--").arg(machine()).success();
     let rows = output.table("exit");
     let row = |vcpu: u64, reason: &str| {
         let found = rows.iter().find(|row| row["vcpu"] == vcpu && row["reason"] == reason);

@@ -11,6 +11,9 @@ mod syscalls_scripted;
 
 use perfscope_testkit::{Run, Value, perfscope};
 
+/// Rings, and eBPF wherever the kernel has it.
+const ENGINES: [&str; 2] = ["ring", "auto"];
+
 /// `perfscope` with the words of `line`, printing JSON.
 fn json(line: &str) -> Run {
     perfscope!().words(line).words("--format json")

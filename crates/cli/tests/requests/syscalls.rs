@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Workload, perfscope, require, scratch};
 
-use crate::{json, number};
+use crate::{ENGINES, json, number};
 
 pub(crate) fn calls() -> PathBuf {
     Workload::c("calls", include_str!("calls.c")).build()
@@ -47,20 +47,37 @@ fn live_777_failing_calls_count_as_777_live_and_recorded() {
 #[test]
 fn signals_give_one_restart_and_one_eintr() {
     require!(tracepoint("raw_syscalls:sys_enter"), program("cc"));
-    let output = json("syscalls").arg("--").arg(calls()).arg("interrupted").success();
-    let row = output.row_where("syscall", "name", "readv");
-    assert_eq!(["count", "restarts", "errors"].map(|column| number(&row, column)), [3, 1, 1]);
-    assert_eq!(output.row_where("error", "name", "readv")["error"], "EINTR");
-    let returns = output.row_where("syscall", "name", "rt_sigreturn");
-    assert_eq!([number(&returns, "count"), number(&returns, "errors")], [2, 0]);
+    for engine in ENGINES {
+        let output = json("syscalls")
+            .args(["--engine", engine])
+            .arg("--")
+            .arg(calls())
+            .arg("interrupted")
+            .success();
+        let row = output.row_where("syscall", "name", "readv");
+        assert_eq!(["count", "restarts", "errors"].map(|column| number(&row, column)), [3, 1, 1]);
+        assert_eq!(output.row_where("error", "name", "readv")["error"], "EINTR");
+        let returns = output.row_where("syscall", "name", "rt_sigreturn");
+        assert_eq!([number(&returns, "count"), number(&returns, "errors")], [2, 0]);
+    }
 }
 
 #[test]
 fn an_exec_by_a_second_thread_returns_in_the_first() {
     require!(tracepoint("raw_syscalls:sys_enter"), program("cc"));
-    let output = json("syscalls").arg("--").arg(calls()).arg("exec").success();
-    assert_eq!(output.row_where("syscall", "name", "execve")["count"], 1);
-    assert!(output.table("unfinished").is_empty() && output.table("note").is_empty(), "{output}");
+    for engine in ENGINES {
+        let output = json("syscalls")
+            .args(["--engine", engine])
+            .arg("--")
+            .arg(calls())
+            .arg("exec")
+            .success();
+        assert_eq!(output.row_where("syscall", "name", "execve")["count"], 1);
+        assert!(
+            output.table("unfinished").is_empty() && output.table("note").is_empty(),
+            "{output}"
+        );
+    }
 }
 
 #[test]
@@ -89,10 +106,14 @@ fn a_32_bit_program_has_its_own_names() {
         void _start(void) { for (int i = 0; i < 50; i++) call(64); call(1); }"#;
     let narrow =
         Workload::c("narrow", source).flags(["-m32", "-nostdlib", "-static", "-fno-pie"]).build();
-    let output = json("syscalls").arg("--").arg(narrow).success();
-    let rows =
-        output.table("syscall").into_iter().map(|row| format!("{} {}", row["name"], row["count"]));
-    assert_eq!(rows.collect::<Vec<_>>(), [r#""getppid" 50"#, r#""exit" 1"#]);
+    for engine in ENGINES {
+        let output = json("syscalls").args(["--engine", engine]).arg("--").arg(&narrow).success();
+        let rows = output
+            .table("syscall")
+            .into_iter()
+            .map(|row| format!("{} {}", row["name"], row["count"]));
+        assert_eq!(rows.collect::<Vec<_>>(), [r#""getppid" 50"#, r#""exit" 1"#]);
+    }
 }
 
 #[test]

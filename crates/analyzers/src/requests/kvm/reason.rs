@@ -36,7 +36,7 @@ pub(super) struct Reason {
 /// Numbers the reasons as they are met.
 #[derive(Debug)]
 pub(super) struct Reasons {
-    format: Arc<EventFormat>,
+    pub(super) format: Arc<EventFormat>,
     fields: Fields,
     /// Names the codes that the event's own `print fmt` does not.
     built_in: Expression,

@@ -55,6 +55,16 @@ impl Events {
             .map_or_else(|| self.context.get(request - NAMES.len()), Option::as_ref)
     }
 
+    /// Whether they are the two own events, whole, as they would be if none had been typed.
+    #[cfg(feature = "bpf")]
+    pub(super) fn are_plain(&self) -> bool {
+        let is_plain = |event: &TypedEvent| {
+            let spec = event.spec();
+            spec.filter().is_none() && spec.attributes().all(|(name, _)| name == "key")
+        };
+        self.context.is_empty() && self.own.iter().flatten().all(is_plain)
+    }
+
     pub(super) fn filter(&self, request: usize) -> Option<&str> {
         self.typed(request)?.spec().filter()
     }

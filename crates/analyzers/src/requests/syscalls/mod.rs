@@ -3,6 +3,8 @@
 mod events;
 mod names;
 mod signals;
+#[cfg(feature = "bpf")]
+mod summed;
 mod tally;
 
 use std::hash::BuildHasher;
@@ -80,6 +82,8 @@ pub struct Syscalls {
     unanswered: u64,
     tally: Tally,
     slow: SlowPairs,
+    #[cfg(feature = "bpf")]
+    summed: summed::Summed,
 }
 
 impl Syscalls {
@@ -183,7 +187,7 @@ impl Syscalls {
         if let Some(id) = self.interrupted.take(key).filter(|_| number == NO_CALL)
             && let Some((_, outcomes)) = self.tally.row(event.tid, id, cx)
         {
-            outcomes.fail(EINTR as u16);
+            outcomes.fail(EINTR as u16, 1);
         }
     }
 
@@ -221,7 +225,7 @@ impl Syscalls {
             if is_interruption(result) {
                 self.interrupted.remember(key, call.id, call.arguments);
             } else {
-                outcomes.fail(-result as u16);
+                outcomes.fail(-result as u16, 1);
             }
         }
     }
@@ -293,6 +297,8 @@ impl Analyzer for Syscalls {
                 std::env::consts::ARCH
             ));
         }
+        #[cfg(feature = "bpf")]
+        slots.clone_into(&mut self.summed.slots);
         self.calls = Calls::new(&cx.origin().arch);
         self.slow.bind(slots, self.needs(&Target::machine()).requests[ENTER].stack.is_some());
         Ok(())
@@ -315,6 +321,11 @@ impl Analyzer for Syscalls {
             self.abandon(tid.into());
             self.interrupted.take(tid.into());
         }
+    }
+
+    #[cfg(feature = "bpf")]
+    fn snapshot(&mut self, snapshot: &perfscope_core::Snapshot<'_>, cx: &mut Context<'_>) {
+        self.take_reading(snapshot, cx);
     }
 
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {

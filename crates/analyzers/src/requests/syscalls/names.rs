@@ -74,7 +74,12 @@ impl Calls {
 
     #[inline]
     pub(super) fn identify(&mut self, pid: u32, number: i64) -> (CallId, Kind) {
-        let key = (self.narrow.contains(&pid), number);
+        self.identify_in(self.narrow.contains(&pid), number)
+    }
+
+    #[inline]
+    pub(super) fn identify_in(&mut self, is_narrow: bool, number: i64) -> (CallId, Kind) {
+        let key = (is_narrow, number);
         self.by_number.get(&key).copied().unwrap_or_else(|| self.add(key))
     }
 

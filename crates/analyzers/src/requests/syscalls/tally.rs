@@ -25,10 +25,10 @@ pub(super) struct Outcomes {
 }
 
 impl Outcomes {
-    pub(super) fn fail(&mut self, error: u16) {
+    pub(super) fn fail(&mut self, error: u16, times: u64) {
         match self.errors.iter_mut().find(|(known, _)| *known == error) {
-            Some((_, count)) => *count += 1,
-            None => self.errors.push((error, 1)),
+            Some((_, count)) => *count += times,
+            None => self.errors.push((error, times)),
         }
     }
 }
@@ -47,7 +47,16 @@ impl Tally {
         call: CallId,
         cx: &Context<'_>,
     ) -> Option<(&mut Histogram, &mut Outcomes)> {
-        self.rows.row((self.per_thread.then(|| (tid, cx.task_name(tid))), call), Outcomes::default)
+        self.row_of(|| (tid, cx.task_name(tid)), call)
+    }
+
+    #[inline]
+    pub(super) fn row_of(
+        &mut self,
+        thread: impl FnOnce() -> (u32, TaskName),
+        call: CallId,
+    ) -> Option<(&mut Histogram, &mut Outcomes)> {
+        self.rows.row((self.per_thread.then(thread), call), Outcomes::default)
     }
 
     /// The tables `syscall` and `error`, of what was counted since the last call.

@@ -1,5 +1,8 @@
 //! `rundelay`: from wakeup or preemption to running, and who held the CPU meanwhile.
 
+#[cfg(feature = "bpf")]
+mod summed;
+
 use perfscope_core::{Event, Loss, Result, Scope, Slot, StackRequest, Target};
 
 use super::holders::{CpuHistory, Holder};
@@ -52,6 +55,8 @@ pub struct RunDelay {
     began: PerTask<HeldEvent>,
     stacks: Option<StackTotals>,
     tracks: Tracks,
+    #[cfg(feature = "bpf")]
+    summed: summed::Summed,
 }
 
 impl Default for RunDelay {
@@ -75,12 +80,16 @@ impl RunDelay {
             began: PerTask::default(),
             stacks: None,
             tracks: Tracks::default(),
+            #[cfg(feature = "bpf")]
+            summed: Default::default(),
         }
     }
 
     /// Reports only tasks whose name matches one of these globs.
     #[must_use]
     pub fn names(mut self, globs: Vec<String>) -> Self {
+        #[cfg(feature = "bpf")]
+        self.summed.names.clone_from(&globs);
         self.model.only_names(globs);
         self
     }
@@ -188,6 +197,11 @@ impl RunDelay {
     }
 }
 
+fn label(thread: &Thread) -> String {
+    let name = String::from_utf8_lossy(thread.name.or_unknown());
+    thread.tid.map_or(name.to_string(), |tid| format!("{name}:{tid}"))
+}
+
 impl Holder {
     fn thread(self) -> Thread {
         let named = |name: &[u8]| Thread { name: TaskName::new(name), ..Thread::default() };
@@ -202,10 +216,6 @@ impl Holder {
 impl Slow {
     fn explain(&mut self, wait: &Interval, thread: &Thread, cause: &str, cx: &mut Context<'_>) {
         self.history.divide(wait, &mut self.parts);
-        let label = |thread: &Thread| {
-            let name = String::from_utf8_lossy(thread.name.or_unknown());
-            thread.tid.map_or(name.to_string(), |tid| format!("{name}:{tid}"))
-        };
         let length_ns = wait.end_ns - wait.start_ns;
         let millis = |nanos: u64| nanos as f64 / 1e6;
         let (mut words, mut cells) = (Vec::new(), Vec::new());
@@ -326,6 +336,11 @@ impl Analyzer for RunDelay {
         self.count(Some((slot, event)), cx);
     }
 
+    #[cfg(feature = "bpf")]
+    fn snapshot(&mut self, snapshot: &perfscope_core::Snapshot<'_>, cx: &mut Context<'_>) {
+        self.take_reading(snapshot, cx);
+    }
+
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
         self.model.lost(loss, cx);
         self.slow.iter_mut().for_each(|slow| slow.history.lost());
@@ -344,6 +359,8 @@ impl Analyzer for RunDelay {
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
         let coverage = self.model.flush(cx);
+        #[cfg(feature = "bpf")]
+        let coverage = self.summed.missed.move_to(coverage);
         self.count(None, cx);
         let mut table = Table::new("rundelay")
             .with_columns(self.threads.iter().flat_map(|_| thread_columns(cx)))
@@ -354,6 +371,8 @@ impl Analyzer for RunDelay {
             Some(threads) => threads.take(|delays| delays.spent_ns),
             None => vec![(Thread::default(), std::mem::take(&mut self.together))],
         };
+        #[cfg(feature = "bpf")]
+        let rows: Vec<_> = rows.into_iter().chain(self.summed.take_threads()).collect();
         for (thread, delays) in &rows {
             let who = self.threads.iter().flat_map(|_| thread_cells(thread, cx));
             let slow = self.slow.as_ref().map(|_| delays.slow.into());
@@ -378,7 +397,7 @@ impl Analyzer for RunDelay {
             .as_mut()
             .map(|stacks| stacks.take(by_stack, false, "Run delay", cx))
             .unzip();
-        let quiet = self.only_slow && holders.is_none();
+        let quiet = self.only_slow && rows.iter().all(|(_, delays)| delays.slow == 0);
         let tables = [table, causes].into_iter().chain(holders).chain(by_stack);
         let mut report = coverage.report(tables.filter(|_| !quiet));
         report.items.extend(profile.map(Into::into));

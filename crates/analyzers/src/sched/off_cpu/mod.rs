@@ -1,5 +1,8 @@
 //! `offcpu`: blocked time by stack, and the wall-clock profile that adds time on the CPU to it.
 
+#[cfg(feature = "bpf")]
+mod summed;
+
 use perfscope_core::attr::{pmu, software};
 use perfscope_core::{Attr, Event, EventRequest, Loss, Rate, Result, Slot, StackRequest, Target};
 
@@ -30,6 +33,8 @@ pub struct OffCpu {
     tasks: PerTask<Off>,
     totals: StackTotals,
     tracks: Tracks,
+    #[cfg(feature = "bpf")]
+    summed: summed::Summed,
 }
 
 impl OffCpu {
@@ -177,6 +182,11 @@ impl Analyzer for OffCpu {
         }
     }
 
+    #[cfg(feature = "bpf")]
+    fn snapshot(&mut self, snapshot: &perfscope_core::Snapshot<'_>, cx: &mut Context<'_>) {
+        self.take_reading(snapshot, cx);
+    }
+
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
         self.model.lost(loss, cx);
         self.count(cx);
@@ -185,12 +195,17 @@ impl Analyzer for OffCpu {
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
         let coverage = self.model.flush(cx);
+        #[cfg(feature = "bpf")]
+        let coverage = self.summed.missed.move_to(coverage);
         self.count(cx);
         let title =
             if self.sample_period_ns.is_some() { "Wall-clock time" } else { "Off-CPU time" };
         let table = Table::new("offcpu").title(title);
         let (mut table, profile) = self.totals.take(table, self.model.watch.wakers, title, cx);
-        if let unseen @ 1.. = self.model.unseen_threads(cx) {
+        let unseen = self.model.unseen_threads(cx);
+        #[cfg(feature = "bpf")]
+        let unseen = self.summed.unseen.unwrap_or(unseen);
+        if unseen > 0 {
             table.note(format!("{unseen} of the target's threads have not run or woken yet, so where they wait is not known"));
         }
         let mut report = coverage.report([table]).with(profile);

@@ -1,11 +1,16 @@
 //! `kvm-exit`: the time from a virtual CPU's exit to its next entry, by reason.
 
+#[cfg(feature = "bpf")]
+mod summed;
+
+use std::ops::Range;
+
 use perfscope_core::{Event, EventRequest, Loss, Result, SideBand, Slot, Target};
 use perfscope_tracefs::IntField;
 
 use super::reason::Reasons;
 use crate::pairing::{LatencyRows, OpenPairs};
-use crate::report::{Cell, Column, Report, Table, Unit};
+use crate::report::{Cell, Column, Histogram, Report, Table, Unit};
 use crate::requests::slow::Threshold;
 use crate::requests::thread::{ThreadKey, follow_off_cpus, warn_of_unseen_ends};
 use crate::{Analyzer, Context, Needs, TaskName, row};
@@ -52,6 +57,8 @@ pub struct KvmExits {
     open: OpenPairs<Exit>,
     /// By process and thread, which are 0 unless `per_vcpu`, and by reason.
     rows: LatencyRows<(u32, u32, u16), Counts>,
+    #[cfg(feature = "bpf")]
+    summed: summed::Summed,
 }
 
 impl KvmExits {
@@ -79,11 +86,17 @@ impl KvmExits {
     }
 
     #[inline]
-    fn count(&mut self, exit: Exit, latency_ns: Option<u64>, is_slow: bool, cx: &Context<'_>) {
+    fn row(&mut self, exit: Exit, cx: &Context<'_>) -> Option<(&mut Histogram, &mut Counts)> {
         let (pid, tid) = if self.per_vcpu { (exit.pid, exit.tid) } else { (0, 0) };
         let first = || Counts { name: cx.task_name(tid), ..Counts::default() };
-        let Some((latency, counts)) = self.rows.row((pid, tid, exit.reason), first) else { return };
+        let (latency, counts) = self.rows.row((pid, tid, exit.reason), first)?;
         counts.vcpu = exit.vcpu.or(counts.vcpu);
+        Some((latency, counts))
+    }
+
+    #[inline]
+    fn count(&mut self, exit: Exit, latency_ns: Option<u64>, is_slow: bool, cx: &Context<'_>) {
+        let Some((latency, counts)) = self.row(exit, cx) else { return };
         counts.slow += u64::from(is_slow);
         match latency_ns {
             Some(latency_ns) => latency.record(latency_ns),
@@ -109,14 +122,24 @@ impl KvmExits {
         let is_slow = self.threshold.is_passed_by(latency_ns) && !reason.is_idle;
         if is_slow {
             cx.mark_slow(exit_ns..time_ns);
-            let mut cells = row![Cell::Time(exit_ns), exit.pid, exit.tid, cx.task_name(exit.tid)];
-            cells.extend(row![exit.vcpu, &reason.name, exit.guest_ip.map(Cell::Address)]);
-            cells.push(Cell::Nanos(latency_ns));
+            let cells = slow_cells(exit, &reason.name, exit_ns..time_ns, cx);
             cx.print_row(&slow_schema(), &cells);
         }
         cx.heat_point("", Unit::Nanoseconds, time_ns, latency_ns as i64);
         self.count(exit, Some(latency_ns), is_slow, cx);
     }
+}
+
+fn slow_cells<'a>(
+    exit: Exit,
+    reason: &'a str,
+    span: Range<u64>,
+    cx: &Context<'_>,
+) -> Vec<Cell<'a>> {
+    let mut cells = row![Cell::Time(span.start), exit.pid, exit.tid, cx.task_name(exit.tid)];
+    cells.extend(row![exit.vcpu, reason, exit.guest_ip.map(Cell::Address)]);
+    cells.push(Cell::Nanos(span.end.saturating_sub(span.start)));
+    cells
 }
 
 fn slow_schema() -> Table {
@@ -188,6 +211,11 @@ impl Analyzer for KvmExits {
         if let SideBand::Exit { tid, .. } | SideBand::Fork { tid, .. } = *record {
             self.abandon(tid.into(), cx);
         }
+    }
+
+    #[cfg(feature = "bpf")]
+    fn snapshot(&mut self, snapshot: &perfscope_core::Snapshot<'_>, cx: &mut Context<'_>) {
+        self.take_reading(snapshot, cx);
     }
 
     fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {

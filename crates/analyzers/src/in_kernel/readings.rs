@@ -1,0 +1,88 @@
+//! What every analyzer does with the kernel's readings.
+
+use perfscope_core::bpf::{Subject, Sum, Tally};
+use perfscope_tracefs::EventFormat;
+use rustc_hash::FxHashMap;
+
+use crate::report::Histogram;
+use crate::{Context, StackId, TaskName};
+
+/// Past this many in two intervals, the sums of further subjects have no task and no stack.
+const MAX_SUBJECTS: usize = 1 << 20;
+
+/// A subject, as it was when the kernel told of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Known {
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
+    pub(crate) kernel_tid: u32,
+    pub(crate) born_ns: u64,
+    pub(crate) name: TaskName,
+    pub(crate) stack: Option<StackId>,
+    /// Higher for one that was told later.
+    pub(crate) order: u64,
+}
+
+/// The subjects that sums can still name, each with the interval in which it was last used.
+#[derive(Debug, Default)]
+pub(crate) struct Subjects {
+    known: FxHashMap<u64, (Known, u64)>,
+    interval: u64,
+    told: u64,
+}
+
+impl Subjects {
+    pub(crate) fn learn(&mut self, subject: &Subject<'_>, stack: Option<StackId>) {
+        let Subject { id, pid, tid, kernel_tid, born_ns, .. } = *subject;
+        self.told += 1;
+        let (name, order) = (TaskName::new(subject.name()), self.told);
+        if self.known.len() < MAX_SUBJECTS {
+            let known = Known { pid, tid, kernel_tid, born_ns, name, stack, order };
+            self.known.insert(id, (known, self.interval));
+        }
+    }
+
+    pub(crate) fn get(&mut self, id: u64) -> Known {
+        let Some((known, used)) = self.known.get_mut(&id) else {
+            return Known { name: TaskName::new(b"[others]"), ..Known::default() };
+        };
+        *used = self.interval;
+        *known
+    }
+
+    /// A sum can come one interval late, so those of the interval before are kept too.
+    pub(crate) fn end_interval(&mut self) {
+        self.known.retain(|_, (_, used)| *used + 1 >= self.interval);
+        self.interval += 1;
+    }
+}
+
+/// The middle of a sum is within 1/32 of each of its lengths, and the histogram adds at most 1/128 to that.
+pub(crate) fn add_lengths(lengths: &mut Histogram, sum: &Sum) {
+    let mut part = Histogram::new();
+    part.record_n(sum.min_ns.midpoint(sum.max_ns), sum.count);
+    part.set_exact(sum.total_ns, sum.min_ns, sum.max_ns);
+    lengths.merge(&part);
+}
+
+/// Adds the events that a sum stands for to the run's total.
+pub(crate) fn count_events(sum: &Sum, cx: &mut Context<'_>) {
+    match sum.tally {
+        Tally::Timed | Tally::Slow => cx.count_summed(2 * sum.count),
+        Tally::Untimed | Tally::Unanswered => cx.count_summed(sum.count),
+        _ => {}
+    }
+}
+
+/// The payload that an event would have had. An array takes several numbers, and other fields are zero.
+pub(crate) fn compose(format: &EventFormat, values: &[(&str, &[u64])]) -> Vec<u8> {
+    let mut payload = vec![0; format.min_payload_size()];
+    for &(name, numbers) in values {
+        let Some(field) = format.find_field(name) else { continue };
+        let place = payload.iter_mut().skip(field.offset()).take(field.size());
+        let width = field.size() / numbers.len();
+        let bytes = numbers.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width));
+        place.zip(bytes).for_each(|(place, byte)| *place = byte);
+    }
+    payload
+}

@@ -1,0 +1,195 @@
+/* The sums that the reader collects, and the few records that are sent to it. layout.rs describes the same words. */
+#pragma once
+#include "tasks.h"
+
+SETTING u64 interval_ns = 0;
+/* A longer pair is slow. */
+SETTING u64 than_ns = ~0ULL;
+/* What tells one subject from another. With none of these, all pairs have the subject 0. */
+SETTING u64 by_thread = 0, by_name = 0;
+
+/* The top byte of a `what` says how to read the rest. */
+#define WHAT(kind, rest) ((u64)(kind) << 56 | (rest))
+enum { CALL = 1, WAIT, SLEEP, EXIT };
+
+enum tally { TIMED, SLOW, UNTIMED, RESTARTED, FAILED_LATER, UNANSWERED, EXITED, MISSED_SWITCH, MISSED_WAKEUP, INFERRED };
+
+struct cell {
+	u64 subject, what;
+	/* From the top: 32 bits of interval, 8 of tally, 8 that keep CPUs off each other's cells, and 16 of bucket. */
+	u64 place;
+	u64 count, total_ns, min_ns, max_ns;
+	/* The part of the total that earlier intervals have told of. */
+	u64 told_ns;
+};
+
+/* By a hash of the first three words: the kernel finds a key of one word much faster. */
+typedef MAP(HASH, u64, struct cell, 1) cell_map;
+cell_map cells_0 SECTION(".maps"), cells_1 SECTION(".maps");
+
+/* The one of those two that is being filled. Replacing it waits for the programs that are running. */
+struct {
+	int (*type)[ARRAY_OF_MAPS];
+	int (*max_entries)[1];
+	int (*key_size)[4];
+	int (*value_size)[4];
+	cell_map *values[];
+} filling SECTION(".maps");
+
+enum { SUBJECT_RECORD = 1, SLOW_RECORD, CROSSING_RECORD };
+
+struct record {
+	u64 kind, time_ns, start_ns, what, subject, cpu, pid, tid, kernel_tid, born_ns, name[2];
+	u64 more[8];
+};
+
+struct {
+	int (*type)[RING_BUFFER];
+	int (*max_entries)[4096];
+} records SECTION(".maps");
+
+/* The subjects that the reader has been told of. One that is pushed out is told again. */
+MAP(LRU_HASH, u64, u8, 16384) described SECTION(".maps");
+
+/* Each step can be undone, so two lists that differ in one word never collide. */
+INLINE u64 mix(u64 hash, u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+	return hash ^ hash >> 29;
+}
+
+INLINE u64 interval_of(u64 time_ns)
+{
+	return interval_ns ? (time_ns - window.start_ns) / interval_ns : 0;
+}
+
+/* Each power of two has 16 buckets. */
+INLINE u64 bucket_of(u64 value)
+{
+	u64 shift = 0;
+
+#pragma unroll
+	for (int step = 32; step; step /= 2) {
+		/* All ones if the value is still 16 or more after the step. */
+		u64 is_wide = (s64)(15 - (value >> step)) >> 63;
+
+		shift += is_wide & step;
+		value >>= is_wide & step;
+	}
+	return shift * 16 + value;
+}
+
+/* Moves a minimum or maximum that other CPUs may be moving too. Each failure is another's success within the bucket. */
+#define STRETCH(bound, value, passes)                                                     \
+	for (u64 tries = 0, old = *(bound), found; (value)passes old && tries < 16; tries++) { \
+		found = __sync_val_compare_and_swap(bound, old, value);                   \
+		old = found == old ? (value) : found;                                     \
+	}
+
+COLD struct cell *make_cell(void *cells, u64 *key, struct cell *fresh)
+{
+	struct cell *cell;
+
+	if (!map_put(cells, key, fresh, ADD_ONLY))
+		__sync_fetch_and_add(&counts.cells_made, 1);
+	cell = map_find(cells, key);
+	if (!cell)
+		__sync_fetch_and_add(&counts.lost_pairs, 1);
+	return cell;
+}
+
+INLINE struct cell *add(enum tally tally, u64 subject, u64 what, u64 now_ns, u64 length_ns)
+{
+	u64 lane = by_thread ? 0 : current_cpu() & 15;
+	u64 place = interval_of(now_ns) << 32 | tally << 24 | lane << 16 | bucket_of(length_ns);
+	u64 key = mix(mix(subject, what), place);
+	u32 first = 0;
+	void *cells = map_find(&filling, &first);
+	struct cell *cell;
+
+	if (!cells)
+		return 0;
+	cell = map_find(cells, &key);
+	if (!cell)
+		cell = make_cell(cells, &key, &(struct cell){ subject, what, place, 0, 0, length_ns, length_ns });
+	if (!cell)
+		return 0;
+	__sync_fetch_and_add(&cell->count, 1);
+	__sync_fetch_and_add(&cell->total_ns, length_ns);
+	STRETCH(&cell->min_ns, length_ns, <)
+	STRETCH(&cell->max_ns, length_ns, >)
+	return cell;
+}
+
+/* As `add`, for what is rare. */
+COLD void note(enum tally tally, u64 subject, u64 what, u64 now_ns, u64 length_ns)
+{
+	add(tally, subject, what, now_ns, length_ns);
+}
+
+INLINE u64 elapsed(u64 since_ns, u64 now_ns)
+{
+	return now_ns > since_ns ? now_ns - since_ns : 0;
+}
+
+INLINE void fill(struct record *record, u64 kind, struct task_struct *task, struct task *known, u64 now_ns)
+{
+	*record = (struct record){
+		kind, now_ns, known->since_ns, known->what, known->subject, known->cpu,
+		known->pid, known->tid, known->kernel_tid, task->start_time,
+	};
+	copy_kernel(record->name, sizeof record->name, &task->comm);
+}
+
+INLINE int write_record(struct record *record, u64 size)
+{
+	if (!ring_write(&records, record, size, NO_WAKEUP))
+		return 1;
+	__sync_fetch_and_add(&counts.lost_records, 1);
+	return 0;
+}
+
+/* Sends a record about a task and its open pair, with its own words, and says whether there was room. */
+COLD int send(u64 kind, struct task_struct *task, struct task *known, u64 now_ns)
+{
+	struct record record;
+
+	fill(&record, kind, task, known, now_ns);
+	if (kind == SLOW_RECORD)
+		__builtin_memcpy(record.more, known->own, sizeof record.more);
+	return write_record(&record, sizeof record);
+}
+
+/* A subject lasts one interval, so that the reader can forget the old ones. */
+INLINE u64 hash_subject(struct task_struct *task, u64 now_ns)
+{
+	u64 name[2], hash = mix(1, interval_of(now_ns));
+
+	copy_kernel(name, sizeof name, &task->comm);
+	if (by_thread)
+		hash = mix(mix(hash, task->pid), task->start_time);
+	return mix(mix(hash, name[0]), name[1]);
+}
+
+INLINE void remember(u64 subject)
+{
+	u8 yes = 1;
+
+	map_put(&described, &subject, &yes, ADD_OR_REPLACE);
+}
+
+/* Brings the task's subject up to date, and tells the reader of a new one. */
+INLINE u64 subject_of(struct task_struct *task, struct task *known, u64 now_ns)
+{
+	u64 subject;
+
+	if (!by_thread && !by_name)
+		return 0;
+	subject = hash_subject(task, now_ns);
+	if (subject != known->subject) {
+		known->subject = subject;
+		if (!map_find(&described, &known->subject) && send(SUBJECT_RECORD, task, known, now_ns))
+			remember(subject);
+	}
+	return subject;
+}
