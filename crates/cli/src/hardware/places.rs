@@ -39,7 +39,7 @@ impl Places {
             None if !self.is_live => return Ok(0),
             None => match self.in_target(name)? {
                 Some(address) => address,
-                None => kernel_address(name).ok_or_else(|| self.unknown(name))?,
+                None => kernel_address(name)?.ok_or_else(|| self.unknown(name))?,
             },
         };
         Ok(address.wrapping_add(offset))

@@ -9,7 +9,6 @@ use perfscope_analyzers::render::{Format, Renderer, printable};
 use perfscope_analyzers::report::{Cell, Column, Table};
 use perfscope_analyzers::row;
 use perfscope_analyzers::system::KernelMemory;
-use perfscope_symbols::Symbolizer;
 
 use super::number;
 use crate::failure::{Failure, Outcome};
@@ -55,9 +54,25 @@ fn count(text: &str) -> Result<u64, &'static str> {
     number(text).filter(|&count| count > 0).ok_or("give a number above 0")
 }
 
-/// The address of a kernel function or variable.
-pub(crate) fn kernel_address(symbol: &str) -> Option<u64> {
-    Symbolizer::builder().build().kernel_address_of(symbol).filter(|&address| address != 0)
+/// The address of a kernel function or variable. Static ones can share a name, and none of those is guessed at.
+pub(crate) fn kernel_address(symbol: &str) -> Result<Option<u64>, Failure> {
+    let text = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+    let address = |(at, _)| {
+        let start = text[..at].rfind('\n').map_or(0, |end| end + 1);
+        let mut words = text[start..].split_ascii_whitespace();
+        let address = u64::from_str_radix(words.next()?, 16).ok()?;
+        (words.nth(1)? == symbol && address != 0).then_some(address)
+    };
+    let mut found: Vec<u64> =
+        text.match_indices(&format!(" {symbol}")).filter_map(address).collect();
+    found.dedup();
+    match found[..] {
+        [one, other, ..] => Err(Failure::usage(format!(
+            "the kernel has {} symbols named '{symbol}'; give an address, such as {one:#x} or {other:#x}",
+            found.len()
+        ))),
+        _ => Ok(found.pop()),
+    }
 }
 
 /// Splits `SYMBOL+OFFSET`.
@@ -71,7 +86,7 @@ impl KcoreArgs {
         let (name, offset) = split_offset(&self.place);
         let literal = || u64::from_str_radix(name.strip_prefix("0x").unwrap_or(name), 16).ok();
         let is_symbol = self.input.is_none() && !name.starts_with("0x");
-        let found = is_symbol.then(|| kernel_address(name)).flatten().or_else(literal);
+        let found = if is_symbol { kernel_address(name)? } else { None }.or_else(literal);
         found.map(|address| address.wrapping_add(offset)).ok_or_else(|| {
             Failure::usage(match self.input {
                 Some(_) => format!("'{name}' is not an address, and a dump has no symbols"),

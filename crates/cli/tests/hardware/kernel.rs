@@ -22,7 +22,7 @@ fn while_planting(line: &str, script: &str) -> Output {
 
 #[test]
 fn guest_300_ms_with_interrupts_off_are_laid_at_the_function_that_held_them() {
-    require!(guest());
+    require!(kernel("6.1"));
     let output = while_planting("irq-off --period 2ms --than 200ms", "echo 300 >hold");
     let stall = output.row_where("irq_off", "function", "holds_interrupts");
     // The host can hold the whole guest up, which only lengthens it.
@@ -36,7 +36,7 @@ fn guest_300_ms_with_interrupts_off_are_laid_at_the_function_that_held_them() {
 
 #[test]
 fn guest_a_soft_and_a_hard_lockup_are_each_laid_at_their_function() {
-    require!(guest());
+    require!(kernel("6.12"));
     const THRESHOLD: &str = "/proc/sys/kernel/watchdog_thresh";
     let usual = fs::read(THRESHOLD).unwrap();
     fs::write(THRESHOLD, "1").unwrap();
@@ -56,7 +56,7 @@ fn guest_a_soft_and_a_hard_lockup_are_each_laid_at_their_function() {
 
 #[test]
 fn guest_the_kernels_writes_hit_with_their_values() {
-    require!(guest());
+    require!(kernel("6.1"));
     let output = while_planting("breakpoint culprit_word/8 -a", "echo 500 >store");
     let hits = output.table("event");
     assert_eq!(hits.len(), 500, "{output}");

@@ -6,7 +6,7 @@ use crate::json;
 
 #[test]
 fn guest_a_program_a_cgroup_and_a_patch_are_each_told() {
-    require!(guest());
+    require!(kernel("6.12"));
     let source = r#"
         #include <fcntl.h>
         #include <linux/bpf.h>
@@ -41,7 +41,7 @@ fn guest_a_program_a_cgroup_and_a_patch_are_each_told() {
 
 #[test]
 fn guest_the_kernels_banner_is_read_by_its_symbol() {
-    require!(guest());
+    require!(kernel("6.1"));
     let text = json("kcore --string linux_banner").success().row("memory")["text"].clone();
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     assert!(
