@@ -27,6 +27,10 @@ pub(super) struct KernelSymbol<'a> {
 }
 
 impl Kallsyms {
+    pub(super) fn of_running_kernel() -> std::io::Result<Self> {
+        std::fs::read("/proc/kallsyms").map(Self::parse)
+    }
+
     /// Lines are `ADDRESS TYPE NAME`, then a tab and `[MODULE]`. Hidden addresses read as 0.
     pub(super) fn parse(mut text: Vec<u8>) -> Self {
         text.truncate(u32::MAX as usize);
@@ -35,7 +39,8 @@ impl Kallsyms {
             start..start + part.len() as u32
         };
         let entry = |line: &[u8]| {
-            let mut fields = line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
+            let mut fields = split_at_all(line, memchr::memchr3_iter(b' ', b'\t', b'\r', line))
+                .filter(|field| !field.is_empty());
             let address = u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok()?;
             let (kind, name) = (fields.next()?, fields.next()?);
             let is_place =
@@ -46,7 +51,8 @@ impl Kallsyms {
                 module: fields.next().map_or(0..0, span),
             })
         };
-        let mut entries: Vec<Entry> = text.split(|&byte| byte == b'\n').filter_map(entry).collect();
+        let mut entries: Vec<Entry> =
+            split_at_all(&text, memchr::memchr_iter(b'\n', &text)).filter_map(entry).collect();
         entries.sort_by_key(|entry| entry.address);
         Self { text, entries }
     }
@@ -80,6 +86,12 @@ impl Kallsyms {
     pub(super) fn named(&self, name: &[u8]) -> Option<KernelSymbol<'_>> {
         self.entries.iter().map(|entry| self.symbol(entry)).find(|symbol| symbol.name == name)
     }
+}
+
+/// The pieces between the bytes at `places`.
+fn split_at_all(text: &[u8], places: impl Iterator<Item = usize>) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    places.chain([text.len()]).map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
 #[cfg(test)]

@@ -2,9 +2,11 @@
 
 mod kallsyms;
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustc_hash::FxHashMap;
 
@@ -35,6 +37,8 @@ pub(crate) struct Kernel {
     anchor: Option<(Vec<u8>, u64)>,
     recorded_modules: Vec<RecordedModule>,
     names: Option<Names>,
+    /// Begun at a recording's first kernel address, so that the kernel prints its list while the file is read.
+    early_read: OnceLock<Option<JoinHandle<io::Result<Kallsyms>>>>,
     image: Module,
     bpf: Module,
     modules: FxHashMap<Vec<u8>, Module>,
@@ -75,6 +79,7 @@ impl Kernel {
             anchor: None,
             recorded_modules: Vec::new(),
             names: None,
+            early_read: OnceLock::new(),
             image: Module::new(
                 ModuleKind::Kernel,
                 IMAGE_NAME,
@@ -128,9 +133,26 @@ impl Kernel {
 
     #[inline]
     pub(crate) fn locate(&self, address: u64) -> Location {
+        self.early_read.get_or_init(|| self.read_early());
         self.announced
             .locate(address)
             .unwrap_or(Location { module: ModuleId::KERNEL, offset: address })
+    }
+
+    #[cold]
+    fn read_early(&self) -> Option<JoinHandle<io::Result<Kallsyms>>> {
+        let is_likely = !self.live
+            && self.kallsyms_file.is_none()
+            && self.names.is_none()
+            && self.has_running_release();
+        let thread = std::thread::Builder::new().name("perfscope-ksyms".into());
+        is_likely.then(|| thread.spawn(Kallsyms::of_running_kernel).ok())?
+    }
+
+    fn has_running_release(&self) -> bool {
+        self.recorded_release.as_deref().is_some_and(|release| {
+            release.as_bytes() == rustix::system::uname().release().to_bytes()
+        })
     }
 
     fn announced_symbol(&self, location: Location) -> Option<(&(u64, Name), u64)> {
@@ -173,7 +195,7 @@ impl Kernel {
             && names.read_at.is_some_and(|at| at.elapsed() > REREAD_AFTER)
         {
             // A module may have been loaded since.
-            names.read_running(context.notices);
+            names.take_running(Kallsyms::of_running_kernel(), context.notices);
         }
         let address = address.wrapping_add(names.table_shift);
         // Modules and BPF programs move apart from the image, so today's say nothing of a recording's.
@@ -338,13 +360,11 @@ impl Kernel {
         self.names = Some(names);
     }
 
-    fn read_table(&self, context: &mut Context) -> Names {
+    fn read_table(&mut self, context: &mut Context) -> Names {
         let mut names = Names::default();
         let is_running = match self.image.build_id {
             Some(id) => BuildId::of_kernel().is_some_and(|running| running.matches(&id)),
-            None => self.recorded_release.as_deref().is_some_and(|release| {
-                release.as_bytes() == rustix::system::uname().release().to_bytes()
-            }),
+            None => self.has_running_release(),
         };
         if let Some(path) = &self.kallsyms_file {
             match fs::read(path) {
@@ -358,7 +378,8 @@ impl Kernel {
                 ));
             }
         } else if self.live || is_running {
-            names.read_running(context.notices);
+            let early = self.early_read.get_mut().and_then(|read| read.take()?.join().ok());
+            names.take_running(early.unwrap_or_else(Kallsyms::of_running_kernel), context.notices);
         } else if let Some(text) = self.image.build_id.and_then(|id| context.search.kallsyms(id)) {
             names.table = Kallsyms::parse(text);
         }
@@ -367,9 +388,9 @@ impl Kernel {
 }
 
 impl Names {
-    fn read_running(&mut self, notices: &mut Notices) {
+    fn take_running(&mut self, table: io::Result<Kallsyms>, notices: &mut Notices) {
         self.read_at = Some(Instant::now());
-        match fs::read("/proc/kallsyms").map(Kallsyms::parse) {
+        match table {
             Ok(table) if table.is_empty() => notices.add(
                 "/proc/kallsyms hides its addresses, so kernel frames have no names; run as root, or set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1",
             ),
