@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use perfscope_testkit::need::which;
 
-use crate::measure::{Bench, Cmd, close_answer, inputs, same_answer};
+use crate::measure::{Bench, Cmd, close_answer, inputs};
 
 const COLLAPSE: &str = "inferno-collapse-perf";
 
@@ -62,7 +62,9 @@ fn race(
 /// Unwinders differ on a few stacks, and tools in which alias of a function they show, so the texts are not equal.
 fn compare(ours: &str, peers: &str, has_inlines: bool) -> Result<()> {
     let (ours, peers) = (leaves(ours), leaves(peers));
-    same_answer("total weight", ours.values().sum::<u64>(), peers.values().sum::<u64>())?;
+    let total = |weights: &HashMap<_, u64>| weights.values().sum::<u64>() as f64;
+    // inferno drops a sample whose stack is empty.
+    close_answer("total weight", total(&ours), total(&peers), 0.0001)?;
     let mut hottest: Vec<_> = peers.iter().collect();
     hottest.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
     // With inlines, perf names some frames after the symbol and some after the debug information.
