@@ -110,7 +110,7 @@ impl Latency {
         Self { order, ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, cx: &Context<'_>) {
         for interval in self.model.intervals().iter().filter(|interval| interval.wanted) {
             let thread = self.model.thread(interval.task);

@@ -29,7 +29,7 @@ impl LeavingStacks {
     }
 
     /// Takes the event if it is of this slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn takes(
         &mut self,
         slot: &Slot,

@@ -22,7 +22,7 @@ pub(super) struct Ledger<T> {
 
 impl<T: Default> Ledger<T> {
     /// The thread's value. The row takes its latest name.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(&mut self, thread: &Thread) -> &mut T {
         let Self { places, recent, rows } = self;
         let find = || {

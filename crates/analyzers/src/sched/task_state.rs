@@ -131,7 +131,7 @@ impl TaskState {
     }
 
     /// Counts what the model has just ended. `last` says that no more will be told of any of it.
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, event: Option<(&Slot, &Event<'_>)>, last: bool, cx: &mut Context<'_>) {
         let follows_waits = self.than_ns.is_some() || self.stacks.is_some();
         for position in 0..self.model.intervals().len() {

@@ -41,6 +41,7 @@ impl IntField {
 }
 
 /// Fewer than eight bytes, at the end of a word.
+#[inline]
 fn padded(bytes: &[u8]) -> [u8; 8] {
     bytes.iter().fold(0u64, |word, &byte| word << 8 | u64::from(byte)).to_be_bytes()
 }

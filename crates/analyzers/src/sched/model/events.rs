@@ -54,13 +54,18 @@ impl Watch {
 pub(crate) struct TaskFields {
     pid: IntField,
     comm: TextField,
+    /// Where the name is, if it is the usual array of 16 bytes.
+    comm_offset: Option<usize>,
 }
 
 impl TaskFields {
     pub(crate) fn new(format: &EventFormat, prefix: &str) -> Result<Self> {
+        let comm = format!("{prefix}comm");
+        let array = format.fields().iter().find(|field| field.name() == comm && field.size() == 16);
         Ok(Self {
             pid: format.int_field(&format!("{prefix}pid"))?,
-            comm: format.text_field(&format!("{prefix}comm"))?,
+            comm: format.text_field(&comm)?,
+            comm_offset: array.map(|field| field.offset()),
         })
     }
 
@@ -73,6 +78,12 @@ impl TaskFields {
     #[inline]
     pub(crate) fn name<'a>(&self, event: &Event<'a>) -> &'a [u8] {
         self.comm.read(event.payload)
+    }
+
+    /// The name with whatever follows its NUL. Comparing that costs two instructions.
+    #[inline(always)]
+    pub(super) fn name_bytes(&self, event: &Event<'_>) -> Option<[u8; 16]> {
+        event.payload.get(self.comm_offset?..)?.first_chunk().copied()
     }
 }
 

@@ -44,7 +44,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(&mut self, span_start_ns: u64) {
         self.intervals.clear();
         self.tasks.tidy();
@@ -85,7 +85,7 @@ impl Machine {
     }
 
     /// A recording of some tasks shows others being woken, but not running and sleeping again.
-    #[inline]
+    #[inline(always)]
     fn doubt(&mut self, place: usize, time_ns: u64) {
         let task = &self.tasks.all[place];
         if !task.followed && !self.all_switches && self.broken_ns > task.since_ns {
@@ -94,7 +94,7 @@ impl Machine {
     }
 
     /// Tells of the task's current state up to `end_ns`, and says whether that was wanted.
-    #[inline]
+    #[inline(always)]
     fn tell(
         &mut self,
         place: usize,
@@ -125,7 +125,7 @@ impl Machine {
     }
 
     /// Ends the task's state and begins the next. `seen` says that an event marks the change.
-    #[inline]
+    #[inline(always)]
     fn change(
         &mut self,
         place: usize,
@@ -172,7 +172,7 @@ impl Machine {
     }
 
     /// Replaces a CPU's occupant, given the place of the task that turns out to have been there.
-    #[inline]
+    #[inline(always)]
     fn occupy(
         &mut self,
         event: &Event<'_>,
@@ -212,6 +212,19 @@ impl Machine {
         }
     }
 
+    #[inline(always)]
+    fn sight(
+        &mut self,
+        fields: &TaskFields,
+        event: &Event<'_>,
+        target: &TargetTasks,
+    ) -> Option<usize> {
+        match fields.tid(event) {
+            0 => None,
+            tid => Some(self.tasks.sight_in(tid, fields, event, target)),
+        }
+    }
+
     #[inline]
     pub(super) fn switch(
         &mut self,
@@ -224,11 +237,8 @@ impl Machine {
             return;
         }
         // Each CPU has an idle task, and all are pid 0. They are always runnable and never wait.
-        let mut sight = |fields: &TaskFields| match fields.tid(event) {
-            0 => None,
-            tid => Some(self.tasks.sight(tid, fields.name(event), target)),
-        };
-        let (prev, next) = (sight(fields[0]), sight(fields[1]));
+        let (prev, next) =
+            (self.sight(fields[0], event, target), self.sight(fields[1], event, target));
         let next = next.filter(|_| next != prev);
         self.coverage.idle_slept |= prev.is_none() && left_as == State::Sleeping;
         if event.time_ns >= self.gaps.until_ns {
@@ -248,7 +258,7 @@ impl Machine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn switch_out(&mut self, place: usize, event: &Event<'_>, next: State, target: &TargetTasks) {
         let task = &self.tasks.all[place];
         if (task.state, task.cpu) != (State::Running, event.cpu) {
@@ -271,7 +281,7 @@ impl Machine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn switch_in(&mut self, place: usize, event: &Event<'_>, target: &TargetTasks) {
         self.doubt(place, event.time_ns);
         let task = &self.tasks.all[place];
@@ -297,7 +307,7 @@ impl Machine {
     }
 
     /// `exact` is for `sched_waking`; `queued` says that no later event will tell of this wakeup.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wake(
         &mut self,
         event: &Event<'_>,
@@ -310,7 +320,7 @@ impl Machine {
         if tid == 0 || wake.failed(event) {
             return;
         }
-        let place = self.tasks.sight(tid, wake.woken.name(event), target);
+        let place = self.tasks.sight_in(tid, &wake.woken, event, target);
         let waker = Waker::of(event, wake, exact);
         let task = &mut self.tasks.all[place];
         let begun = task.waker.filter(|earlier| earlier.exact && !exact);
@@ -345,7 +355,7 @@ impl Machine {
             }
             None => {}
         }
-        let place = self.tasks.sight(tid, wake.woken.name(event), target);
+        let place = self.tasks.sight_in(tid, &wake.woken, event, target);
         let task = &mut self.tasks.all[place];
         task.followed = true;
         if task.thread.tid.is_none() {

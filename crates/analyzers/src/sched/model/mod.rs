@@ -222,7 +222,7 @@ impl Model {
     ) -> Option<Thread> {
         let tid = Some(fields.tid(event)).filter(|&tid| tid != 0)?;
         self.machine.begin(cx.span().start);
-        let place = self.machine.tasks.sight(tid, fields.name(event), cx.target());
+        let place = self.machine.tasks.sight_in(tid, fields, event, cx.target());
         Some(self.machine.tasks.all[place].thread)
     }
 

@@ -4,11 +4,12 @@ use perfscope_core::{Event, TargetTasks};
 use perfscope_tracefs::glob_match;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Cause, State, Waker};
+use super::{Cause, State, TaskFields, Waker};
 use crate::TaskName;
 
 /// Past this many live tasks, the half that changed state longest ago is forgotten.
 const MAX_TASKS: usize = 1 << 18;
+const RECENT_TASKS: usize = 1 << 10;
 
 /// One life of one thread. A thread that is given a dead one's number has another id.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -57,6 +58,8 @@ pub(super) struct Task {
     pub(super) name_matches: bool,
     /// Whether a switch-out of it has been seen, which shows that the source follows it.
     pub(super) followed: bool,
+    /// What its name was last read from. The dead have none.
+    name_bytes: Option<[u8; 16]>,
 }
 
 impl Task {
@@ -70,6 +73,8 @@ impl Task {
 pub(super) struct Tasks {
     pub(super) all: Vec<Task>,
     places: FxHashMap<u32, u32>,
+    /// Guesses at `places`, by the low bits of a task's number.
+    recent: Vec<u32>,
     free: Vec<u32>,
     /// The dead, whose places stay as they are until their last transition has been read.
     dying: Vec<u32>,
@@ -86,13 +91,50 @@ impl Tasks {
         self.places.get(&kernel_tid).map(|&place| place as usize)
     }
 
+    /// As [`Self::sight`], for a task that `fields` name. As a rule nothing about it has changed.
+    #[inline(always)]
+    pub(super) fn sight_in(
+        &mut self,
+        kernel_tid: u32,
+        fields: &TaskFields,
+        event: &Event<'_>,
+        target: &TargetTasks,
+    ) -> usize {
+        let tid = target.local_tid(kernel_tid);
+        if let Some(&place) = self.recent.get(kernel_tid as usize % RECENT_TASKS)
+            && let Some(task) = self.all.get(place as usize)
+            && task.thread.kernel_tid == kernel_tid
+            && task.name_bytes.is_some_and(|bytes| Some(bytes) == fields.name_bytes(event))
+            && task.thread.tid == Some(tid)
+            && task.member == target.has_thread(tid)
+        {
+            return place as usize;
+        }
+        self.sight_changed(kernel_tid, fields, event, target)
+    }
+
+    #[inline(never)]
+    fn sight_changed(
+        &mut self,
+        kernel_tid: u32,
+        fields: &TaskFields,
+        event: &Event<'_>,
+        target: &TargetTasks,
+    ) -> usize {
+        let place = self.sight(kernel_tid, fields.name(event), target);
+        self.all[place].name_bytes = fields.name_bytes(event);
+        self.recent.resize(RECENT_TASKS, u32::MAX);
+        self.recent[kernel_tid as usize % RECENT_TASKS] = place as u32;
+        place
+    }
+
     /// Finds or adds a task, and brings its name and membership up to date.
     #[inline]
     pub(super) fn sight(&mut self, kernel_tid: u32, name: &[u8], target: &TargetTasks) -> usize {
         let place = self.find(kernel_tid).unwrap_or_else(|| self.add(kernel_tid));
         let task = &mut self.all[place];
         if *task.thread.name != *name {
-            task.thread.name = TaskName::new(name);
+            (task.thread.name, task.name_bytes) = (TaskName::new(name), None);
             task.name_matches = matches_any(&self.name_globs, name);
         }
         let tid = target.local_tid(kernel_tid);
@@ -126,6 +168,7 @@ impl Tasks {
             waker: None,
             member: false,
             followed: false,
+            name_bytes: None,
             name_matches: matches_any(&self.name_globs, b""),
         };
         match self.all.get_mut(id.place()) {
@@ -138,13 +181,13 @@ impl Tasks {
 
     pub(super) fn bury(&mut self, place: usize) {
         let task = &mut self.all[place];
-        task.state = State::Dead;
+        (task.state, task.name_bytes) = (State::Dead, None);
         self.places.remove(&task.thread.kernel_tid);
         self.dying.push(place as u32);
     }
 
     /// Frees the places of the dead. No transition may be waiting to be read.
-    #[inline]
+    #[inline(always)]
     pub(super) fn tidy(&mut self) {
         if self.places.len() >= MAX_TASKS {
             self.evict();
