@@ -1,7 +1,7 @@
 //! How large the rings are, and when they wake us.
 
 use crate::CatalogEvent;
-use crate::attr::{flag, sample};
+use crate::attr::{flag, pmu, sample, software};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -13,7 +13,7 @@ pub(super) struct RingSizes {
 }
 
 impl RingSizes {
-    /// Room for a second of timed samples, or for a burst of some 150,000 events, within a budget for all `rings`.
+    /// Room for a second or more of timed samples, or for a burst of some 150,000 events, within a budget for all `rings`.
     pub(super) fn choose(
         events: &[CatalogEvent],
         rings: usize,
@@ -22,13 +22,17 @@ impl RingSizes {
         let need = |event: &CatalogEvent| {
             let stack = if event.attr.samples(sample::CALLCHAIN) { 400 } else { 0 };
             let record = 100 + stack + u64::from(event.attr.sample_stack_user);
-            let is_timed = event.attr.has(flag::FREQ);
-            // A burst of events that each copy the stack fills the usual ring after a thousand.
-            let most =
-                if !is_timed && event.attr.sample_stack_user > 0 { 128 * MIB } else { 32 * MIB };
-            record
-                .saturating_mul(if is_timed { event.attr.sample_period } else { 150_000 })
-                .min(most)
+            let (attr, period) = (&event.attr, event.attr.sample_period);
+            let is_clock = attr.pmu == pmu::SOFTWARE
+                && matches!(attr.config, software::CPU_CLOCK | software::TASK_CLOCK);
+            let (records, most) = match period {
+                _ if period == 0 || attr.has(flag::FREQ) => (period, 32 * MIB),
+                _ if is_clock => (4_000_000_000 / period, 32 * MIB),
+                // A burst of events that each copy the stack fills the usual ring after a thousand.
+                _ if attr.sample_stack_user > 0 => (150_000, 128 * MIB),
+                _ => (150_000, 32 * MIB),
+            };
+            record.saturating_mul(records).min(most)
         };
         let wanted = events.iter().map(need).max().unwrap_or(0).max(256 * KIB).next_power_of_two();
         let info = rustix::system::sysinfo();
