@@ -17,6 +17,7 @@ const KEPT: u64 = sample::CALLCHAIN
     | sample::WEIGHT
     | sample::WEIGHT_STRUCT
     | sample::DATA_SRC
+    | sample::REGS_INTR
     | sample::PHYS_ADDR;
 const MISC_KERNEL: u16 = 1;
 const MISC_USER: u16 = 2;
@@ -106,6 +107,10 @@ impl Stored {
             }
             out.words(has(sample::WEIGHT | sample::WEIGHT_STRUCT).then_some(details.weight));
             out.words(has(sample::DATA_SRC).then_some(details.data_source));
+            if has(sample::REGS_INTR) {
+                out.u64(if details.interrupt_registers.is_empty() { 0 } else { 2 });
+                out.bytes(details.interrupt_registers.as_bytes());
+            }
             out.words(has(sample::PHYS_ADDR).then_some(details.physical_address))
         })
     }
@@ -160,6 +165,11 @@ pub(super) fn put_side_band(time_ns: u64, record: &SideBand<'_>, out: &mut Vec<u
         SideBand::Throttle { started } => {
             let kind = if started { kind::THROTTLE } else { kind::UNTHROTTLE };
             out.record(kind, 0, |out| trailer(out.words([time_ns, 1, 1]), (0, 0), time_ns, 0))
+        }
+        // BPF programs, cgroups and text pokes are read from the front, so the old trailer is only padding.
+        SideBand::Other { kind: kind @ 18..=20, record } if record.len().is_multiple_of(8) => {
+            let body = record.get(Header::SIZE..)?;
+            out.record(kind, 0, |out| trailer(out.bytes(body), (0, 0), time_ns, 0))
         }
         SideBand::Membership { .. } | SideBand::Other { .. } => Some(()),
     }
