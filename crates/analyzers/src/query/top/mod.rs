@@ -305,6 +305,14 @@ impl Analyzer for Top {
         let mut layout = Layout::default();
         let inputs = slots.iter().map(|slot| self.compile_slot(slot, &mut layout));
         self.inputs = inputs.collect::<Result<_>>()?;
+        let host =
+            |slot: &Slot| slot.peer.as_ref().filter(|peer| !peer.is_vm).map(|peer| peer.number);
+        let spans_hosts = slots.windows(2).any(|two| host(&two[0]) != host(&two[1]));
+        if spans_hosts && !self.only_comm && self.inputs.iter().any(|input| input.key.is_none()) {
+            return Err(Error::usage(
+                "different hosts' threads cannot share rows; give -k or --only-comm",
+            ));
+        }
         let rest: Vec<_> = (0..layout.sums.len()).filter(|at| !layout.order.contains(at)).collect();
         layout.order.extend(rest);
         self.rows = Rows::new(layout.sums.len());
