@@ -2,6 +2,7 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod bench;
+mod bpf;
 mod fuzz;
 mod guest;
 pub mod measure;
@@ -26,6 +27,8 @@ enum Task {
     Bench(bench::Options),
     /// Run fuzz targets
     Fuzz(fuzz::Options),
+    /// Rebuild the eBPF objects from their C sources
+    Bpf,
     /// Install the Debian and Python packages that the tests need
     Setup,
     #[command(hide = true)]
@@ -39,6 +42,7 @@ pub fn main() -> ExitCode {
         Task::Guest(options) => (guest::run(&options), guest::BROKEN),
         Task::Bench(options) => (bench::run(&options).map(|()| 0), 1),
         Task::Fuzz(options) => (fuzz::run(&options).map(|()| 0), 1),
+        Task::Bpf => (bpf::run().map(|()| 0), 1),
         Task::Setup => (packages::install().map(|()| 0), 1),
         Task::Stopwatch(options) => (measure::stopwatch::run(&options).map(|()| 0), 1),
     };
