@@ -3,6 +3,8 @@
 "use strict";
 for (const svg of document.querySelectorAll("svg.flame")) {
   const WIDTH = 1200, MARGIN = 10, TOP = 60, BOTTOM = 30, ROW = 17, CHARACTER = 6.7, NARROWEST = 0.5;
+  // Past this many rows, a spire narrower than WIDE would push the rest of the picture off the screen.
+  const USUAL_ROWS = 38, WIDE = 24;
   const part = (selector) => svg.querySelector(selector);
   const data = JSON.parse(part('script[type="application/json"]').textContent);
   const nodes = [], open = [];
@@ -14,7 +16,8 @@ for (const svg of document.querySelectorAll("svg.flame")) {
     nodes.push(node);
   }
   const root = nodes[0], frames = part(".frames"), drawn = new WeakMap();
-  let focus = root, matches = null, rows = 1;
+  const HINT = "Click a box to zoom. Esc resets.";
+  let focus = root, matches = null, rows = 1, hint = HINT;
 
   const add = (parent, tag, attributes, space = svg.namespaceURI) => {
     const element = parent.appendChild(document.createElementNS(space, tag));
@@ -41,10 +44,17 @@ for (const svg of document.querySelectorAll("svg.flame")) {
 
   const draw = () => {
     const scale = (WIDTH - 2 * MARGIN) / focus.weight, boxes = document.createDocumentFragment();
+    const startOf = (node) => Math.max(node.start, focus.start);
+    const widthOf = (node) => (Math.min(node.start + node.weight, focus.start + focus.weight) - startOf(node)) * scale;
+    const ceiling = nodes.reduce((most, node) => (widthOf(node) < WIDE ? most : Math.max(most, node.depth + 1)), USUAL_ROWS);
+    hint = HINT;
     for (const node of nodes) {
-      const from = Math.max(node.start, focus.start);
-      const width = (Math.min(node.start + node.weight, focus.start + focus.weight) - from) * scale;
+      const from = startOf(node), width = widthOf(node);
       if (width < NARROWEST) continue;
+      if (node.depth >= ceiling) {
+        hint = `${HINT} The narrow stacks that reach the top go on: zoom to see the rest.`;
+        continue;
+      }
       rows = Math.max(rows, node.depth + 1);
       const x = MARGIN + (from - focus.start) * scale, y = -(node.depth + 1) * ROW;
       const box = add(boxes, "g", node.depth < focus.depth ? { class: "above" } : {});
@@ -60,6 +70,7 @@ for (const svg of document.querySelectorAll("svg.flame")) {
     // With a width of its own, a tall picture scrolls. Without, it would shrink to the window.
     svg.style.cssText = "width:100%;height:auto";
     part(".floor").setAttribute("transform", `translate(0 ${TOP + rows * ROW})`);
+    part(".details").textContent = hint;
     part(".reset").textContent = focus === root ? "" : "Reset zoom";
   };
 
@@ -89,7 +100,6 @@ for (const svg of document.querySelectorAll("svg.flame")) {
     focus = node ?? focus;
     draw();
   };
-  const hint = "Click a box to zoom. Esc resets.";
   const holder = add(svg, "foreignObject", { x: 970, y: 7, width: 220, height: 28 });
   const attributes = { type: "search", placeholder: "Search (regular expression)", "aria-label": "Search" };
   const input = add(holder, "input", attributes, "http://www.w3.org/1999/xhtml");
@@ -110,6 +120,5 @@ for (const svg of document.querySelectorAll("svg.flame")) {
       input.focus();
     }
   });
-  part(".details").textContent = hint;
   draw();
 }
