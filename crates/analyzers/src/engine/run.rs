@@ -68,6 +68,8 @@ pub struct Run {
     pub(crate) stop: Arc<AtomicBool>,
     pub(crate) describe: Arc<AtomicBool>,
     pub(crate) taps: Vec<Box<dyn Tap>>,
+    #[cfg(feature = "bpf")]
+    pub(crate) bpf_filter: Option<perfscope_core::bpf::Filter>,
     link: LinkOptions,
 }
 
@@ -89,6 +91,8 @@ impl Run {
             stop: Arc::default(),
             describe: Arc::default(),
             taps: Vec::new(),
+            #[cfg(feature = "bpf")]
+            bpf_filter: None,
             link: LinkOptions::default(),
         }
     }
