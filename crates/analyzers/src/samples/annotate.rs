@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::ops::Range;
 
 use perfscope_core::{Error, Event, Result, Slot, Target};
 use perfscope_symbols::{Instruction, Location};
@@ -35,12 +36,69 @@ struct Tally {
     places: FxHashMap<StackId, Weight>,
 }
 
-/// A function that has samples.
-struct Hot {
+/// A function that has samples. `C` is whatever finds its code.
+#[derive(Debug)]
+pub struct HotFunction<C> {
     frame: Frame,
-    location: Location,
+    code: C,
+    build_id: Option<String>,
     weight: Weight,
     by_address: BTreeMap<u64, Weight>,
+}
+
+impl<C> HotFunction<C> {
+    /// A function with no samples yet.
+    pub fn new(frame: Frame, code: C) -> Self {
+        Self { frame, code, build_id: None, weight: Weight::default(), by_address: BTreeMap::new() }
+    }
+
+    /// Says which build it is of, where there can be several.
+    #[must_use]
+    pub fn build_id(self, build_id: &str) -> Self {
+        Self { build_id: Some(build_id.into()), ..self }
+    }
+
+    /// Counts samples at one of its addresses.
+    pub fn add(&mut self, address: u64, weight: Weight) {
+        self.weight += weight;
+        *self.by_address.entry(address).or_default() += weight;
+    }
+}
+
+/// The functions that one event was sampled in.
+#[derive(Debug)]
+pub struct HotEvent<C> {
+    name: String,
+    whole: Weight,
+    functions: Vec<HotFunction<C>>,
+}
+
+impl<C> HotEvent<C> {
+    /// `whole` is all the event's samples, those outside `functions` included.
+    pub fn new(
+        name: &str,
+        whole: Weight,
+        functions: impl IntoIterator<Item = HotFunction<C>>,
+    ) -> Self {
+        let mut functions = Vec::from_iter(functions);
+        functions.sort_by_key(|hot| std::cmp::Reverse(hot.weight.rank()));
+        Self { name: name.into(), whole, functions }
+    }
+}
+
+/// One instruction of a listing.
+#[derive(Clone, Debug)]
+pub struct CodeLine {
+    addresses: Range<u64>,
+    text: String,
+    source: Option<(String, u32)>,
+}
+
+impl CodeLine {
+    /// An instruction of `size` bytes, with its source file and line if they are known.
+    pub fn new(address: u64, size: u64, text: String, source: Option<(String, u32)>) -> Self {
+        Self { addresses: address..address.saturating_add(size), text, source }
+    }
 }
 
 impl Annotate {
@@ -72,16 +130,57 @@ impl Annotate {
         lines.get((line as usize).checked_sub(1)?).map(Vec::as_slice)
     }
 
-    fn listing(&mut self, hot: &Hot, tally: &Tally, cx: &mut Context<'_>) -> Table {
+    /// The filter that it was made with.
+    pub fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    /// Lists samples that were gathered elsewhere. `disassemble` is asked only for the functions that
+    /// are shown, with an address in each; where it says why it cannot, the sampled addresses are listed.
+    pub fn report<C>(
+        &mut self,
+        events: Vec<HotEvent<C>>,
+        mut disassemble: impl FnMut(&C, u64) -> Result<Vec<CodeLine>, String>,
+    ) -> Result<Report> {
+        let mut report = Report::new();
+        let mut sampled = Vec::new();
+        for mut event in events {
+            sampled.extend(event.functions.iter().take(5).map(|hot| printable(&hot.frame.name)));
+            event.functions.retain(|hot| self.filter.shows_code(&hot.frame));
+            for (rank, hot) in event.functions.iter().enumerate() {
+                let is_hot = rank == 0 || hot.weight.share_of(event.whole) >= self.least_share;
+                if is_hot || !self.filter.symbols.is_empty() {
+                    let address = hot.by_address.keys().next().copied().unwrap_or(0);
+                    report.push(self.listing(hot, &event, disassemble(&hot.code, address)));
+                }
+            }
+        }
+        if report.is_empty() {
+            return Err(Error::input(match sampled[..] {
+                [] => "no sample lies in a function that has a name".to_owned(),
+                _ => format!("no sample lies in that code; the hottest are {}", sampled.join(", ")),
+            }));
+        }
+        Ok(report)
+    }
+
+    fn listing<C>(
+        &mut self,
+        hot: &HotFunction<C>,
+        event: &HotEvent<C>,
+        instructions: Result<Vec<CodeLine>, String>,
+    ) -> Table {
         let (symbol, module) = (&hot.frame.name[..], file_name(&hot.frame.module));
+        let build = hot.build_id.iter().filter(|id| !id.is_empty());
+        let build: String = build.map(|id| format!(" ({})", printable(id.as_bytes()))).collect();
         let mut table = Table::new("instruction")
             .title(format!(
-                "{} in {}: {} samples, {:.2}% of {}",
+                "{} in {}{build}: {} samples, {:.2}% of {}",
                 printable(symbol),
                 printable(module),
                 hot.weight.samples,
-                100.0 * hot.weight.share_of(tally.whole),
-                printable(tally.event.as_bytes()),
+                100.0 * hot.weight.share_of(event.whole),
+                printable(event.name.as_bytes()),
             ))
             .with_columns(
                 ["event", "module", "symbol"].map(|name| Column::key(name).hidden_in_text()),
@@ -89,19 +188,23 @@ impl Annotate {
             .with_columns([Column::gauge("share"), Column::counter("samples")])
             .with_columns([Column::key("address"), Column::detail("instruction")])
             .with_columns(["file", "line"].map(|name| Column::detail(name).hidden_in_text()))
-            .column(Column::detail("source"));
+            .column(Column::detail("source"))
+            .with_columns(
+                hot.build_id.as_ref().map(|_| Column::detail("build_id").hidden_in_text()),
+            );
         let mut push = |weight: Weight, rest: Vec<Cell<'_>>| {
             let share = Cell::Share(weight.share_of(hot.weight));
-            table.push([row![&tally.event, module, symbol, share, weight.samples], rest].concat());
+            let cells = [row![&event.name, module, symbol, share, weight.samples], rest].concat();
+            table.push(cells.into_iter().chain(hot.build_id.as_ref().map(Cell::from)));
         };
-        let instructions = disassemble(hot, cx);
         let mut unlisted = hot.by_address.clone();
         let mut previous = None;
-        for Instruction { address, bytes, text, frames, .. } in instructions.iter().flatten() {
+        for CodeLine { addresses, text, source } in instructions.iter().flatten() {
             let mut weight = Weight::default();
-            let within = *address..address.saturating_add(bytes.len() as u64);
-            unlisted.extract_if(within, |_, _| true).for_each(|(_, part)| weight += part);
-            let place = frames.innermost().file().zip(frames.innermost().line());
+            unlisted
+                .extract_if(addresses.clone(), |_, _| true)
+                .for_each(|(_, part)| weight += part);
+            let place = source.as_ref().map(|(file, line)| (file.as_str(), *line));
             let mut source = Vec::new();
             if let Some((file, line)) = place.filter(|_| place != previous) {
                 source = [file_name(file.as_bytes()), format!(":{line}  ").as_bytes()].concat();
@@ -109,7 +212,10 @@ impl Annotate {
             }
             previous = place;
             let (file, line) = place.unzip();
-            push(weight, row![Cell::Address(*address), text, file, line, source.trim_ascii_end()]);
+            push(
+                weight,
+                row![Cell::Address(addresses.start), text, file, line, source.trim_ascii_end()],
+            );
         }
         for (address, weight) in unlisted {
             push(weight, row![Cell::Address(address), Cell::Null, Cell::Null, Cell::Null, ""]);
@@ -124,17 +230,25 @@ impl Annotate {
     }
 }
 
-fn disassemble(hot: &Hot, cx: &mut Context<'_>) -> Result<Vec<Instruction>, String> {
-    let address = hot.by_address.keys().next().copied().unwrap_or(0);
-    let binary = cx.symbolizer().binary(hot.location);
+fn disassemble(
+    location: Location,
+    address: u64,
+    cx: &mut Context<'_>,
+) -> Result<Vec<CodeLine>, String> {
+    let binary = cx.symbolizer().binary(location);
     let binary = binary.ok_or("there is no file with this code, as for the kernel and JIT code")?;
     let function = binary.function_at(address).ok_or("the symbol table lacks the function")?;
-    binary.disassemble(&function).map_err(|error| error.to_string())
+    let line = |Instruction { address, bytes, text, frames, .. }| {
+        let source = frames.innermost().file().map(Into::into).zip(frames.innermost().line());
+        CodeLine::new(address, bytes.len() as u64, text, source)
+    };
+    let instructions = binary.disassemble(&function).map_err(|error| error.to_string())?;
+    Ok(instructions.into_iter().map(line).collect())
 }
 
-/// The named functions that have samples, hottest first.
-fn functions(tally: &Tally, cx: &mut Context<'_>) -> Vec<Hot> {
-    let mut found: BTreeMap<(Vec<u8>, u64), Hot> = BTreeMap::new();
+/// The named functions that have samples.
+fn functions(tally: &Tally, cx: &mut Context<'_>) -> HotEvent<Location> {
+    let mut found = BTreeMap::new();
     for (&leaf, &weight) in &tally.places {
         let entry = cx.stack_entries(leaf)[0];
         let is_named = cx.symbolizer().resolve(entry.location).function().name().is_some();
@@ -142,18 +256,10 @@ fn functions(tally: &Tally, cx: &mut Context<'_>) -> Vec<Hot> {
         let (symbolizer, location) = (cx.symbolizer(), entry.location);
         let address = symbolizer.virtual_address(location).unwrap_or(location.offset());
         let start = address.wrapping_sub(symbolizer.resolve(location).function().offset());
-        let hot = found.entry((frame.module.clone(), start)).or_insert(Hot {
-            frame,
-            location,
-            weight: Weight::default(),
-            by_address: BTreeMap::new(),
-        });
-        hot.weight += weight;
-        *hot.by_address.entry(address).or_default() += weight;
+        let hot = found.entry((frame.module.clone(), start));
+        hot.or_insert(HotFunction::new(frame, location)).add(address, weight);
     }
-    let mut found: Vec<_> = found.into_values().collect();
-    found.sort_by_key(|hot| std::cmp::Reverse(hot.weight.rank()));
-    found
+    HotEvent::new(&tally.event, tally.whole, found.into_values())
 }
 
 impl Analyzer for Annotate {
@@ -187,25 +293,8 @@ impl Analyzer for Annotate {
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {
-        let mut report = Report::new();
-        let mut sampled = Vec::new();
-        for tally in std::mem::take(&mut self.events).into_iter().flatten() {
-            let mut functions = functions(&tally, cx);
-            sampled.extend(functions.iter().take(5).map(|hot| printable(&hot.frame.name)));
-            functions.retain(|hot| self.filter.shows_code(&hot.frame));
-            for (rank, hot) in functions.iter().enumerate() {
-                let is_hot = rank == 0 || hot.weight.share_of(tally.whole) >= self.least_share;
-                if is_hot || !self.filter.symbols.is_empty() {
-                    report.push(self.listing(hot, &tally, cx));
-                }
-            }
-        }
-        if report.is_empty() {
-            cx.fail(Error::input(match sampled[..] {
-                [] => "no sample lies in a function that has a name".to_owned(),
-                _ => format!("no sample lies in that code; the hottest are {}", sampled.join(", ")),
-            }));
-        }
-        report
+        let events = self.events.drain(..).flatten().map(|tally| functions(&tally, cx)).collect();
+        let report = self.report(events, |&location, address| disassemble(location, address, cx));
+        report.map_err(|error| cx.fail(error)).unwrap_or_default()
     }
 }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use perfscope_core::{CpuSet, Error, Event, Result, Slot, attr::sample};
 
+use super::SampledThread;
 use super::set::{Origin, file_name};
 use crate::report::Frame;
 
@@ -30,6 +31,17 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// For each of the events that a source holds, whether it counts. Fails if one that was asked for is not there.
+    pub fn choose_events(&self, held: &[&str]) -> Result<Vec<bool>> {
+        self.check_events(held)?;
+        Ok(held.iter().map(|name| self.wants_event(name)).collect())
+    }
+
+    /// Whether a thread's samples are shown.
+    pub fn shows_thread(&self, thread: &SampledThread<'_>) -> bool {
+        self.shows_task(thread.origin(), thread.name)
+    }
+
     pub(super) fn wants_event(&self, name: &str) -> bool {
         self.events.is_empty() || self.events.iter().any(|wanted| names_event(wanted, name))
     }

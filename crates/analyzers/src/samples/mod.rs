@@ -15,6 +15,7 @@
 
 #[cfg(feature = "disassemble")]
 mod annotate;
+mod builder;
 mod diff;
 mod filter;
 mod gather;
@@ -25,7 +26,8 @@ mod tree;
 mod view;
 
 #[cfg(feature = "disassemble")]
-pub use self::annotate::Annotate;
+pub use self::annotate::{Annotate, CodeLine, HotEvent, HotFunction};
+pub use self::builder::{SampledThread, SamplesBuilder};
 pub use self::filter::Filter;
 pub use self::gather::SampleReport;
 pub use self::ranking::{Entry, Ranking, SortKey};

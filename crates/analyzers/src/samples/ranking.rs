@@ -29,6 +29,10 @@ pub enum SortKey {
     SourceFile,
     /// The source file and line.
     SourceLine,
+    /// The machine, for samples from several.
+    Host,
+    /// The container, where the samples tell it.
+    Container,
 }
 
 impl FromStr for SortKey {
@@ -44,9 +48,11 @@ impl FromStr for SortKey {
             "sym" | "symbol" => Self::Symbol,
             "srcfile" => Self::SourceFile,
             "srcline" => Self::SourceLine,
+            "host" => Self::Host,
+            "container" => Self::Container,
             _ => {
                 return Err(Error::usage(
-                    "the keys are comm, pid, tid, cpu, dso, symbol, srcfile and srcline",
+                    "the keys are comm, pid, tid, cpu, dso, symbol, srcfile, srcline, host and container",
                 ));
             }
         })
@@ -65,6 +71,8 @@ impl SortKey {
             Self::Symbol => "symbol",
             Self::SourceFile => "srcfile",
             Self::SourceLine => "srcline",
+            Self::Host => "host",
+            Self::Container => "container",
         }
     }
 
@@ -131,12 +139,14 @@ impl<'a> Ranking<'a> {
                 by(SortKey::SourceLine).then_some(frame.line),
             )
         }));
-        let context_of = number(samples.rows.iter().map(|row| {
+        let context_of = number(samples.rows.iter().enumerate().map(|(index, row)| {
             (
                 row.task.filter(|_| by(SortKey::Comm)),
                 by(SortKey::Pid).then_some(row.origin.pid),
                 by(SortKey::Tid).then_some(row.origin.tid),
                 by(SortKey::Cpu).then_some(row.origin.cpu),
+                samples.place(index).host.filter(|_| by(SortKey::Host)),
+                samples.place(index).container.filter(|_| by(SortKey::Container)),
             )
         }));
         let function_of = number(samples.names.frames().map(|frame| (&frame.name, &frame.module)));
@@ -237,6 +247,10 @@ impl<'a> Ranking<'a> {
         let text = |text: &'a [u8]| Cell::from((!text.is_empty()).then_some(text));
         match key {
             SortKey::Comm => text(samples.task_name(row)),
+            SortKey::Host => text(samples.name_of(samples.place(entry.row as usize).host)),
+            SortKey::Container => {
+                text(samples.name_of(samples.place(entry.row as usize).container))
+            }
             SortKey::Pid => id(row.origin.pid),
             SortKey::Tid => id(row.origin.tid),
             SortKey::Cpu => id(row.origin.cpu),

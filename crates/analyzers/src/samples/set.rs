@@ -24,6 +24,11 @@ pub struct Weight {
 }
 
 impl Weight {
+    /// So many samples, whose periods add up to `period`.
+    pub fn new(samples: u64, period: u64) -> Self {
+        Self { samples, period }
+    }
+
     /// This as a fraction of `whole`.
     pub fn share_of(self, whole: Self) -> f64 {
         match whole.period {
@@ -69,6 +74,10 @@ pub enum Label {
     Jit,
     /// `_[i]` after an inlined function.
     Inline,
+    /// The host, as a frame above the task.
+    Host,
+    /// The container, as a frame above the task.
+    Container,
 }
 
 pub(super) const SUFFIXES: [(Label, FrameKind, &[u8]); 3] = [
@@ -94,6 +103,13 @@ pub(super) struct Row {
     pub(super) weight: Weight,
 }
 
+/// Frames that only hold names, for samples from several machines.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Place {
+    pub(super) host: Option<FrameId>,
+    pub(super) container: Option<FrameId>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timed {
     pub(super) row: u32,
@@ -107,6 +123,8 @@ pub struct Samples {
     /// It only interns frames and stacks; the weights are in `rows`.
     pub(super) names: Profile,
     pub(super) rows: Vec<Row>,
+    /// One for each row, or none at all.
+    pub(super) places: Vec<Place>,
     pub(super) timed: Vec<Timed>,
     /// What the filter hides, and absolute shares still count.
     pub(super) hidden: Weight,
@@ -116,7 +134,8 @@ pub struct Samples {
 impl Samples {
     pub(super) fn new(event: &str, weigh: Weigh) -> Self {
         let names = Profile::new(event, Unit::Samples);
-        Self { names, rows: Vec::new(), timed: Vec::new(), hidden: Weight::default(), weigh }
+        let (rows, places, timed) = Default::default();
+        Self { names, rows, places, timed, hidden: Weight::default(), weigh }
     }
 
     /// The event's name.
@@ -155,7 +174,15 @@ impl Samples {
     }
 
     pub(super) fn task_name(&self, row: &Row) -> &[u8] {
-        row.task.map_or(&[], |task| &self.names.resolve(task).name)
+        self.name_of(row.task)
+    }
+
+    pub(super) fn place(&self, row: usize) -> Place {
+        self.places.get(row).copied().unwrap_or_default()
+    }
+
+    pub(super) fn name_of(&self, label: Option<FrameId>) -> &[u8] {
+        label.map_or(&[], |label| &self.names.resolve(label).name)
     }
 
     /// Rows stay in place with no weight, as timed samples point to them.
@@ -187,7 +214,7 @@ impl Samples {
         let by_id = labels.contains(&Label::Pid) || labels.contains(&Label::Tid);
         let mut stack = Vec::new();
         let mut ids = Vec::with_capacity(self.rows.len());
-        for row in &self.rows {
+        for (index, row) in self.rows.iter().enumerate() {
             if row.weight.samples == 0 {
                 ids.push(None);
                 continue;
@@ -200,6 +227,11 @@ impl Samples {
             if by_id && row.task.is_some() {
                 let ids = numbered(row.origin, labels.contains(&Label::Tid));
                 stack.push(profile.frame(Frame::task([self.task_name(row), &ids].concat())));
+            }
+            let Place { host, container } = self.place(index);
+            for (label, name) in [(Label::Container, container), (Label::Host, host)] {
+                let name = name.filter(|_| labels.contains(&label));
+                stack.extend(name.map(|name| profile.frame(self.names.resolve(name).clone())));
             }
             ids.push(Some(profile.stack(&stack)));
         }

@@ -1,12 +1,67 @@
 //! The commands `agent`, `collector` and `task`.
 
-use crate::failure::Outcome;
+mod agent;
+mod collector;
+mod connection;
+mod task;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use perfscope_analyzers::render::Format;
+
+pub(crate) use self::connection::ConnectionArgs;
+use crate::analyze::{OutputOptions, Outputs};
+use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Profile this host for a collector, sending each binary only once
+    Agent(Box<agent::AgentArgs>),
+    /// Keep the profiles and binaries of many hosts, and serve reports and debuginfod from them
+    Collector(Box<collector::CollectorArgs>),
+    /// Have a collector's agents sample, and list its tasks and hosts
+    #[command(subcommand)]
+    Task(task::Command),
+}
 
 impl Command {
     pub(crate) fn run(self) -> Outcome {
-        match self {}
+        match self {
+            Self::Agent(args) => args.run(),
+            Self::Collector(args) => args.run(),
+            Self::Task(command) => command.run(),
+        }
+    }
+}
+
+fn size(text: &str) -> Result<u64, perfscope_symbols::Error> {
+    perfscope_symbols::Store::parse_capacity(text)
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct PrintArgs {
+    /// text, json or csv
+    #[arg(long, default_value_t)]
+    format: Format,
+    /// Write results to this file
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
+    file: Option<PathBuf>,
+}
+
+impl PrintArgs {
+    fn with_outputs(
+        &self,
+        work: impl FnOnce(&mut Outputs) -> Result<Option<u8>, Failure>,
+    ) -> Outcome {
+        let options = OutputOptions {
+            format: self.format,
+            file: self.file.clone(),
+            ..OutputOptions::default()
+        };
+        let mut outputs = Outputs::open(&options, false, true)?;
+        let (status, closed) = (work(&mut outputs), outputs.close());
+        status.and_then(|status| closed.map(|()| ExitCode::from(status.unwrap_or(0))))
     }
 }

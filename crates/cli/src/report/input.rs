@@ -1,4 +1,4 @@
-//! What `report`, `annotate` and `diff` read: a recording, or a text of stacks.
+//! What `report`, `annotate` and `diff` read: a recording, a text of stacks, or a collector.
 
 use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal, Read};
@@ -9,15 +9,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use perfscope_analyzers::report::{Cell, Column, Item, Report, Table};
-use perfscope_analyzers::samples::{Filter, SampleReport, Samples, StackText, View};
+use perfscope_analyzers::samples::{Annotate, Filter, SampleReport, Samples, StackText, View};
 use perfscope_analyzers::{Analyzer, Output, Run, Wants, row};
 use perfscope_core::attr::sample;
 use perfscope_core::perf_data::is_perf_data;
 use perfscope_core::recording::Recording;
 use perfscope_core::{Error, Source, Target};
+use perfscope_remote::Merged;
 use perfscope_symbols::SymbolizerBuilder;
 use perfscope_tracefs::recording::Reader;
 
+use super::fleet::{FleetArgs, Selection, needs_collector};
 use super::options::SymbolArgs;
 use crate::analyze::{Outputs, stop_on_signals};
 use crate::failure::Failure;
@@ -27,7 +29,7 @@ const STDIN: &str = "standard input";
 
 pub(super) struct Input {
     name: String,
-    about: Metadata,
+    about: Option<Metadata>,
     content: Content,
 }
 
@@ -35,6 +37,7 @@ enum Content {
     Recording(Box<Recording>),
     /// What has been read of the file, and the rest.
     Text(Vec<u8>, File),
+    Fleet(Box<Selection>),
 }
 
 /// The samples of an input, and what qualifies them.
@@ -47,7 +50,22 @@ pub(super) struct Gathered {
     summary: Option<Table>,
 }
 
+impl From<Selection> for Input {
+    fn from(selection: Selection) -> Self {
+        Self {
+            name: selection.client.url().into(),
+            about: None,
+            content: Content::Fleet(Box::new(selection)),
+        }
+    }
+}
+
 impl Input {
+    /// The collector if one was named, or else the file.
+    pub(super) fn choose(path: Option<&Path>, fleet: &FleetArgs) -> Result<Self, Failure> {
+        fleet.selection()?.map_or_else(|| Self::open(path), |selection| Ok(selection.into()))
+    }
+
     pub(super) fn open(path: Option<&Path>) -> Result<Self, Failure> {
         let path = path.map_or_else(usual_input, Into::into);
         let (file, name) = match path.to_str() {
@@ -63,7 +81,7 @@ impl Input {
         let about = file.metadata()?;
         if about.is_dir() {
             let content = Content::Recording(Box::new(Recording::from_file(file, &name)?));
-            return Ok(Self { name, about, content });
+            return Ok(Self { name, about: Some(about), content });
         }
         let mut head = Vec::new();
         let mut read = |head: &mut Vec<u8>, bytes| {
@@ -86,13 +104,15 @@ impl Input {
                 }
             })?))
         };
-        Ok(Self { name, about, content })
+        Ok(Self { name, about: Some(about), content })
     }
 
     pub(super) fn is(&self, path: &Path) -> bool {
         let identity = |about: &Metadata| (about.dev(), about.ino());
-        self.about.is_file()
-            && path.metadata().is_ok_and(|other| identity(&other) == identity(&self.about))
+        self.about.as_ref().is_some_and(|about| {
+            about.is_file()
+                && path.metadata().is_ok_and(|other| identity(&other) == identity(about))
+        })
     }
 
     pub(super) fn print_header(&self, outputs: &mut Outputs) -> Result<(), Failure> {
@@ -109,7 +129,24 @@ impl Input {
         Ok(outputs.report(&Report::new().with(table))?)
     }
 
-    pub(super) fn analyze(
+    pub(super) fn annotate(
+        self,
+        annotate: &mut Annotate,
+        symbols: &SymbolArgs,
+        outputs: &mut Outputs,
+    ) -> Result<(), Failure> {
+        let Content::Fleet(selection) = &self.content else {
+            return self.analyze(annotate, symbols.builder(false), outputs);
+        };
+        let merged = selection.merge(annotate.filter(), &View::default(), symbols)?;
+        let mut gathered = Gathered::of_fleet(self.name, &merged, Vec::new());
+        let report = selection.client.annotate(&merged, annotate);
+        let report =
+            report.inspect_err(|_| merged.notes().iter().for_each(|note| outputs.notice(note)))?;
+        gathered.print(report, outputs)
+    }
+
+    fn analyze(
         self,
         analyzer: &mut dyn Analyzer,
         symbols: SymbolizerBuilder,
@@ -144,6 +181,15 @@ impl Input {
         let name = self.name.clone();
         let mut held = Held { outputs, remarks: Report::new(), summary: None };
         let (samples, damage) = match self.content {
+            Content::Fleet(selection) => {
+                let merged = selection.merge(filter, view, symbols)?;
+                return Ok(Gathered::of_fleet(name, &merged, merged.samples(filter)?));
+            }
+            _ if needs_collector(view) => {
+                return Err(Failure::usage(
+                    "only with --collector do samples have a host and a container",
+                ));
+            }
             Content::Text(..) if symbols.are_given() => {
                 return Err(Failure::usage(format!(
                     "{name} is text, whose functions have their names already"
@@ -205,6 +251,12 @@ impl Output for Held<'_> {
 }
 
 impl Gathered {
+    fn of_fleet(name: String, merged: &Merged, samples: Vec<Samples>) -> Self {
+        let mut remarks = Report::new();
+        [merged.describe()].into_iter().chain(merged.notes()).for_each(|note| remarks.note(note));
+        Self { name, samples, damage: None, remarks, summary: Some(merged.summary()) }
+    }
+
     /// Prints `report`, then what qualifies it, and last the summary.
     pub(super) fn print(
         &mut self,

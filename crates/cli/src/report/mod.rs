@@ -1,11 +1,12 @@
 //! The `report`, `annotate` and `diff` commands.
 
 mod browser;
+mod fleet;
 mod input;
 mod options;
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use perfscope_analyzers::Output;
@@ -13,6 +14,7 @@ use perfscope_analyzers::render::Format;
 use perfscope_analyzers::report::Report;
 use perfscope_analyzers::samples::{Annotate, Direction, SortKey, TreeOptions, View};
 
+use self::fleet::FleetArgs;
 use self::input::Input;
 use self::options::{FilterArgs, SymbolArgs, ViewArgs, open_outputs, percent, tree_options};
 use crate::analyze::{OutputOptions, Outputs};
@@ -23,11 +25,11 @@ const SHORT_TABLE: usize = 30;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Rank the functions of a recording, of `perf script` text or of folded stacks
+    /// Rank the functions of a recording, of `perf script` text, of folded stacks or of a collector
     Report(Box<ReportArgs>),
     /// Show a recording's samples instruction by instruction, beside the source
     Annotate(Box<AnnotateArgs>),
-    /// Compare two recordings
+    /// Compare two recordings, or two selections at a collector
     Diff(Box<DiffArgs>),
 }
 
@@ -51,7 +53,7 @@ fn close(outputs: Outputs, outcome: Result<(), Failure>) -> Outcome {
 #[command(mut_args = options::hide_live_outputs)]
 pub(crate) struct ReportArgs {
     /// perf.data, trace.dat, `perf script` text or folded stacks; - is stdin [default: a pipe on stdin, or perf.data]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", conflicts_with = "collector")]
     input: Option<PathBuf>,
     /// Print, even on a terminal
     #[arg(long)]
@@ -60,10 +62,10 @@ pub(crate) struct ReportArgs {
     #[arg(long, conflicts_with_all = ["stdio", "header", "header_only", "format", "file"])]
     tui: bool,
     /// First print what the recording says of its machine and run
-    #[arg(long)]
+    #[arg(long, conflicts_with = "collector")]
     header: bool,
     /// Print only that
-    #[arg(long, conflicts_with_all = ["export", "flame_graph"])]
+    #[arg(long, conflicts_with_all = ["export", "flame_graph", "collector"])]
     header_only: bool,
     /// Add call trees. Any of: graph (absolute shares), fractal (relative) or none; a least percentage; caller or callee
     #[arg(short = 'g', long, value_name = "LIST", num_args = 0..=1, default_missing_value = "graph")]
@@ -84,6 +86,8 @@ pub(crate) struct ReportArgs {
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
+    fleet: FleetArgs,
+    #[command(flatten)]
     output: OutputOptions,
 }
 
@@ -100,7 +104,7 @@ impl ReportArgs {
         view.tree =
             self.call_graph.as_deref().map(|list| tree_options(list, tree)).transpose()?.flatten();
 
-        let input = Input::open(self.input.as_deref())?;
+        let input = Input::choose(self.input.as_deref(), &self.fleet)?;
         let browses = self.browses(&view)?;
         let mut outputs = open_outputs(&self.output, &[&input])?;
         if self.header || self.header_only {
@@ -147,7 +151,7 @@ pub(crate) struct AnnotateArgs {
     #[arg(short, long, value_name = "SYMBOL", conflicts_with = "named")]
     symbol: Option<String>,
     /// The recording; - is stdin [default: a pipe on stdin, or perf.data]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", conflicts_with = "collector")]
     input: Option<PathBuf>,
     /// Beside the hottest function, show those with this percentage of the samples
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
@@ -163,6 +167,8 @@ pub(crate) struct AnnotateArgs {
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
+    fleet: FleetArgs,
+    #[command(flatten)]
     output: OutputOptions,
 }
 
@@ -175,23 +181,21 @@ impl AnnotateArgs {
         }
         let mut filter = self.filter.filter();
         filter.symbols.extend(self.named.or(self.symbol).map(String::into_bytes));
-        let input = Input::open(self.input.as_deref())?;
+        let input = Input::choose(self.input.as_deref(), &self.fleet)?;
         let mut outputs = open_outputs(&self.output, &[&input])?;
         let mut annotate = Annotate::new(filter, self.percent_limit).source(!self.no_source);
-        let outcome = input.analyze(&mut annotate, self.symbols.builder(false), &mut outputs);
-        close(outputs, outcome.map(drop))
+        let outcome = input.annotate(&mut annotate, &self.symbols, &mut outputs);
+        close(outputs, outcome)
     }
 }
 
 #[derive(clap::Args)]
 #[command(mut_args = options::hide_live_outputs)]
 pub(crate) struct DiffArgs {
-    /// The run to compare against: anything that `report` reads
-    #[arg(default_value = "perf.data.old")]
-    before: PathBuf,
-    /// The other run
-    #[arg(default_value = "perf.data")]
-    after: PathBuf,
+    /// The run to compare against: anything that `report` reads, or with --collector a selection such as host=web-1,since=2h [default: perf.data.old]
+    before: Option<PathBuf>,
+    /// The other run [default: perf.data]
+    after: Option<PathBuf>,
     /// Compare time with callees, and not self time
     #[arg(long)]
     children: bool,
@@ -202,6 +206,8 @@ pub(crate) struct DiffArgs {
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
+    fleet: FleetArgs,
+    #[command(flatten)]
     output: OutputOptions,
 }
 
@@ -209,7 +215,12 @@ impl DiffArgs {
     fn run(self) -> Outcome {
         let mut view = self.view.view(&[SortKey::Module, SortKey::Symbol], &self.output)?;
         (view.children, view.top) = (self.children, Some(SHORT_TABLE));
-        let (before, after) = (Input::open(Some(&self.before))?, Input::open(Some(&self.after))?);
+        let (before, after) = (self.before.as_deref(), self.after.as_deref());
+        let open = |path: Option<&Path>, usual| Input::open(path.or(Some(Path::new(usual))));
+        let [before, after] = match self.fleet.sides(before, after)? {
+            Some(sides) => sides.map(Input::from),
+            None => [open(before, "perf.data.old")?, open(after, "perf.data")?],
+        };
         let mut outputs = open_outputs(&self.output, &[&before, &after])?;
         let filter = self.filter.filter();
         let before = before.gather(&filter, &view, &self.symbols, &mut outputs)?;

@@ -76,7 +76,7 @@ pub(super) fn percent(text: &str) -> Result<f64, String> {
 
 #[derive(clap::Args)]
 pub(super) struct ViewArgs {
-    /// Sum by these: comm, pid, tid, cpu, dso, symbol, srcfile, srcline
+    /// Sum by these: comm, pid, tid, cpu, dso, symbol, srcfile, srcline; with --collector, host and container
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<SortKey>,
     /// Leave out rows below this percentage
@@ -89,7 +89,7 @@ pub(super) struct ViewArgs {
     #[arg(long, value_name = "BY", value_parser = PossibleValuesParser::new(["samples", "period"]).map(weigh))]
     weight: Option<Weigh>,
     /// Add these to the names in exported stacks
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(["pid", "tid", "kernel", "jit", "inline"]).map(label))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(["pid", "tid", "kernel", "jit", "inline", "host", "container"]).map(label))]
     label: Vec<Label>,
 }
 
@@ -103,6 +103,8 @@ fn label(word: String) -> Label {
         "tid" => Label::Tid,
         "kernel" => Label::Kernel,
         "jit" => Label::Jit,
+        "host" => Label::Host,
+        "container" => Label::Container,
         _ => Label::Inline,
     }
 }
@@ -170,7 +172,11 @@ pub(super) struct SymbolArgs {
 
 impl SymbolArgs {
     pub(super) fn are_given(&self) -> bool {
-        self.inline || self.no_inline || self.symfs.is_some() || self.kallsyms.is_some()
+        self.inline || self.no_inline || self.names_files()
+    }
+
+    pub(super) fn names_files(&self) -> bool {
+        self.symfs.is_some() || self.kallsyms.is_some()
     }
 
     pub(super) fn builder(&self, inlines_by_default: bool) -> SymbolizerBuilder {

@@ -1,0 +1,86 @@
+//! The cgroup and container of each process.
+
+use perfscope_core::SideBand;
+use rustc_hash::FxHashMap;
+
+/// A process may be gone by the time that its sample is read, so the last answer, or its parent's, is kept.
+#[derive(Debug, Default)]
+pub(super) struct Cgroups {
+    /// With whether it was read in this interval.
+    known: FxHashMap<u32, (String, bool)>,
+    exited: [Vec<u32>; 2],
+}
+
+impl Cgroups {
+    pub(super) fn of(&mut self, pid: u32) -> &str {
+        let (cgroup, is_fresh) = self.known.entry(pid).or_default();
+        if !std::mem::replace(is_fresh, true)
+            && let Ok(text) = std::fs::read(format!("/proc/{pid}/cgroup"))
+        {
+            *cgroup = choose(&String::from_utf8_lossy(&text)).into();
+        }
+        cgroup
+    }
+
+    pub(super) fn observe(&mut self, record: &SideBand<'_>) {
+        match *record {
+            SideBand::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                let inherited = self.of(parent_pid).to_owned();
+                self.known.insert(pid, (inherited, false));
+            }
+            // A runtime moves a process into its container, and then starts the program.
+            SideBand::Name { pid, exec: true, .. } => {
+                self.known.entry(pid).or_default().1 = false;
+                self.of(pid);
+            }
+            SideBand::Exit { pid, tid } if pid == tid => self.exited[0].push(pid),
+            _ => {}
+        }
+    }
+
+    pub(super) fn next_interval(&mut self) {
+        self.exited[1].drain(..).for_each(|pid| drop(self.known.remove(&pid)));
+        self.exited.swap(0, 1);
+        self.known.values_mut().for_each(|(_, is_fresh)| *is_fresh = false);
+    }
+}
+
+/// With cgroup v1 there is a line for each hierarchy, and some leave every process at the root.
+fn choose(text: &str) -> &str {
+    let paths =
+        text.lines().filter_map(|line| Some((line.starts_with("0:"), line.splitn(3, ':').nth(2)?)));
+    let best = paths.max_by_key(|&(is_unified, path)| (path != "/", is_unified, path.len()));
+    best.map_or("", |(_, path)| path.trim_end_matches(" (deleted)"))
+}
+
+/// The id that Docker, containerd, CRI-O and Podman put in a cgroup's path, or the name that LXC and nspawn do.
+pub(super) fn container_in(cgroup: &str) -> &str {
+    fn named(part: &str) -> Option<&str> {
+        let is_id =
+            |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        (part.split(['-', '.', ':']).find(is_id))
+            .or_else(|| part.strip_prefix("lxc.payload."))
+            .or_else(|| part.strip_prefix("machine-")?.strip_suffix(".scope"))
+            .or_else(|| part.strip_prefix("systemd-nspawn@")?.strip_suffix(".service"))
+    }
+    cgroup.rsplit('/').find_map(named).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn containers_are_found_in_the_paths_of_each_runtime() {
+        let id = "0123456789abcdef".repeat(4);
+        for text in [
+            format!("0::/system.slice/docker-{id}.scope\n"),
+            format!("0::/kubepods.slice/kubepods-pod1a2b.slice/cri-containerd-{id}.scope/init\n"),
+            format!("5:cpuset:/\n4:cpu,cpuacct:/docker/{id}\n0::/\n"),
+        ] {
+            assert_eq!(container_in(choose(&text)), id, "{text}");
+        }
+        assert_eq!(container_in("/lxc.payload.web/system.slice"), "web");
+        assert_eq!(container_in("/system.slice/docker.service"), "");
+    }
+}

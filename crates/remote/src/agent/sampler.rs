@@ -1,0 +1,291 @@
+//! Samples, unwinds and sums. It reads no symbols but the kernel's and those of JIT code.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use perfscope_analyzers::report::{FrameKind, Report};
+use perfscope_analyzers::{Analyzer, Context, Needs, Output, Run, StackEntry, StackId, TaskName};
+use perfscope_core::{
+    Event, EventKind, EventRequest, Rate, Result, SideBand, Slot, StackRequest, Target, Totals,
+};
+use perfscope_symbols::{DebugSearch, Symbolizer};
+use rustc_hash::FxHashMap;
+
+use super::labels::{Cgroups, container_in};
+use super::{Agent, News, Teller};
+use crate::moment::{nanos, now_ns};
+use crate::token::random_id;
+use crate::wire::{
+    CodeKind, Function, Location, Module, Numbered, PROFILE_VERSION, Profile, Stack, Thread,
+};
+
+/// A profile with this many frames is sent early, so that none nears the collector's limit.
+const MAX_FRAMES: usize = 500_000;
+/// A run remembers every stack and file that it has seen. Past these it is started afresh.
+const RENEW_AT_STACKS: usize = 200_000;
+const RENEW_AFTER: Duration = Duration::from_secs(6 * 3600);
+const UNWIND_TABLE_BYTES: usize = 128 << 20;
+
+/// What to sample.
+#[derive(Clone, Debug)]
+pub(super) struct Plan {
+    pub(super) target: Target,
+    pub(super) rate: Rate,
+    pub(super) max_depth: Option<u16>,
+    pub(super) duration: Option<Duration>,
+    pub(super) interval: Option<Duration>,
+    pub(super) task: String,
+}
+
+/// A profile whose modules still lack their ids, with the files that those come from.
+pub(super) struct Batch {
+    pub(super) profile: Profile,
+    pub(super) binaries: Vec<(u32, perfscope_symbols::Binary)>,
+}
+
+/// Samples until the plan, the target or `stop` ends it. Gives a launched command's status.
+pub(super) fn sample(
+    agent: &Agent,
+    plan: &Plan,
+    stop: &Arc<AtomicBool>,
+    batches: &Sender<Batch>,
+    teller: &Teller,
+) -> Result<Option<u8>> {
+    let started = Instant::now();
+    loop {
+        let head = Profile {
+            version: PROFILE_VERSION,
+            run: random_id()?.into(),
+            host: agent.host.clone(),
+            task: plan.task.clone(),
+            whole_machine: !plan.target.is_tasks(),
+            ..Profile::default()
+        };
+        let mut sampler = Sampler::new(plan, head, batches);
+        // A production host downloads nothing.
+        let search = DebugSearch::default().debuginfod([""; 0]);
+        let symbols =
+            Symbolizer::builder().inlines(false).search(search).memory_limit(UNWIND_TABLE_BYTES);
+        let finished = Run::new(plan.target.clone())
+            .interval_ns(plan.interval.map(nanos))
+            .duration_ns(
+                plan.duration
+                    .map(|duration| nanos(duration.saturating_sub(started.elapsed())).max(1)),
+            )
+            .ring_pages(agent.ring_pages)
+            .stacks(agent.stacks)
+            .symbols(symbols)
+            .stop_flag(Arc::clone(stop))
+            .live(&mut sampler, &mut Notices(teller))?;
+        teller.send(News::Sampled(finished.totals));
+        if !sampler.is_renewing || stop.load(Ordering::Relaxed) {
+            return Ok(finished.exit_status);
+        }
+    }
+}
+
+struct Notices<'a>(&'a Teller);
+
+impl Output for Notices<'_> {
+    fn report(&mut self, _report: &Report) -> Result<()> {
+        Ok(())
+    }
+
+    fn notice(&mut self, text: &str) {
+        self.0.notice(text);
+    }
+}
+
+struct Sampler<'a> {
+    plan: &'a Plan,
+    batches: &'a Sender<Batch>,
+    /// What the next profile starts from.
+    head: Profile,
+    cgroups: Cgroups,
+    thread_indexes: FxHashMap<(u32, TaskName), u32>,
+    threads: Vec<Thread>,
+    sums: FxHashMap<(u32, StackId), (u64, u64)>,
+    frames: usize,
+    /// The totals and the event time at the last profile.
+    sent: (Totals, u64),
+    stacks_seen: usize,
+    started: Instant,
+    is_renewing: bool,
+}
+
+impl<'a> Sampler<'a> {
+    fn new(plan: &'a Plan, head: Profile, batches: &'a Sender<Batch>) -> Self {
+        let (cgroups, thread_indexes, threads, sums, sent) = Default::default();
+        let (frames, stacks_seen, started, is_renewing) = (0, 0, Instant::now(), false);
+        Self {
+            plan,
+            batches,
+            head,
+            cgroups,
+            thread_indexes,
+            threads,
+            sums,
+            frames,
+            sent,
+            stacks_seen,
+            started,
+            is_renewing,
+        }
+    }
+
+    fn send(&mut self, cx: &mut Context<'_>) {
+        let (totals, span) = (cx.totals(), cx.span());
+        let (before, since_ns) = std::mem::replace(&mut self.sent, (totals, span.end));
+        let end_unix_ns = now_ns();
+        let mut profile = Profile {
+            start_unix_ns: end_unix_ns
+                .saturating_sub(span.end.saturating_sub(span.start.max(since_ns))),
+            end_unix_ns,
+            lost: totals.lost - before.lost,
+            late: totals.late - before.late,
+            throttled: totals.throttled - before.throttled,
+            threads: std::mem::take(&mut self.threads),
+            ..self.head.clone()
+        };
+        self.head.sequence += 1;
+        self.thread_indexes.clear();
+        self.frames = 0;
+
+        let mut places = Places::default();
+        for ((thread, stack), (samples, period)) in self.sums.drain() {
+            let locations =
+                cx.stack_entries(stack).iter().map(|&entry| places.index(entry, cx)).collect();
+            profile.stacks.push(Stack { thread, locations, samples, period });
+        }
+        profile.modules =
+            places.modules.into_list().into_iter().map(|(module, _)| module).collect();
+        profile.locations = places.locations.into_list();
+        if !profile.stacks.is_empty() || profile.lost > 0 || profile.throttled > 0 {
+            // The receiver outlives every sampler.
+            let _ = self.batches.send(Batch { profile, binaries: places.binaries });
+        }
+    }
+}
+
+impl Analyzer for Sampler<'_> {
+    fn needs(&self, _target: &Target) -> Needs {
+        let mut stack = StackRequest::default();
+        stack.max_depth = self.plan.max_depth;
+        let mut request = EventRequest::new(EventKind::CpuTime).with_stack(Some(stack));
+        request.rate = self.plan.rate;
+        let mut needs = Needs::events([request]);
+        needs.prefers_dwarf = true;
+        needs
+    }
+
+    fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
+        self.head.event = slots.first().map(|slot| slot.name.clone()).unwrap_or_default();
+        Ok(())
+    }
+
+    fn event(&mut self, _slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        let (stack, name) =
+            (cx.stack(event).unwrap_or_else(|| cx.leaf(event)), cx.task_name(event.tid));
+        let thread = *self.thread_indexes.entry((event.tid, name)).or_insert_with(|| {
+            let cgroup = self.cgroups.of(event.pid);
+            self.threads.push(Thread {
+                pid: event.pid,
+                tid: event.tid,
+                name: name.or_unknown().into(),
+                process_name: cx.task_name(event.pid).to_vec(),
+                cgroup: cgroup.into(),
+                container: container_in(cgroup).into(),
+                host: String::new(),
+            });
+            self.frames += cgroup.len();
+            self.threads.len() as u32 - 1
+        });
+        let (samples, period) = self.sums.entry((thread, stack)).or_insert_with(|| {
+            self.frames += cx.stack_entries(stack).len();
+            self.stacks_seen = self.stacks_seen.max(stack.index());
+            (0, 0)
+        });
+        (*samples, *period) = (*samples + 1, period.saturating_add(event.period));
+        if self.frames > MAX_FRAMES {
+            self.send(cx);
+        }
+    }
+
+    fn side_band(&mut self, _time_ns: u64, record: &SideBand<'_>, _cx: &mut Context<'_>) {
+        self.cgroups.observe(record);
+    }
+
+    fn tick(&mut self, cx: &mut Context<'_>) -> Report {
+        self.send(cx);
+        self.cgroups.next_interval();
+        // A new run would not find the children that a process or command has made since.
+        let Target { pids, tids, command, .. } = &self.plan.target;
+        let is_worn = self.stacks_seen > RENEW_AT_STACKS || self.started.elapsed() > RENEW_AFTER;
+        if is_worn && pids.is_empty() && tids.is_empty() && command.is_empty() {
+            self.is_renewing = true;
+            cx.stop();
+        }
+        Report::new()
+    }
+
+    fn finish(&mut self, cx: &mut Context<'_>) -> Report {
+        self.send(cx);
+        Report::new()
+    }
+}
+
+/// The modules and locations of one profile.
+#[derive(Default)]
+struct Places {
+    known: FxHashMap<StackEntry, u32>,
+    /// Two builds can have one path, so files are told apart by where they are mapped.
+    modules: Numbered<(Module, usize)>,
+    locations: Numbered<Location>,
+    binaries: Vec<(u32, perfscope_symbols::Binary)>,
+}
+
+impl Places {
+    fn index(&mut self, entry: StackEntry, cx: &mut Context<'_>) -> u32 {
+        if let Some(&index) = self.known.get(&entry) {
+            return index;
+        }
+        let location =
+            self.in_file(entry, cx.symbolizer()).unwrap_or_else(|| self.by_name(entry, cx));
+        let index = self.locations.index(location);
+        self.known.insert(entry, index);
+        index
+    }
+
+    fn in_file(
+        &mut self,
+        StackEntry { location, .. }: StackEntry,
+        symbolizer: &mut Symbolizer,
+    ) -> Option<Location> {
+        let binary = symbolizer.binary(location)?;
+        let address = binary.address_of_offset(location.offset())?;
+        let module =
+            Module { path: binary.path().as_os_str().as_bytes().into(), ..Module::default() };
+        let next = self.modules.len() as u32;
+        let module = self.modules.index((module, binary.bytes().as_ptr().addr()));
+        if module == next {
+            self.binaries.push((module, binary.share()));
+        }
+        Some(Location { module, address, ..Location::default() })
+    }
+
+    /// The address is left out: it would mean nothing elsewhere, and would give away the kernel's layout.
+    fn by_name(&mut self, entry: StackEntry, cx: &mut Context<'_>) -> Location {
+        let frame = cx.frames_at(entry).pop().unwrap_or_default();
+        let kind = match frame.kind {
+            FrameKind::Kernel => CodeKind::Kernel,
+            FrameKind::Jit => CodeKind::Jit,
+            _ => CodeKind::User,
+        };
+        let module = Module { path: frame.module, build_id: String::new(), kind: kind.into() };
+        let functions = vec![Function { name: frame.name, file: frame.file, line: frame.line }];
+        Location { module: self.modules.index((module, 0)), functions, ..Location::default() }
+    }
+}

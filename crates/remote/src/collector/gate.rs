@@ -1,0 +1,64 @@
+//! What every request passes before its body is read: the limit on connections, and the token.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tonic::transport::server::TlsConnectInfo;
+use tonic::{Code, Status};
+
+use super::Service;
+use super::connection::{Admitted, too_many};
+use super::metrics::Refusal;
+use crate::Token;
+use crate::wire::ingest_server::SERVICE_NAME as INGEST;
+
+pub(super) async fn admit(
+    State(service): State<Arc<Service>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let Err(status) = check(&service, &request) else { return next.run(request).await };
+    if is_grpc(&request) {
+        return status.into_http();
+    }
+    let text = format!("{}\n", status.message());
+    match status.code() {
+        Code::Unauthenticated => {
+            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], text).into_response()
+        }
+        _ => (StatusCode::SERVICE_UNAVAILABLE, text).into_response(),
+    }
+}
+
+pub(super) fn is_grpc(request: &Request) -> bool {
+    let kind = request.headers().get(header::CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+fn check(service: &Service, request: &Request) -> Result<(), Status> {
+    let (options, extensions, path) =
+        (&service.options, request.extensions(), request.uri().path());
+    let secured = || extensions.get::<TlsConnectInfo<Admitted>>().map(TlsConnectInfo::get_ref);
+    if let Some(Admitted(false)) = extensions.get().or_else(secured) {
+        return Err(service.refuse(Refusal::Connections, too_many(options.max_connections)));
+    }
+    let given = request.headers().get(header::AUTHORIZATION);
+    let holds = |token: &Option<Token>| {
+        token.as_ref().zip(given).is_some_and(|(token, given)| token.is_in(given.as_bytes()))
+    };
+    if options.token.is_none() || holds(&options.token) || path == "/healthz" {
+        return Ok(());
+    }
+    let why = match given {
+        None => {
+            "this collector needs a token: give --token-file, or the header 'Authorization: Bearer TOKEN'"
+        }
+        Some(_) if !holds(&options.agent_token) => "the token is wrong",
+        Some(_) if path.split('/').nth(1) == Some(INGEST) => return Ok(()),
+        Some(_) => "that is the agents' token, which can only send",
+    };
+    Err(service.refuse(Refusal::Token, why))
+}

@@ -1,0 +1,237 @@
+//! Adds up profiles, each event apart.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::task::{is_chosen, is_chosen_process};
+use crate::wire::{
+    Location, MergeReply, MergeRequest, Module, NO_ID, Numbered, PROFILE_VERSION, Profile,
+    Selection, Stack, Thread,
+};
+
+/// What one merge may hold, by a rough count.
+const MAX_BYTES: usize = 512 << 20;
+const BYTES_AN_ENTRY: usize = 200;
+
+pub(super) struct Merger {
+    request: MergeRequest,
+    selection: Selection,
+    events: BTreeMap<String, Sum>,
+    profiles: u64,
+    /// For each host, the run and end of its latest profile, and whether that was of the whole machine.
+    latest: HashMap<String, (Vec<u8>, u64, bool)>,
+    sampled_twice: BTreeSet<String>,
+    other_tasks: BTreeSet<String>,
+    hosts: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Sum {
+    /// Only its times and counts are used.
+    totals: Profile,
+    modules: Numbered<Module>,
+    locations: Numbered<Location>,
+    threads: Numbered<Thread>,
+    /// By the thread, followed by the locations.
+    stacks: HashMap<Box<[u32]>, (u64, u64)>,
+    frames: usize,
+}
+
+impl Merger {
+    pub(super) fn new(request: MergeRequest) -> Self {
+        let (events, latest, sampled_twice, other_tasks, hosts) = Default::default();
+        let selection = request.selection.clone().unwrap_or_default();
+        Self { request, selection, events, profiles: 0, latest, sampled_twice, other_tasks, hosts }
+    }
+
+    pub(super) fn wants_host(&self, host: &str) -> bool {
+        is_chosen(&self.selection.hosts, host.as_bytes())
+    }
+
+    /// The thread as the result will have it, if it is selected.
+    fn reduce(&self, thread: &Thread, host: &str) -> Option<Thread> {
+        let Selection { containers, cgroups, processes, .. } = &self.selection;
+        let in_container = containers.is_empty()
+            || !thread.container.is_empty()
+                && (is_chosen(containers, thread.container.as_bytes())
+                    || containers.iter().any(|start| thread.container.starts_with(start)));
+        let cgroup = std::path::Path::new(&thread.cgroup);
+        let in_cgroup = || {
+            let mut above = cgroup.ancestors().filter_map(|above| above.to_str());
+            above.any(|above| {
+                is_chosen(cgroups, above.as_bytes())
+                    || is_chosen(cgroups, above.trim_start_matches('/').as_bytes())
+            })
+        };
+        let in_process = || {
+            is_chosen_process(processes, &thread.process_name)
+                || processes.iter().any(|pid| pid.parse() == Ok(thread.pid))
+        };
+        let MergeRequest { by_host, by_container, by_thread, .. } = self.request;
+        (in_container && in_cgroup() && in_process()).then(|| Thread {
+            pid: if by_thread { thread.pid } else { NO_ID },
+            tid: if by_thread { thread.tid } else { NO_ID },
+            name: thread.name.clone(),
+            container: if by_container { thread.container.clone() } else { String::new() },
+            host: if by_host { host.into() } else { String::new() },
+            ..Thread::default()
+        })
+    }
+
+    /// The profile's indexes must have been checked. Those of one host should come in order of time.
+    pub(super) fn add(&mut self, profile: Profile) -> Result<(), String> {
+        if !self.wants_host(&profile.host) {
+            return Ok(());
+        } else if profile.task != self.selection.task {
+            self.other_tasks.extend(Some(profile.task).filter(|_| self.selection.task.is_empty()));
+            return Ok(());
+        }
+        let threads: Vec<_> =
+            profile.threads.iter().map(|thread| self.reduce(thread, &profile.host)).collect();
+        let Selection { containers, cgroups, processes, .. } = &self.selection;
+        let is_narrowed = !(containers.is_empty() && cgroups.is_empty() && processes.is_empty());
+        // A profile that lost samples may have lost all those that were wanted.
+        let is_whole = profile.lost == 0 && profile.dropped_profiles == 0;
+        if is_narrowed && is_whole && threads.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        self.profiles += 1;
+        self.hosts.insert(profile.host.clone());
+        let this = (profile.run.clone(), profile.end_unix_ns, profile.whole_machine);
+        if let Some((run, end_ns, whole_machine)) = self.latest.insert(profile.host.clone(), this)
+            && run != profile.run
+            && profile.start_unix_ns < end_ns
+            && (whole_machine || profile.whole_machine)
+        {
+            self.sampled_twice.insert(profile.host.clone());
+        }
+        self.events.entry(profile.event.clone()).or_default().add(profile, threads);
+        if self.events.values().map(Sum::bytes).sum::<usize>() > MAX_BYTES {
+            return Err("the selection has too many distinct stacks to merge; narrow it by time, host or process".into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> MergeReply {
+        let mut notes = Vec::new();
+        if !self.other_tasks.is_empty() {
+            let tasks = some_of(&self.other_tasks);
+            notes.push(format!("the profiles of tasks are left out; --task shows each of {tasks}"));
+        }
+        if !self.sampled_twice.is_empty() {
+            notes.push(format!(
+                "two agents sampled {} at once, so some of that time counts twice",
+                some_of(&self.sampled_twice)
+            ));
+        }
+        MergeReply {
+            events: self.events.into_iter().map(|(event, sum)| sum.finish(event)).collect(),
+            notes,
+            profiles: self.profiles,
+            hosts: self.hosts.len() as u64,
+        }
+    }
+}
+
+fn some_of(names: &BTreeSet<String>) -> String {
+    const SHOWN: usize = 5;
+    let shown = names.iter().take(SHOWN).cloned().collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+impl Sum {
+    fn bytes(&self) -> usize {
+        let entries =
+            self.modules.len() + self.locations.len() + self.threads.len() + self.stacks.len();
+        entries * BYTES_AN_ENTRY + self.frames * size_of::<u32>()
+    }
+
+    fn add(&mut self, mut profile: Profile, threads: Vec<Option<Thread>>) {
+        let totals = &mut self.totals;
+        if totals.end_unix_ns == 0 || profile.start_unix_ns < totals.start_unix_ns {
+            totals.start_unix_ns = profile.start_unix_ns;
+        }
+        totals.end_unix_ns = totals.end_unix_ns.max(profile.end_unix_ns);
+        for (sum, more) in [
+            (&mut totals.lost, profile.lost),
+            (&mut totals.late, profile.late),
+            (&mut totals.throttled, profile.throttled),
+            (&mut totals.dropped_profiles, profile.dropped_profiles),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+        let threads: Vec<_> =
+            threads.into_iter().map(|thread| Some(self.threads.index(thread?))).collect();
+        // Only what the selected stacks use is taken over.
+        let mut modules = vec![None; profile.modules.len()];
+        let mut locations = vec![None; profile.locations.len()];
+        let mut key = Vec::new();
+        for stack in &profile.stacks {
+            let Some(thread) = threads[stack.thread as usize] else { continue };
+            key.clear();
+            key.push(thread);
+            for &index in &stack.locations {
+                key.push(*locations[index as usize].get_or_insert_with(|| {
+                    let location = std::mem::take(&mut profile.locations[index as usize]);
+                    let own = location.module as usize;
+                    let module = *modules[own].get_or_insert_with(|| {
+                        self.modules.index(std::mem::take(&mut profile.modules[own]))
+                    });
+                    self.locations.index(Location { module, ..location })
+                }));
+            }
+            match self.stacks.get_mut(&key[..]) {
+                Some(sum) => {
+                    *sum = (sum.0.saturating_add(stack.samples), sum.1.saturating_add(stack.period))
+                }
+                None => {
+                    self.frames += key.len();
+                    self.stacks.insert(key[..].into(), (stack.samples, stack.period));
+                }
+            }
+        }
+    }
+
+    fn finish(self, event: String) -> Profile {
+        let mut stacks = Vec::from_iter(self.stacks);
+        stacks.sort_unstable();
+        let stack = |(key, (samples, period)): (Box<[u32]>, _)| Stack {
+            thread: key[0],
+            locations: key[1..].into(),
+            samples,
+            period,
+        };
+        Profile {
+            version: PROFILE_VERSION,
+            event,
+            modules: self.modules.into_list(),
+            locations: self.locations.into_list(),
+            threads: self.threads.into_list(),
+            stacks: stacks.into_iter().map(stack).collect(),
+            ..self.totals
+        }
+    }
+}
+
+/// Takes an encoded `Profile` as a collector and then a client would. Gives its samples before and after.
+pub fn merge_for_fuzzing(encoded: &[u8]) -> Option<(u64, u64)> {
+    let _ = Profile::unpack(encoded);
+    let profile = Profile::unpack(&zstd::bulk::compress(encoded, 1).ok()?).ok()?;
+    let before = profile.samples();
+    let selection = Some(Selection { task: profile.task.clone(), ..Selection::default() });
+    let mut merger = Merger::new(MergeRequest {
+        selection,
+        by_host: true,
+        by_thread: true,
+        ..MergeRequest::default()
+    });
+    merger.add(profile).ok()?;
+    let after =
+        crate::Merged::new(merger.finish()).and_then(|merged| merged.samples(&Default::default()));
+    Some((
+        before,
+        after.map_or(0, |events| events.iter().map(|samples| samples.whole().samples).sum()),
+    ))
+}

@@ -1,0 +1,116 @@
+//! The messages of `proto/collector.proto`, and the rules that they must keep.
+
+#[rustfmt::skip]
+#[allow(missing_docs, unreachable_pub, dead_code, clippy::all, clippy::unwrap_used)]
+mod generated;
+
+use std::io::Read;
+
+use prost::Message;
+
+pub(crate) use self::generated::*;
+
+pub(crate) const PROFILE_VERSION: u32 = 1;
+/// The most that a profile may unpack to, and so the largest message that a collector reads.
+pub(crate) const MAX_PROFILE_BYTES: usize = 32 << 20;
+pub(crate) const MAX_FILES_IN_QUESTION: usize = 256;
+/// The longest name of a host, an event or a task.
+const MAX_NAME_BYTES: usize = 255;
+/// Stands for the pid and tid of merged threads.
+pub(crate) const NO_ID: u32 = u32::MAX;
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(format!(
+            "{what} must have 1 to {MAX_NAME_BYTES} bytes and no control character"
+        ));
+    }
+    Ok(())
+}
+
+impl Profile {
+    pub(crate) fn pack(&self) -> std::io::Result<Vec<u8>> {
+        zstd::bulk::compress(&self.encode_to_vec(), 3)
+    }
+
+    /// Reads what an agent sent. Every index in the result is in range.
+    pub(crate) fn unpack(packed: &[u8]) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        zstd::Decoder::with_buffer(packed)
+            .and_then(|reader| reader.take(MAX_PROFILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|cause| format!("the profile is not zstd, or is damaged: {cause}"))?;
+        if bytes.len() > MAX_PROFILE_BYTES {
+            return Err(format!("the profile unpacks to more than {MAX_PROFILE_BYTES} bytes"));
+        }
+        let profile =
+            Self::decode(&bytes[..]).map_err(|cause| format!("the profile is damaged: {cause}"))?;
+        if profile.version != PROFILE_VERSION {
+            return Err(format!(
+                "the profile has version {}, and this collector reads {PROFILE_VERSION}",
+                profile.version
+            ));
+        }
+        check_name("a host's name", &profile.host)?;
+        check_name("an event's name", &profile.event)?;
+        if profile.run.len() != 16 || profile.start_unix_ns > profile.end_unix_ns {
+            return Err("the profile lacks its run's id, or ends before it starts".into());
+        }
+        profile.check_indexes().map(|()| profile)
+    }
+
+    pub(crate) fn check_indexes(&self) -> Result<(), String> {
+        let is_whole = |stack: &Stack| {
+            (stack.thread as usize) < self.threads.len()
+                && !stack.locations.is_empty()
+                && stack.locations.iter().all(|&index| (index as usize) < self.locations.len())
+        };
+        let has_module = |location: &Location| (location.module as usize) < self.modules.len();
+        if self.stacks.iter().all(is_whole) && self.locations.iter().all(has_module) {
+            Ok(())
+        } else {
+            Err("the profile refers to a thread, location or module that it does not hold".into())
+        }
+    }
+
+    pub(crate) fn samples(&self) -> u64 {
+        self.stacks.iter().map(|stack| stack.samples).fold(0, u64::saturating_add)
+    }
+}
+
+/// Gives each distinct value an index, as the lists of a profile need.
+pub(crate) struct Numbered<T>(std::collections::HashMap<T, u32>);
+
+impl<T> Default for Numbered<T> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<T: Eq + std::hash::Hash> Numbered<T> {
+    pub(crate) fn index(&mut self, value: T) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(value).or_insert(next)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn into_list(self) -> Vec<T> {
+        let mut pairs = Vec::from_iter(self.0);
+        pairs.sort_unstable_by_key(|&(_, index)| index);
+        pairs.into_iter().map(|(value, _)| value).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_generated_code_is_that_of_the_proto() {
+        let hash = crate::token::sha256_hex(include_bytes!("../../proto/collector.proto"));
+        assert!(
+            include_str!("generated.rs").lines().next().unwrap().contains(&hash),
+            "run: cargo run --manifest-path xtask/protogen/Cargo.toml"
+        );
+    }
+}
