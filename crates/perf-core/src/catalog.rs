@@ -99,6 +99,8 @@ pub struct Origin {
     pub build_ids: Vec<(Vec<u8>, Vec<u8>)>,
     /// The text of `/proc/kallsyms`, if a recording carries it.
     pub kallsyms: Option<Arc<[u8]>>,
+    /// Whether the source does not say which process a thread is of, so that each passes for one, as in most of ftrace's.
+    pub lacks_processes: bool,
 }
 
 impl Origin {
