@@ -1,6 +1,6 @@
 //! The choice between summing in the kernel and reading rings.
 
-use perfscope_core::bpf::{Pairs, Summary};
+use perfscope_core::bpf::{Filter, Pairs, Summary};
 use perfscope_core::{Error, ErrorKind, Result, Unwind};
 
 use self::sealed::{Plan, Sealed};
@@ -52,6 +52,14 @@ impl Plan {
     /// Rules the kernel out if `is_asked`. `what` completes "... needs every event".
     pub(crate) fn unless(mut self, is_asked: bool, what: &'static str) -> Self {
         self.obstacle = self.obstacle.or(is_asked.then_some(what));
+        self
+    }
+}
+
+impl Run {
+    /// Drops in the kernel the samples that fail `filter`, of each event that it suits. It needs a live run.
+    pub fn bpf_filter(mut self, filter: Filter) -> Self {
+        self.bpf_filter = Some(filter);
         self
     }
 }
@@ -146,6 +154,6 @@ impl InKernel {
             .unless(run.max_events.is_some(), "-N")
             .unless(run.verbosity > 1, "-vv")
             .unless(sizes_rings, "a ring that -m or --watermark sets up")
-            .unless(needs.requests.iter().any(|request| request.has_bpf_filter()), "--bpf-filter")
+            .unless(run.bpf_filter.is_some(), "--bpf-filter")
     }
 }

@@ -1,8 +1,11 @@
 //! The options that put work into the kernel with eBPF.
 
+mod filters;
+
 use perfscope_analyzers::in_kernel::{Engine, InKernel, Summable};
 use perfscope_analyzers::{Analyzer, Finished, Output, Run};
 
+pub(crate) use self::filters::FilterOptions;
 use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
 

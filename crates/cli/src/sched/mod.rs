@@ -77,6 +77,7 @@ fn name_glob(text: &str) -> Result<String, String> {
 }
 
 fn refuse_exclusions(shared: &Shared) -> Result<(), Failure> {
+    shared.filters.refuse("the scheduler's states are worked out from every event")?;
     match shared.target.exclude()? {
         Some(_) => Err(Failure::usage(
             "the scheduler does not tell user time from kernel time; `perfscope profile` does",
@@ -122,24 +123,17 @@ pub(crate) struct OnCpuArgs {
     /// Only runs whose closing sched_switch passes this filter, as 'prev_comm ~ "java*"'
     #[arg(long)]
     filter: Option<String>,
-    /// Only runs at these kernel priorities, as 0-99,120
-    #[arg(long, value_name = "LIST", value_parser = priorities)]
-    prio: Option<CpuSet>,
     #[command(flatten)]
     shared: Shared,
 }
 
-fn priorities(text: &str) -> Result<CpuSet, &'static str> {
-    let list = text.parse::<CpuSet>().ok();
-    list.filter(|list| !list.is_empty() && list.iter().all(|priority| priority < 140))
-        .ok_or("priorities are 0 to 99 for real-time tasks and 100 to 139 for nice -20 to 19")
-}
-
 impl OnCpuArgs {
-    fn run(self) -> Outcome {
+    fn run(mut self) -> Outcome {
+        // Here it chooses runs, which needs no eBPF.
+        let priorities = self.shared.filters.prio.take();
         refuse_exclusions(&self.shared)?;
         let analyzer = OnCpu::new().detail(self.detail).by_name(self.only_comm).filter(self.filter);
-        self.shared.run(analyzer.priorities(self.prio.as_ref().map(CpuSet::iter)))
+        self.shared.run(analyzer.priorities(priorities.as_ref().map(CpuSet::iter)))
     }
 }
 

@@ -15,6 +15,7 @@ use crate::live::watched::Watched;
 use crate::{CatalogEvent, Error, ErrorKind, Result, Target};
 
 const RECORD_BYTES: u32 = 4 << 20;
+const MOST_SEATS: u32 = 2048;
 const LEAST_ENTRIES: u32 = 1 << 15;
 
 /// The states of the window in which the programs count.
@@ -37,9 +38,13 @@ pub(super) struct Collector {
     counts: RawMap,
     named: RawMap,
     tasks: RawMap,
-    filling: RawMap,
-    /// The first is being filled.
+    task_seats: RawMap,
     cells: [RawMap; 2],
+    cell_seats: RawMap,
+    fence: RawMap,
+    fence_post: RawMap,
+    /// The state, the start, the end, and the side of the sums that is being filled.
+    window_words: [u64; 4],
     records: RingBuf<MapData>,
     pub(super) entries: u32,
     cells_taken: u64,
@@ -57,6 +62,10 @@ impl Collector {
         let entries = summary.entries.unwrap_or(roomy).max(1);
         summary.configure(&mut settings, target, events)?;
         ["tasks", "cells_0", "cells_1"].into_iter().for_each(|map| settings.size(map, entries));
+        let seats = (entries / 16).clamp(1, MOST_SEATS).next_power_of_two();
+        settings.set("seat_mask", seats - 1);
+        settings.size("task_seats", seats);
+        settings.size("cell_seats", 2 * seats);
         settings.size("named", roomy);
         settings.size("records", RECORD_BYTES);
 
@@ -81,20 +90,22 @@ impl Collector {
         }
         let records = object.take_map("records").and_then(|map| RingBuf::try_from(map).ok());
         let mut take = |name| RawMap::new(object.take_map(name));
-        let collector = Self {
+        Ok(Self {
             window: take(".data")?,
             counts: take(".bss")?,
             named: take("named")?,
             tasks: take("tasks")?,
-            filling: take("filling")?,
+            task_seats: take("task_seats")?,
+            cell_seats: take("cell_seats")?,
+            fence: take("fence")?,
+            fence_post: take("fence_post")?,
+            window_words: [BEFORE, 0, 0, 0],
             cells: [take("cells_0")?, take("cells_1")?],
             records: records.ok_or_else(|| Error::input("cannot map the eBPF ring buffer"))?,
             object,
             entries,
             cells_taken: 0,
-        };
-        collector.filling.put(0, &[collector.cells[0].descriptor().into()])?;
-        Ok(collector)
+        })
     }
 
     /// Finds the target's tasks in the kernel. From then on the programs follow their forks.
@@ -135,15 +146,19 @@ impl Collector {
         Ok(())
     }
 
-    pub(super) fn open_window(&self, start_ns: u64, end_ns: u64) -> Result<()> {
-        // The write is not atomic, so the times are in place before the state changes.
-        [BEFORE, OPEN]
-            .into_iter()
-            .try_for_each(|state| self.window.put(0, &[state, start_ns, end_ns]))
+    pub(super) fn open_window(&mut self, start_ns: u64, end_ns: u64) -> Result<()> {
+        // A write is not atomic, so the times are in place before the state changes.
+        self.window_words[1..3].copy_from_slice(&[start_ns, end_ns]);
+        self.set_state(BEFORE).and_then(|()| self.set_state(OPEN))
     }
 
-    pub(super) fn close_window(&self, start_ns: u64, end_ns: u64) -> Result<()> {
-        self.window.put(0, &[CLOSED, start_ns, end_ns])
+    pub(super) fn close_window(&mut self) -> Result<()> {
+        self.set_state(CLOSED)
+    }
+
+    fn set_state(&mut self, state: u64) -> Result<()> {
+        self.window_words[0] = state;
+        self.window.put(0, &self.window_words)
     }
 
     /// Calls `each` with the kind, time and other words of every record that has been sent.
@@ -157,11 +172,22 @@ impl Collector {
 
     /// Takes every sum. It waits until no program can be adding to them, which takes some milliseconds.
     pub(super) fn take_cells(&mut self) -> Result<Vec<Vec<u64>>> {
-        self.cells.swap(0, 1);
-        self.filling.put(0, &[self.cells[0].descriptor().into()])?;
-        let mut cells = Vec::new();
-        self.cells[1].read(true, |_, cell| cells.push(cell.to_vec()))?;
+        let side = self.window_words[3];
+        self.window_words[3] ^= 1;
+        self.window.put(0, &self.window_words)?;
+        self.fence.put(0, &[self.fence_post.descriptor().into()])?;
+        let (mut cells, mut taken_seats, mut seat) = (Vec::new(), Vec::new(), 0);
+        self.cells[side as usize].read(true, |cell| cells.push(cell.to_vec()))?;
         self.cells_taken += cells.len() as u64;
+        self.cell_seats.read(false, |cell| {
+            if seat % 2 == side && is_taken(cell) {
+                cells.push(cell.to_vec());
+                taken_seats.push(seat);
+            }
+            seat += 1;
+        })?;
+        let empty = vec![0; cells.first().map_or(0, Vec::len)];
+        taken_seats.into_iter().try_for_each(|seat| self.cell_seats.put(seat, &empty))?;
         Ok(cells)
     }
 
@@ -170,12 +196,17 @@ impl Collector {
     }
 
     pub(super) fn each_task(&self, mut each: impl FnMut(&[u64])) -> Result<()> {
-        self.tasks.read(false, |_, task| each(task))
+        self.task_seats.read(false, |task| {
+            if is_taken(task) {
+                each(task);
+            }
+        })?;
+        self.tasks.read(false, each)
     }
 
     fn counts(&self) -> Result<[u64; 4]> {
         let mut counts = [0; 4];
-        self.counts.read(false, |_, words| counts.copy_from_slice(words))?;
+        self.counts.read(false, |words| counts.copy_from_slice(words))?;
         Ok(counts)
     }
 
@@ -185,6 +216,11 @@ impl Collector {
         let skipped = loaded.map(|program| times_skipped(program.as_fd())).sum();
         Ok(Shortfall { tasks, pairs, records, skipped })
     }
+}
+
+/// A task or a sum ends in its key.
+fn is_taken(seat: &[u64]) -> bool {
+    seat.last() != Some(&0)
 }
 
 /// The fourth field of `/proc/loadavg` is the runnable threads, a slash, and all threads.

@@ -37,6 +37,8 @@ pub struct SampleTests {
 pub struct Filter {
     program: Arc<OwnedFd>,
     is_for_tracepoints: bool,
+    /// The one tracepoint that its section names, as `system:name`.
+    tracepoint: Option<String>,
 }
 
 impl Filter {
@@ -64,7 +66,7 @@ impl Filter {
     }
 
     /// The one program in an object file: in a section `perf_event` for samples of a timer or counter, or in
-    /// `tracepoint` for a tracepoint or probe.
+    /// `tracepoint/SYSTEM/NAME` for that tracepoint, or in `tracepoint` for any tracepoint or probe.
     ///
     /// The kernel runs the second kind once for all who trace that event through perf, and hides from them all
     /// what it drops.
@@ -87,6 +89,7 @@ impl Filter {
     }
 
     fn load(settings: &Settings, object: &[u8]) -> Result<Self> {
+        let tracepoint = named_tracepoint(object);
         let mut object = settings.open(object)?;
         let mut programs: Vec<_> = object.programs_mut().map(|(_, program)| program).collect();
         let (loaded, is_for_tracepoints) = match &mut programs[..] {
@@ -103,7 +106,7 @@ impl Filter {
             programs[0].fd()?.as_fd().try_clone_to_owned().map_err(ProgramError::from)
         });
         let program = descriptor.map_err(|cause| refused("load the filter", &cause))?;
-        Ok(Self { program: Arc::new(program), is_for_tracepoints })
+        Ok(Self { program: Arc::new(program), is_for_tracepoints, tracepoint })
     }
 
     /// Whether it is of the kind that other tracers feel too.
@@ -111,20 +114,43 @@ impl Filter {
         self.is_for_tracepoints
     }
 
-    /// Whether the kernel can run it on this kind of event.
+    /// The events that it is for, in words.
+    pub fn purpose(&self) -> &str {
+        match (&self.tracepoint, self.is_for_tracepoints) {
+            (Some(name), true) => name,
+            (None, true) => "tracepoints and probes",
+            (_, false) => "the samples of a timer or counter",
+        }
+    }
+
+    /// Whether it is for this event.
     pub fn suits(&self, request: &EventRequest) -> bool {
         match request.kind {
-            EventKind::Tracepoint { .. } | EventKind::Probe(_) => self.is_for_tracepoints,
+            EventKind::Tracepoint { .. } | EventKind::Probe(_) => {
+                self.is_for_tracepoints
+                    && self.tracepoint.as_ref().is_none_or(|name| *name == request.name())
+            }
             EventKind::CpuTime | EventKind::Pmu(_) => !self.is_for_tracepoints,
             EventKind::Recorded => false,
         }
     }
 
-    /// The request, with only the samples that pass.
-    #[must_use]
-    pub fn apply(&self, request: EventRequest) -> EventRequest {
-        request.with_bpf_filter(Arc::clone(&self.program))
+    /// Sets it on each of the requests that it suits.
+    pub fn apply(&self, requests: &mut [EventRequest]) {
+        for request in requests.iter_mut().filter(|request| self.suits(request)) {
+            *request = request.clone().with_bpf_filter(Arc::clone(&self.program));
+        }
     }
+}
+
+/// aya does not give a program's section, so its name is looked for among the object's strings.
+fn named_tracepoint(object: &[u8]) -> Option<String> {
+    object.split(|&byte| byte == 0).find_map(|string| {
+        let section = str::from_utf8(string).ok()?;
+        let mut parts = section.strip_prefix(".rel").unwrap_or(section).split('/');
+        let (kind, system, name) = (parts.next()?, parts.next()?, parts.next()?);
+        matches!(kind, "tracepoint" | "tp").then(|| format!("{system}:{name}"))
+    })
 }
 
 /// The bit of `TIF_NEED_RESCHED`. It is a macro, which BTF does not keep.

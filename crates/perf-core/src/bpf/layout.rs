@@ -189,7 +189,11 @@ impl<'a> Reading<'a> {
     /// `None` if the snapshot is of something else.
     pub fn of(snapshot: &Snapshot<'a>) -> Option<Self> {
         Some(match (snapshot.key, snapshot.values) {
-            ([kind::SUM], &[subject, what, place, count, total_ns, min_ns, max_ns, told_ns]) => {
+            (
+                [kind::SUM],
+                &[subject, what, place, count, total_ns, inverted, max_ns, told_ns, _],
+            ) => {
+                let min_ns = !inverted;
                 let (what, tally) = (What::of(what), tally(place)?);
                 Self::Sum(Sum { subject, what, tally, count, total_ns, min_ns, max_ns, told_ns })
             }

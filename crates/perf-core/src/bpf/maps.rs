@@ -58,9 +58,9 @@ impl RawMap {
         unsafe { bpf(UPDATE, &mut attr) }.map_err(failed)
     }
 
-    /// Calls `each` with every key and value, and with `remove` empties the map. An entry that stays in it
+    /// Calls `each` with every value, in order for an array, and with `remove` empties the map. An entry that stays in it
     /// throughout is given once, whatever the programs add or remove meanwhile.
-    pub(super) fn read(&self, remove: bool, mut each: impl FnMut(&[u64], &[u64])) -> Result<()> {
+    pub(super) fn read(&self, remove: bool, mut each: impl FnMut(&[u64])) -> Result<()> {
         const BATCH: usize = 512;
         let [key_words, value_words] =
             [self.key_size, self.value_size].map(|size| size.div_ceil(8));
@@ -77,8 +77,7 @@ impl RawMap {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => true,
                 Err(cause) => return Err(failed(cause)),
             };
-            let entries = keys.chunks(key_words).zip(values.chunks(value_words));
-            entries.take(attr[4] as u32 as usize).for_each(|(key, value)| each(key, value));
+            values.chunks(value_words).take(attr[4] as u32 as usize).for_each(&mut each);
             if is_last {
                 return Ok(());
             }

@@ -180,7 +180,7 @@ impl Sums {
 
     fn close(&mut self) -> Result<u64> {
         if self.closed_ns.is_none() {
-            self.collector.close_window(self.start_ns.unwrap_or(0), self.deadline_ns)?;
+            self.collector.close_window()?;
         }
         Ok(*self.closed_ns.get_or_insert_with(monotonic_ns))
     }

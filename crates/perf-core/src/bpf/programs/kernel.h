@@ -9,6 +9,8 @@ typedef long long s64;
 #define SECTION(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
 #define COLD static __attribute__((noinline, unused))
+/* The verifier checks such a function once, not once for each way to reach it. It takes only numbers. */
+#define CHECKED_ONCE __attribute__((noinline))
 /* The loader sets it, and the verifier then removes the code that it turns off. */
 #define SETTING const volatile
 /* The verifier has to see a bound applied, which the compiler would drop where it can prove it. */
@@ -23,7 +25,7 @@ typedef long long s64;
 /* The kernel lets only programs under a licence that is compatible with its own read its memory. MIT is one. */
 char licence[] SECTION("license") = "Dual MIT/GPL";
 
-enum { HASH = 1, PER_CPU_ARRAY = 6, LRU_HASH = 9, ARRAY_OF_MAPS = 12, RING_BUFFER = 27 };
+enum { HASH = 1, ARRAY = 2, PER_CPU_ARRAY = 6, LRU_HASH = 9, ARRAY_OF_MAPS = 12, RING_BUFFER = 27 };
 enum { ADD_OR_REPLACE = 0, ADD_ONLY = 1, NO_WAKEUP = 1, USER_STACK = 1 << 8 };
 
 #define MAP(kind, key_type, value_type, entries) \
@@ -136,9 +138,10 @@ struct task_struct {
 SETTING u64 pid_namespace = 0;
 
 /* A number as the reader sees it: 0 outside its namespace. */
-COLD u64 local_number(struct pid *pid)
+CHECKED_ONCE u64 local_number(u64 address)
 {
 	enum { DEEPEST = 32 };
+	struct pid *pid = (void *)address;
 	u32 deepest = READ(pid->level);
 	struct upid *number = &pid->numbers[0];
 
@@ -150,10 +153,10 @@ COLD u64 local_number(struct pid *pid)
 
 INLINE u64 local_tid(struct task_struct *task)
 {
-	return pid_namespace ? local_number(READ(task->thread_pid)) : task->pid;
+	return pid_namespace ? local_number((u64)READ(task->thread_pid)) : task->pid;
 }
 
 INLINE u64 local_pid(struct task_struct *task)
 {
-	return pid_namespace ? local_number(READ(READ(task->group_leader)->thread_pid)) : task->tgid;
+	return pid_namespace ? local_number((u64)READ(READ(task->group_leader)->thread_pid)) : task->tgid;
 }

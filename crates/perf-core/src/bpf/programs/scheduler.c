@@ -44,6 +44,16 @@ INLINE u64 take_frames(void *context, u64 *frames, u64 flags)
 	return bytes <= MAX_FRAMES * 8 ? MASKED(bytes / 8, MAX_FRAMES) : 0;
 }
 
+CHECKED_ONCE u64 mix_frames(u64 hash, u64 count)
+{
+	u32 first = 0;
+	struct cpu *cpu = map_find(&cpus, &first);
+
+	for (u64 i = 0; cpu && i < count && i < 2 * MAX_FRAMES; i++)
+		hash = mix(hash, cpu->frames[MASKED(i, 0xff)]);
+	return hash;
+}
+
 /* Gives the task that is leaving this CPU a subject that tells its stack too. */
 COLD void take_stack(void *context, struct task_struct *task, struct task *known, struct cpu *cpu, u64 now_ns)
 {
@@ -55,8 +65,7 @@ COLD void take_stack(void *context, struct task_struct *task, struct task *known
 	/* An address means something only in one program of one process. */
 	if (all != in_kernel)
 		subject = mix(mix(mix(subject, task->tgid), task->group_leader->start_time), task->self_exec_id);
-	for (u64 i = 0; i < all && i < 2 * MAX_FRAMES; i++)
-		subject = mix(subject, cpu->frames[i]);
+	subject = mix_frames(subject, all);
 	known->subject = subject;
 	if (map_find(&described, &known->subject))
 		return;

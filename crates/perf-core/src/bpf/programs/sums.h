@@ -18,23 +18,28 @@ struct cell {
 	u64 subject, what;
 	/* From the top: 32 bits of interval, 8 of tally, 8 that keep CPUs off each other's cells, and 16 of bucket. */
 	u64 place;
-	u64 count, total_ns, min_ns, max_ns;
+	/* The minimum has its bits inverted, so that an empty cell is all zeros. */
+	u64 count, total_ns, inverted_min_ns, max_ns;
 	/* The part of the total that earlier intervals have told of. */
 	u64 told_ns;
+	/* A hash of the first three words, or 0 in a free seat. */
+	u64 key;
 };
 
-/* By a hash of the first three words: the kernel finds a key of one word much faster. */
 typedef MAP(HASH, u64, struct cell, 1) cell_map;
 cell_map cells_0 SECTION(".maps"), cells_1 SECTION(".maps");
+/* The even ones are of side 0. */
+MAP(ARRAY, u32, struct cell, 1) cell_seats SECTION(".maps");
 
-/* The one of those two that is being filled. Replacing it waits for the programs that are running. */
+/* No program reads this. A write to a map of maps waits for the programs that are running, which the reader needs. */
 struct {
 	int (*type)[ARRAY_OF_MAPS];
 	int (*max_entries)[1];
 	int (*key_size)[4];
 	int (*value_size)[4];
-	cell_map *values[];
-} filling SECTION(".maps");
+	MAP(ARRAY, u32, u64, 1) * values[];
+} fence SECTION(".maps");
+MAP(ARRAY, u32, u64, 1) fence_post SECTION(".maps");
 
 enum { SUBJECT_RECORD = 1, SLOW_RECORD, CROSSING_RECORD };
 
@@ -50,13 +55,6 @@ struct {
 
 /* The subjects that the reader has been told of. One that is pushed out is told again. */
 MAP(LRU_HASH, u64, u8, 16384) described SECTION(".maps");
-
-/* Each step can be undone, so two lists that differ in one word never collide. */
-INLINE u64 mix(u64 hash, u64 word)
-{
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
-	return hash ^ hash >> 29;
-}
 
 INLINE u64 interval_of(u64 time_ns)
 {
@@ -79,20 +77,30 @@ INLINE u64 bucket_of(u64 value)
 	return shift * 16 + value;
 }
 
-/* Moves a minimum or maximum that other CPUs may be moving too. Each failure is another's success within the bucket. */
-#define STRETCH(bound, value, passes)                                                     \
-	for (u64 tries = 0, old = *(bound), found; (value)passes old && tries < 16; tries++) { \
-		found = __sync_val_compare_and_swap(bound, old, value);                   \
-		old = found == old ? (value) : found;                                     \
+/* Raises a bound that other CPUs may be raising too. Each failure is another's success within the same bucket. */
+INLINE void raise(u64 *bound, u64 value)
+{
+	for (u64 tries = 0, old = *bound, found; value > old && tries < 8; tries++) {
+		found = __sync_val_compare_and_swap(bound, old, value);
+		old = found == old ? value : found;
 	}
+}
 
-COLD struct cell *make_cell(void *cells, u64 *key, struct cell *fresh)
+/* The cell of a key that does not have its seat yet, or cannot have it. */
+COLD struct cell *place_cell(struct cell *seat, struct cell *fresh, u64 side)
 {
 	struct cell *cell;
 
-	if (!map_put(cells, key, fresh, ADD_ONLY))
+	if (!seat->key && !__sync_val_compare_and_swap(&seat->key, 0, fresh->key)) {
+		__builtin_memcpy(seat, fresh, __builtin_offsetof(struct cell, count));
+		return seat;
+	}
+	cell = map_find(side ? &cells_1 : &cells_0, &fresh->key);
+	if (cell)
+		return cell;
+	if (!map_put(side ? &cells_1 : &cells_0, &fresh->key, fresh, ADD_ONLY))
 		__sync_fetch_and_add(&counts.cells_made, 1);
-	cell = map_find(cells, key);
+	cell = map_find(side ? &cells_1 : &cells_0, &fresh->key);
 	if (!cell)
 		__sync_fetch_and_add(&counts.lost_pairs, 1);
 	return cell;
@@ -100,31 +108,27 @@ COLD struct cell *make_cell(void *cells, u64 *key, struct cell *fresh)
 
 INLINE struct cell *add(enum tally tally, u64 subject, u64 what, u64 now_ns, u64 length_ns)
 {
-	u64 lane = by_thread ? 0 : current_cpu() & 15;
+	u64 lane = by_thread ? 0 : current_cpu() & 15, side = window.side & 1;
 	u64 place = interval_of(now_ns) << 32 | tally << 24 | lane << 16 | bucket_of(length_ns);
-	u64 key = mix(mix(subject, what), place);
-	u32 first = 0;
-	void *cells = map_find(&filling, &first);
-	struct cell *cell;
+	u64 key = mix(mix(subject ^ 1ULL << 63, what), place) ?: 1;
+	u32 seat = (key >> 32 & seat_mask) * 2 + side;
+	struct cell *cell = map_find(&cell_seats, &seat);
 
-	if (!cells)
-		return 0;
-	cell = map_find(cells, &key);
-	if (!cell)
-		cell = make_cell(cells, &key, &(struct cell){ subject, what, place, 0, 0, length_ns, length_ns });
+	if (cell && cell->key != key)
+		cell = place_cell(cell, &(struct cell){ subject, what, place, .key = key }, side);
 	if (!cell)
 		return 0;
 	__sync_fetch_and_add(&cell->count, 1);
 	__sync_fetch_and_add(&cell->total_ns, length_ns);
-	STRETCH(&cell->min_ns, length_ns, <)
-	STRETCH(&cell->max_ns, length_ns, >)
+	raise(&cell->inverted_min_ns, ~length_ns);
+	raise(&cell->max_ns, length_ns);
 	return cell;
 }
 
 /* As `add`, for what is rare. */
-COLD void note(enum tally tally, u64 subject, u64 what, u64 now_ns, u64 length_ns)
+CHECKED_ONCE int note(u64 tally, u64 subject, u64 what, u64 now_ns, u64 length_ns)
 {
-	add(tally, subject, what, now_ns, length_ns);
+	return add(tally, subject, what, now_ns, length_ns) != 0;
 }
 
 INLINE u64 elapsed(u64 since_ns, u64 now_ns)

@@ -14,6 +14,8 @@ SETTING u64 cpu_bits[128] = {};
 enum { BEFORE = 1, OPEN, CLOSED };
 volatile struct {
 	u64 state, start_ns, end_ns;
+	/* Which of the two sets of sums is being filled. */
+	u64 side;
 } window = { BEFORE };
 
 /* Written by the programs alone. */
@@ -32,10 +34,24 @@ struct task {
 	u64 ignored;
 	/* Each program has its own use for these. The first eight go into the record of a slow pair. */
 	u64 own[10];
+	/* The task's key, or 0 in a free seat. */
+	u64 owner;
 };
 
 /* By the address of the task, which an exec does not change and no pid namespace hides. */
 MAP(HASH, u64, struct task, 1) tasks SECTION(".maps");
+
+/* An array is read with no call, and so several times faster. Each task and each sum has one seat in an array that it
+ * takes if that is free, and goes into the hash table if not. */
+SETTING u64 seat_mask = 0;
+MAP(ARRAY, u32, struct task, 1) task_seats SECTION(".maps");
+
+/* Each step can be undone, so two lists that differ in one word never collide. */
+INLINE u64 mix(u64 hash, u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+	return hash ^ hash >> 29;
+}
 
 /* The target as the user named it. A cgroup is its inode. */
 #define THREAD(tid) (tid)
@@ -70,10 +86,10 @@ INLINE int has_cpu(u64 cpu)
 }
 
 /* It goes by the perf_event controller, as perf's own events do, in either version of cgroups. */
-COLD int in_cgroups(struct task_struct *task)
+CHECKED_ONCE int has_named_cgroup(u64 set)
 {
 	enum { DEEPEST = 32 };
-	struct cgroup_subsys_state **all = &READ(task->cgroups)->subsys[0];
+	struct cgroup_subsys_state **all = &((struct css_set *)set)->subsys[0];
 	struct cgroup_subsys_state *state;
 
 	copy_kernel(&state, sizeof state, (void *)all + 8 * ENUM_VALUE(enum cgroup_subsys_id, perf_event_cgrp_id));
@@ -83,24 +99,52 @@ COLD int in_cgroups(struct task_struct *task)
 	return 0;
 }
 
+INLINE int in_cgroups(struct task_struct *task)
+{
+	return has_named_cgroup((u64)READ(task->cgroups));
+}
+
 /* Whether a task that is being followed is the target's at present. */
 INLINE int is_member(struct task_struct *task, struct task *known)
 {
 	return !known->ignored && (target != SOME_CGROUPS || in_cgroups(task));
 }
 
-INLINE struct task *find(struct task_struct *task)
+/* A pointer cannot be hashed, but its distance from another is a plain number. */
+INLINE u64 key_of(struct task_struct *task)
 {
-	u64 key = (u64)task;
+	u64 address = (u64)task, anchor = (u64)&counts;
 
-	return map_find(&tasks, &key);
+	__asm__ volatile("%0 -= %1" : "+r"(address) : "r"(anchor));
+	return address;
 }
 
-INLINE void forget(struct task_struct *task)
+INLINE struct task *seat_of(u64 key)
 {
-	u64 key = (u64)task;
+	u32 seat = mix(key, 0) >> 32 & seat_mask;
 
-	map_remove(&tasks, &key);
+	return map_find(&task_seats, &seat);
+}
+
+INLINE struct task *find(struct task_struct *task)
+{
+	u64 key = key_of(task);
+	struct task *seat = seat_of(key);
+
+	return seat && seat->owner == key ? seat : map_find(&tasks, &key);
+}
+
+COLD void forget(struct task_struct *task)
+{
+	u64 key = key_of(task);
+	struct task *seat = seat_of(key);
+
+	if (seat && seat->owner == key) {
+		__builtin_memset(seat, 0, __builtin_offsetof(struct task, owner));
+		__sync_lock_test_and_set(&seat->owner, 0);
+	} else {
+		map_remove(&tasks, &key);
+	}
 }
 
 INLINE void number(struct task_struct *task, struct task *known)
@@ -112,16 +156,20 @@ INLINE void number(struct task_struct *task, struct task *known)
 
 COLD struct task *adopt(struct task_struct *task, u64 ignored)
 {
-	struct task fresh = { .ignored = ignored, .cpu = ~0U }, *known;
-	u64 key = (u64)task;
+	struct task fresh = { .owner = key_of(task) }, *seat = seat_of(fresh.owner), *known = find(task);
 
-	number(task, &fresh);
-	if (ignored_pid && fresh.pid == ignored_pid)
-		fresh.ignored = IGNORED;
-	map_put(&tasks, &key, &fresh, ADD_ONLY);
+	if (known)
+		return known;
+	if (!seat || __sync_val_compare_and_swap(&seat->owner, 0, fresh.owner))
+		map_put(&tasks, &fresh.owner, &fresh, ADD_ONLY);
 	known = find(task);
-	if (!known)
+	if (!known) {
 		__sync_fetch_and_add(&counts.lost_tasks, 1);
+		return 0;
+	}
+	number(task, known);
+	known->cpu = ~0U;
+	known->ignored = ignored_pid && known->pid == ignored_pid ? IGNORED : ignored;
 	return known;
 }
 
