@@ -185,6 +185,8 @@ impl Run {
                 request.exclude = self.exclude.unwrap_or(request.exclude);
             }
         }
+        #[cfg(feature = "bpf")]
+        self.bpf_filter.iter().for_each(|filter| filter.apply(&mut needs.requests));
         needs
     }
 

@@ -87,6 +87,8 @@ pub(crate) struct Shared {
     #[command(flatten)]
     overhead: crate::system::OverheadOptions,
     #[command(flatten)]
+    pub(crate) filters: crate::in_kernel::FilterOptions,
+    #[command(flatten)]
     forwarding: forwarding::ForwardOptions,
 
     /// A command to launch and watch, after `--`; or the word `help`, to see the events' fields
@@ -172,6 +174,7 @@ impl Shared {
         }
         self.refuse_unused(&needs, source.is_some())?;
         let run = self.describe_run(target)?.link(self.forwarding.link(&needs)?);
+        let run = self.filters.apply(run, &needs, source.is_none())?;
         let taps = [self.files.tap()?, self.snapshot.tap(analyzer, self)?, limit];
         let run = taps.into_iter().flatten().fold(run, Run::tap);
         let mut outputs = Outputs::open(&self.output, self.interval.is_some(), source.is_none())?;
