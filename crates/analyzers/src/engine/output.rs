@@ -155,7 +155,8 @@ pub trait Tap {
     /// Every gap.
     fn lost(&mut self, loss: &Loss) -> Result<()>;
 
-    /// The first span of a batch that the analyzer [marked as slow](Context::mark_slow). It precedes `flush`.
+    /// The first span of a batch that the analyzer [marked as slow](Context::mark_slow). It precedes
+    /// `flush`, or follows `finish` for what was still under way at the end.
     fn slow(&mut self, _span: Range<u64>, _cx: &mut Context<'_>) -> Result<()> {
         Ok(())
     }

@@ -306,6 +306,12 @@ impl Run {
             faults: Default::default(),
         };
         introduce(&selection, &needs.requests, &mut cx);
+        if catalog.origin.lacks_processes && !self.target.pids.is_empty() {
+            cx.notice(
+                "the trace does not say which threads a process has, so -p takes its first thread and \
+                 those that sched:sched_process_fork shows it starting; name older ones with -t",
+            );
+        }
         let mut slots = selection.slots();
         if self.stacks.python {
             cx.names.python = Some(PythonStacks::new(slots)?);
@@ -351,12 +357,14 @@ impl Run {
             while let Ok(Progress::Until(_)) = source.advance(&mut LateLosses(&mut driver), 0) {}
         }
 
-        let report = driver.analyzer.finish(&mut driver.cx);
-        pass_on_slow(&mut driver);
+        // The last report can take long, and a recording must not wait for it.
         for tap in driver.taps.iter_mut() {
             let outcome = tap.finish(&mut driver.cx);
             driver.cx.check(outcome);
         }
+        let report = driver.analyzer.finish(&mut driver.cx);
+        pass_on_slow(&mut driver);
+        pass_on_notices(&mut driver);
         driver.forward_messages(true);
         driver.publish(report);
         report_peers(&source.peers(), &mut driver.cx);
@@ -419,6 +427,12 @@ fn pass_on_slow(driver: &mut Driver<'_, '_>) {
     }
 }
 
+fn pass_on_notices(driver: &mut Driver<'_, '_>) {
+    for text in driver.taps.iter_mut().flat_map(|tap| tap.take_notices()) {
+        driver.cx.output.notice(&text);
+    }
+}
+
 /// Moves batches until the source ends or the run is stopped.
 fn pump(
     source: &mut dyn Source,
@@ -445,9 +459,7 @@ fn pump(
         driver.analyzer.idle(&mut driver.cx);
         pass_on_slow(driver);
         driver.tap(|tap| tap.flush(until_ns));
-        for text in driver.taps.iter_mut().flat_map(|tap| tap.take_notices()) {
-            driver.cx.output.notice(&text);
-        }
+        pass_on_notices(driver);
         driver.forward_messages(false);
         if describe.swap(false, Ordering::Relaxed) {
             let own = driver

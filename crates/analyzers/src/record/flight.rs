@@ -35,6 +35,7 @@ pub struct FlightRecorder {
     size: usize,
     count: u64,
     written: u64,
+    has_ended: bool,
     /// `None` once the last snapshot is written.
     memory: Option<Memory>,
 }
@@ -213,6 +214,7 @@ impl FlightRecorder {
             size: 64 << 20,
             count: 1,
             written: 0,
+            has_ended: false,
             memory: None,
         }
     }
@@ -336,10 +338,14 @@ impl Tap for FlightRecorder {
         Ok(())
     }
 
-    fn finish(&mut self, cx: &mut Context<'_>) -> Result<()> {
-        if self.written == 0 {
-            cx.notice(format!("nothing was that slow, so {} was not written", self.path.display()));
-        }
+    fn finish(&mut self, _cx: &mut Context<'_>) -> Result<()> {
+        self.has_ended = true;
         Ok(())
+    }
+
+    fn take_notices(&mut self) -> Vec<String> {
+        let is_unused = std::mem::take(&mut self.has_ended) && self.written == 0;
+        let text = || format!("nothing was that slow, so {} was not written", self.path.display());
+        is_unused.then(text).into_iter().collect()
     }
 }

@@ -43,8 +43,10 @@ impl ForwardOptions {
         let pulls: Vec<_> = needs.pulls().into_iter().map(|pull| pull.endpoint()).collect();
         let has_tcp = |endpoints: &[&Endpoint]| endpoints.iter().any(|endpoint| endpoint.is_tcp());
         let has_link = pushes.iter().chain(&pulls).any(|endpoint| endpoint.file().is_none());
-        let (link, tcp) =
-            ("push= or pull= and a socket or port", has_tcp(&pushes) || has_tcp(&pulls));
+        let (link, tcp) = (
+            "push= or pull= and a port or socket; write \"unix:PATH\" for a socket that is not there yet",
+            has_tcp(&pushes) || has_tcp(&pulls),
+        );
         for (is_given, option, applies, needed) in [
             (self.forward_wait, "wait", has_link, link),
             (self.forward_token_file.is_some(), "token-file", has_link, link),

@@ -3,7 +3,7 @@
 mod forwarding;
 mod help;
 mod outputs;
-mod signals;
+pub(crate) mod signals;
 mod sink;
 mod snapshot;
 mod stacks;
@@ -169,7 +169,11 @@ impl Shared {
             Some(source) => Some(source),
             None => self.files.input()?,
         };
-        if self.wants_help() {
+        if self.wants_help() && !needs.pulls().is_empty() {
+            return Err(Failure::usage(
+                "a pulled event has the fields of its own kernel; ask for help where it is pushed",
+            ));
+        } else if self.wants_help() {
             return help::print(needs.requests, source.as_deref());
         }
         self.refuse_unused(&needs, source.is_some())?;

@@ -247,9 +247,8 @@ impl Machine {
 
     /// A file of tracefs that the kernel has only with `option`, and that must be writable.
     fn control(&self, file: &str, option: &str) -> Finding {
-        let as_root = |detail: String| {
-            Err(Lack(detail, (!geteuid().is_root()).then(|| "sudo perfscope doctor".into())))
-        };
+        let as_root =
+            |detail: String| Err(Lack(detail, (!geteuid().is_root()).then(|| "sudo -s".into())));
         let Ok(tracefs) = &self.tracefs else {
             return as_root("they need tracefs, and root".into());
         };
@@ -259,7 +258,7 @@ impl Machine {
             _ if lockdown.contains("[confidentiality]") => {
                 beyond_repair("kernel lockdown forbids them")
             }
-            Ok(()) => Ok(format!("{file} is writable")),
+            Ok(()) => Ok(format!("{file} is writable; nothing was written to try it")),
             Err(rustix::io::Errno::NOENT) => {
                 beyond_repair(format!("this kernel was built without {option}"))
             }
@@ -280,7 +279,7 @@ impl Machine {
                 Ok("the kernel has it and the capabilities suffice; no program was loaded".into())
             }
             Some(_) => {
-                let fix = (!geteuid().is_root()).then(|| "sudo perfscope doctor".into());
+                let fix = (!geteuid().is_root()).then(|| "sudo -s".into());
                 Err(Lack("it needs root, or CAP_BPF and CAP_PERFMON".into(), fix))
             }
         }
@@ -305,8 +304,8 @@ impl Machine {
     }
 
     fn locked_memory(&self) -> Finding {
-        /// A ring of 4 MiB and the small one beside it.
-        const ENOUGH_KIB: u64 = 5 << 10;
+        /// About 40,000 events.
+        const ENOUGH_KIB: u64 = 4 << 10;
         let own = getrlimit(Resource::Memlock).current;
         let Some(own) =
             own.filter(|_| !self.has(CapabilitySet::IPC_LOCK) && self.paranoid != Some(-1))

@@ -88,12 +88,12 @@ fn guest_another_address_needs_a_token_and_tls_or_an_opt_out() {
         let event = format!("{ASK}//{attribute}=192.0.2.1:9900/");
         perfscope!("trace", "-e", event).words(options).current_dir(folder.path())
     };
-    for (attribute, command) in [("push", "-- true"), ("pull", "")] {
+    for (attribute, command) in [("push", "-m 1 -- true"), ("pull", "")] {
         run(attribute, "--forward-plaintext").words(command).exits(2).says("needs a token");
         run(attribute, "--forward-token-file token").words(command).exits(2).says("needs TLS");
     }
     let allowed = "--forward-token-file token --forward-plaintext";
-    let pusher = run("push", allowed).words("--forward-wait -- true").spawn();
+    let pusher = run("push", allowed).words("--forward-wait -m 1 -- true").spawn();
     assert_eq!(address_of(&pusher), "192.0.2.1:9900");
     run("pull", allowed).success().says("the stream has ended");
     pusher.wait().success();

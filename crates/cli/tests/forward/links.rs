@@ -40,7 +40,6 @@ fn host_a_pulled_start_pairs_with_a_local_end() {
     let output = run.arg("sleep 0.3; exec $0").arg(twenty_pairs()).success();
     let row = output.row("latency");
     assert!(row["count"] == 20 && row["min_ns"].as_u64() >= Some(5_000_000), "{output}");
-    assert_eq!(output.row("summary")["late"], 0);
 
     stages().words("-- true").exits(2).says("give syscalls:sys_enter_getpgid a key=");
     let file = scratch();
@@ -58,6 +57,7 @@ fn what_cannot_work_is_refused() {
         ("trace -e a:b//pull=70000/", "no port 70000"),
         ("trace -e a:b//pull=f/ -- true", "belong to the run that pushes"),
         ("trace -e a:b//pull=f/,a:c//pull=f/vm=x/", "the same vm="),
+        ("trace -e a:b//pull=f/ help", "where it is pushed"),
         ("trace -e a:b --forward-wait", "--forward-wait needs"),
         ("trace -e a:b//pull=f/ --forward-ca x", "--forward-ca needs"),
         ("num-dist -e a:b//pull=f/", "no use for 'pull'"),

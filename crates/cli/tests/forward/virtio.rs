@@ -64,14 +64,18 @@ fn host_a_guests_events_pair_with_the_hosts_through_a_virtio_port() {
     }
     let script = format!(
         r#"port() {{ echo /dev/$(basename $(dirname $(grep -lx $1 /sys/class/virtio-ports/*/name))); }}
-        exec "$0" trace -e "{ASK}//push='$(port events)'/" --forward-wait -- "$1" guest $(port talk)"#
+        exec "$0" trace -e "{ASK}//push='$(port events)'/" -m 16 --forward-wait -- "$1" guest $(port talk)"#
     );
     let guest = guest.args(["--", "sh", "-c", &script]).arg(binary).arg(&rally);
     let guest = guest.timeout(Duration::from_secs(400)).spawn();
     guest.wait_for_stderr("pushing at");
     let threads = cpu_threads(guest.pid());
 
-    let pulled = format!("{ASK}//pull=\"{}\"/vm={name}/", socket("events").display());
+    // The filter passes an event only if `vm=` has put a host thread into its payload.
+    let is_host_thread: Vec<_> =
+        threads.iter().map(|(_, tid)| format!("common_pid=={tid}")).collect();
+    let filter = is_host_thread.join("||");
+    let pulled = format!("{ASK}/{filter}/pull=\"{}\"/vm={name}/", socket("events").display());
     let run = perfscope!("multi-trace", "-e", REQUEST, "-e", pulled, "-e", ANSWER);
     let run = run.words("-k pid --than 1 --format json --forward-wait --forward-lag 60s --");
     let output = run.arg(&rally).arg("host").arg(socket("talk")).success().says("Linux 6.12");

@@ -71,5 +71,5 @@ fn guest_doctor_knows_each_paranoid_level_and_its_fixes_work() {
             Run::new("sh").arg("-c").arg(format!("PATH=$PATH:/sbin:/usr/sbin; {fix}")).success();
         }
     }
-    perfscope!().unprivileged().words("trace -e sched:sched_process_exec -- true").success();
+    perfscope!().unprivileged().words("trace -m 1 -e sched:sched_process_exec -- true").success();
 }

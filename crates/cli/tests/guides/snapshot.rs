@@ -92,6 +92,20 @@ fn host_the_other_latency_analyzers_trip_it() {
 }
 
 #[test]
+fn host_a_wait_that_outlasts_the_run_is_kept_too() {
+    require!(tracepoint("sched:sched_switch"));
+    let folder = scratch();
+    let run = || {
+        perfscope!().words("task-state -S --than 100ms --format json").current_dir(folder.path())
+    };
+    let live = run().words("--snapshot stuck --duration 1 -- sleep 60").success().says("wrote");
+    assert!(!live.stderr.contains("not written"), "{live}");
+    let spent = |output: &Output| output.row_where("state", "state", "S")["spent_ns"].as_u64();
+    assert!(spent(&live) > Some(100_000_000), "{live}");
+    assert_eq!(spent(&run().words("--input stuck").success()), spent(&live));
+}
+
+#[test]
 fn host_nothing_slow_writes_nothing_and_mistakes_come_first() {
     require!(tracepoint(ASK));
     let folder = scratch();

@@ -238,7 +238,8 @@ impl Fetcher {
                 }
             }
         }
-        Err(Trouble::Passing("no pusher answers there".into()))
+        let manner = if self.tls.is_some() { " over TLS" } else { "" };
+        Err(Trouble::Passing(format!("no pusher answers there{manner}")))
     }
 
     /// A run that ends meanwhile sends its last batch unasked.
