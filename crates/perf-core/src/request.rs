@@ -148,6 +148,7 @@ pub struct EventRequest {
     /// Whether the kernel is asked for it only if the request before it failed. A recording gives both.
     pub fallback: bool,
     pub(crate) program: Option<Program>,
+    pub(crate) is_grouped: bool,
 }
 
 impl EventRequest {
@@ -165,6 +166,7 @@ impl EventRequest {
             optional: false,
             fallback: false,
             program: None,
+            is_grouped: false,
         }
     }
 
@@ -241,6 +243,12 @@ impl EventRequest {
     #[must_use]
     pub fn machine_wide(self) -> Self {
         Self { scope: Scope::Machine, ..self }
+    }
+
+    /// Samples it in a group that the request before it leads, as some PMUs demand of some events.
+    #[must_use]
+    pub fn grouped(self) -> Self {
+        Self { is_grouped: true, ..self }
     }
 
     /// Lets the run go on if the kernel or the recording lacks it.

@@ -1,6 +1,8 @@
 //! `irq-off`: stretches in which a CPU took no interrupts.
 
-use perfscope_core::{Error, Event, Loss, Privilege, Result, Slot, Snapshot, StackRequest, Target};
+use perfscope_core::{
+    Error, Event, Exclude, Loss, Privilege, Result, Slot, Snapshot, StackRequest, Target,
+};
 use rustc_hash::FxHashSet;
 
 use super::stalls::{Cause, Stalls, frames_of, guilty};
@@ -15,6 +17,7 @@ use crate::{Analyzer, Context, Decoration, Needs};
 pub struct IrqOff {
     period_ns: u64,
     than_ns: u64,
+    exclude: Exclude,
     ticks: Ticks,
     /// The CPUs whose last tick was seen.
     unbroken: FxHashSet<u32>,
@@ -24,8 +27,24 @@ pub struct IrqOff {
 impl IrqOff {
     /// Ticks every `period_ns`, and reports gaps of more than `than_ns`.
     pub fn new(period_ns: u64, than_ns: u64) -> Self {
-        let (ticks, unbroken, stalls) = Default::default();
-        Self { period_ns, than_ns, ticks, unbroken, stalls }
+        let (exclude, ticks, unbroken, stalls) = Default::default();
+        Self { period_ns, than_ns, exclude, ticks, unbroken, stalls }
+    }
+
+    /// Leaves out the gaps that end at these levels. The [`Run`](crate::Run) must exclude none, as every tick is needed.
+    #[must_use]
+    pub fn exclude(self, exclude: Exclude) -> Self {
+        Self { exclude, ..self }
+    }
+
+    fn is_excluded(&self, privilege: Privilege) -> bool {
+        let Exclude { user, kernel, host, guest, .. } = self.exclude;
+        match privilege {
+            Privilege::User => user || host,
+            Privilege::GuestUser => user || guest,
+            Privilege::GuestKernel => kernel || guest,
+            _ => kernel || host,
+        }
     }
 }
 
@@ -55,13 +74,17 @@ impl Analyzer for IrqOff {
         let Some(gap_ns) = self.ticks.of_sample(event, cx).map(|tick| tick.elapsed_ns) else {
             return;
         };
-        if self.unbroken.insert(event.cpu) || gap_ns <= self.than_ns {
+        if self.unbroken.insert(event.cpu)
+            || gap_ns <= self.than_ns
+            || self.is_excluded(event.privilege)
+        {
             return;
         }
         let frames = frames_of(slot, event, cx);
         let kind = match event.privilege {
             Privilege::Kernel if event.tid == 0 => "idle",
             Privilege::Kernel => "kernel",
+            Privilege::GuestKernel | Privilege::GuestUser => "guest",
             _ => "user",
         };
         if kind != "kernel" {

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use perfscope_core::attr::{pmu, sample};
-use perfscope_core::counters::Pmus;
+use perfscope_core::attr::sample;
+use perfscope_core::counters::{Counter, Pmus};
 use perfscope_core::{
-    Attr, Error, ErrorKind, Event, EventKind, EventRequest, Rate, Result, Slot, StackRequest,
-    Target,
+    Error, ErrorKind, Event, EventKind, EventRequest, Rate, Result, Slot, StackRequest, Target,
 };
 use rustc_hash::FxHashMap;
 
 use crate::report::{Cell, Column, Histogram, Profile, Report, Table, Unit};
 use crate::{Analyzer, Context, Decoration, Needs, StackId, TaskName, row};
+
+const AUXILIARY: &str = "mem-loads-aux";
 
 /// Sums precise samples of memory accesses by the level that served them. Its table is `access`.
 #[derive(Debug)]
@@ -27,17 +28,18 @@ pub struct MemoryAccess {
 impl MemoryAccess {
     /// Samples one in `period` of the loads that take more than `least_cycles`.
     pub fn loads(pmus: &Pmus, least_cycles: u16, period: u64) -> Result<Self> {
-        if ["cpu", "cpu_core"]
-            .iter()
-            .any(|core| pmus.parse(&format!("{core}/mem-loads-aux/")).is_ok())
+        let mut loads = Self::open(pmus, "mem-loads", &format!(",ldlat={least_cycles}"), period)?;
+        // From Golden Cove on, a load's data source is right only in a group that this event leads.
+        let auxiliary = ["cpu_core", "cpu"].map(|core| pmus.parse(&format!("{core}/{AUXILIARY}/")));
+        if let Some(mut leader) =
+            auxiliary.iter().flatten().flatten().flat_map(Counter::requests).next()
+            && let Some(at) = loads.requests.iter().position(|request| request.cpus == leader.cpus)
         {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "this processor samples loads only in a group led by mem-loads-aux, which cannot be opened here; \
-                 give `ldlat-loads --input` a file of `perf mem record -t load`",
-            ));
+            leader.rate = Rate::Period(i32::MAX as u64);
+            let member = loads.requests[at].clone().grouped();
+            loads.requests.splice(at..=at, [leader, member]);
         }
-        Self::open(pmus, "mem-loads", &format!(",ldlat={least_cycles}"), period)
+        Ok(loads)
     }
 
     /// Samples one in `period` of the stores.
@@ -96,12 +98,11 @@ impl MemoryAccess {
 
     /// A recording may hold other events too.
     fn is_wanted(&self, slot: &Slot) -> bool {
-        let (request, attr): (_, &Attr) = (&self.requests[slot.request], &slot.attr);
-        request.kind != EventKind::Recorded
-            || attr.samples(sample::DATA_SRC)
-                && attr.pmu != pmu::TRACEPOINT
-                && request.label.as_ref().is_some_and(|name| slot.name.contains(name))
-                && !slot.name.contains("-aux")
+        let request = &self.requests[slot.request];
+        let is_named = request.label.as_ref().is_some_and(|name| slot.name.contains(name));
+        slot.attr.samples(sample::DATA_SRC)
+            && !slot.name.contains(AUXILIARY)
+            && (is_named || request.kind != EventKind::Recorded)
     }
 }
 

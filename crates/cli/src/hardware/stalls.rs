@@ -23,12 +23,15 @@ pub(crate) struct IrqOffArgs {
 impl IrqOffArgs {
     pub(super) fn run(mut self) -> Outcome {
         watch_whole_cpus("irq-off", &mut self.shared)?;
+        let (exclude, target) = (self.shared.target.exclude()?, &mut self.shared.target);
+        (target.exclude_user, target.exclude_kernel) = (false, false);
+        (target.exclude_host, target.exclude_guest) = (false, false);
         keep_every_tick("irq-off", &self.shared)?;
         let usual_ns =
             self.than.map_or(MILLISECOND_NS, |than| (than / 2).clamp(20_000, MILLISECOND_NS));
         let period_ns = self.timer.period_ns().unwrap_or(usual_ns);
         let than_ns = self.than.unwrap_or(period_ns.saturating_mul(2).max(10 * MILLISECOND_NS));
-        self.shared.run(IrqOff::new(period_ns, than_ns))
+        self.shared.run(IrqOff::new(period_ns, than_ns).exclude(exclude.unwrap_or_default()))
     }
 }
 

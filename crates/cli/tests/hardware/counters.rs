@@ -5,11 +5,11 @@ use std::fs;
 use perfscope_analyzers::hardware::{MemoryAccess, Processor, SplitLock};
 use perfscope_analyzers::system::CountTable;
 use perfscope_analyzers::{Analyzer, Collected, Run};
-use perfscope_core::attr::{flag, pmu, sample};
+use perfscope_core::attr::{flag, pmu, sample, software};
 use perfscope_core::counters::Pmus;
 use perfscope_core::{
-    Attr, Catalog, CatalogEvent, Decoder, EventKind, EventRequest, Origin, Progress, Rate, Record,
-    Result, Sink, Snapshot, Source, Target,
+    Attr, Catalog, CatalogEvent, Decoder, EventKind, EventRequest, LiveSource, Origin, Progress,
+    Rate, Record, Result, Sink, Snapshot, Source, Target,
 };
 use perfscope_testkit::{TempDir, perfscope, require, scratch};
 
@@ -58,7 +58,7 @@ fn asks(analyzer: Result<impl Analyzer>, pmu: u32, configs: &[u64]) {
 
 #[test]
 fn each_processor_is_asked_for_its_own_events() {
-    let (_root, pmus) = pmus();
+    let (root, pmus) = pmus();
     let amd = |family, model| Processor::Amd { family, model };
     asks(CountTable::hwstat(&pmus), pmu::HARDWARE, &[0, 1]);
     asks(CountTable::tlbstat(&pmus), pmu::HW_CACHE, &[0x3, 0x10003, 0x103, 0x10103]);
@@ -79,8 +79,25 @@ fn each_processor_is_asked_for_its_own_events() {
     let (asked, taken) = (attr(loads), sample::ADDR | sample::WEIGHT | sample::DATA_SRC);
     assert_eq!((asked.config, asked.config1, loads.rate), (0x1cd, 50, Rate::Period(1009)));
     assert_eq!((asked.flags & flag::PRECISE_IP, asked.sample_type), (2 << 15, taken));
+    fs::write(root.path().join("cpu/events/mem-loads-aux"), "event=0x03,umask=0x82").unwrap();
+    asks(MemoryAccess::loads(&pmus, 50, 1009), 4, &[0x8203, 0x1cd]);
+    assert_eq!(
+        requests(&MemoryAccess::loads(&pmus, 50, 1009).unwrap())[1],
+        loads.clone().grouped()
+    );
     let cpuinfo = "vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 85\nmodel name\t: Xeon\n";
     assert_eq!(Processor::from_cpuinfo(cpuinfo), SKYLAKE);
+}
+
+#[test]
+fn an_event_that_is_sampled_in_anothers_group_gives_all_its_samples() {
+    require!(root());
+    let faults = |name| EventRequest::pmu(name, Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS));
+    let requests = [faults("leader"), faults("member").grouped()];
+    let mut source = LiveSource::builder(Target::command(["true"])).open(&requests).unwrap();
+    let mut samples = [0; 2];
+    source.for_each(|event| samples[event.index] += 1).unwrap();
+    assert!(samples[0] > 10 && samples[0] == samples[1], "{samples:?}");
 }
 
 /// A source that does its one thing and ends.

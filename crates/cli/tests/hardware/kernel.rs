@@ -23,7 +23,8 @@ fn while_planting(line: &str, script: &str) -> Output {
 #[test]
 fn guest_300_ms_with_interrupts_off_are_laid_at_the_function_that_held_them() {
     require!(kernel("6.1"));
-    let output = while_planting("irq-off --period 2ms --than 200ms", "echo 300 >hold");
+    let output =
+        while_planting("irq-off --period 2ms --than 200ms --exclude-user", "echo 300 >hold");
     let stall = output.row_where("irq_off", "function", "holds_interrupts");
     // The host can hold the whole guest up, which only lengthens it.
     assert!((299..1500).contains(&(number(&stall, "max_ns") / MILLISECOND_NS)), "{stall}");

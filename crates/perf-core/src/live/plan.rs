@@ -22,6 +22,8 @@ pub(super) struct Plan {
     pub(super) events: Vec<CatalogEvent>,
     /// The BPF filter of each event.
     pub(super) programs: Vec<Option<Program>>,
+    /// The events that are sampled in the group of the one before.
+    pub(super) grouped: Vec<usize>,
     pub(super) notices: Vec<String>,
     /// Each event is first tried once, disabled. The trials stay open, because the kernel waits out an
     /// RCU grace period when a tracepoint's last descriptor closes.
@@ -41,6 +43,7 @@ impl Plan {
         let mut plan = Self {
             events: Vec::new(),
             programs: Vec::new(),
+            grouped: Vec::new(),
             notices: Vec::new(),
             trials: Vec::new(),
             features,
@@ -88,6 +91,10 @@ impl Plan {
             }
             EventKind::CpuTime => self.add_cpu_time(request, place),
             EventKind::Pmu(attr) => {
+                // The PMU of one kind of core refuses the CPUs of another.
+                let cpu = request.cpus.as_ref().and_then(|cpus| cpus.iter().next());
+                let place =
+                    Place { cpu: cpu.filter(|_| attr.pmu >= pmu::RAW).or(place.cpu), ..place };
                 self.add_event(request, CatalogEvent::new(request.name(), **attr), place)
             }
             EventKind::Probe(probe) => Err(Error::new(
@@ -166,7 +173,7 @@ impl Plan {
     ) -> Result<()> {
         (event.scope, event.cpus) = (request.scope, request.cpus.clone());
         self.describe(request, &mut event.attr);
-        let trial = self.try_open(&mut event, place)?;
+        let trial = self.try_open(&mut event, place, request.is_grouped)?;
         if let Some(filter) = &request.filter {
             let for_kernel = kernel_filter(&event, filter)?;
             if for_kernel.is_some_and(|text| trial.set_filter(&text).is_ok()) {
@@ -187,6 +194,7 @@ impl Plan {
         if request.rate == Rate::Counted {
             self.lead_group(&event)?;
         }
+        self.grouped.extend(request.is_grouped.then_some(self.events.len()));
         self.insert(event, request.program.clone());
         Ok(())
     }
@@ -292,14 +300,20 @@ impl Plan {
     }
 
     /// An ordinary user may be allowed the user-level part of an event that is refused whole.
-    fn try_open(&mut self, event: &mut CatalogEvent, place: Place) -> Result<Descriptor> {
+    fn try_open(
+        &mut self,
+        event: &mut CatalogEvent,
+        place: Place,
+        is_grouped: bool,
+    ) -> Result<Descriptor> {
+        let leader = self.trials.last().filter(|_| is_grouped);
         let open = |attr: &Attr| -> io::Result<Descriptor> {
-            match Descriptor::open(&for_cpu(attr, place.cpu), place, None) {
+            match Descriptor::open(&for_cpu(attr, place.cpu), place, leader) {
                 // That thread has exited, and the target may have others.
                 Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => Descriptor::open(
                     &for_cpu(attr, place.cpu),
                     Place { subject: Subject::ThisThread, ..place },
-                    None,
+                    leader,
                 ),
                 other => other,
             }

@@ -203,7 +203,7 @@ impl Wiring<'_> {
             self.features.silent(self.side_band_flags),
         );
         let on_exec = self.watched.followed_command().is_some();
-        // For each place, which writer of its lane is the last sampled event.
+        // For each place, which writer of its lane leads the current group.
         let mut leaders = FxHashMap::default();
         for (index, (event, places)) in
             self.plan.events.iter_mut().chain([&mut side_band]).zip(&places).enumerate()
@@ -220,8 +220,8 @@ impl Wiring<'_> {
                 .flatten();
             let program = self.plan.programs.get(index).and_then(Option::as_ref);
             let program = program.filter(|_| event.attr.pmu != pmu::TRACEPOINT);
-            let is_member = index < count && is_counted(event);
-            if !is_member {
+            let is_read = index < count && is_counted(event);
+            if !is_read && !self.plan.grouped.contains(&index) {
                 leaders.clear();
             }
             for &place in places {
@@ -229,15 +229,18 @@ impl Wiring<'_> {
                     continue;
                 };
                 let leader = leaders.get(&place).copied();
-                if is_member && (leader.is_none() || matches!(place.subject, Subject::Thread(_))) {
+                if is_read && (leader.is_none() || matches!(place.subject, Subject::Thread(_))) {
                     return Err(Error::usage(format!(
                         "{} can be counted only on whole CPUs or cgroups, where the event that reads it is open too",
                         event.name
                     )));
                 }
-                leaders.entry(place).or_insert(lane.writers.len());
+                let position = lane.writers.len();
                 let settings = Settings { filter: filter.as_deref(), program, leader, on_exec };
                 attach(event, settings, place, lane)?;
+                if lane.writers.len() > position {
+                    leaders.entry(place).or_insert(position);
+                }
             }
             if event.ids.is_empty() {
                 return Err(Error::new(
