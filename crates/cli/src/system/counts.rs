@@ -105,6 +105,7 @@ impl MiscArgs {
                 "misc takes no samples, so -N and --exclude-* do not apply",
             ));
         }
+        self.shared.filters.refuse("misc takes no samples")?;
         self.shared.run(KernelChanges::default())
     }
 }

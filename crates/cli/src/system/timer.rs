@@ -50,6 +50,7 @@ pub(crate) fn watch_whole_cpus(command: &str, shared: &mut Shared) -> Result<(),
 
 /// For analyzers to which a tick that was left out would look late.
 pub(crate) fn keep_every_tick(command: &str, shared: &Shared) -> Result<(), Failure> {
+    shared.filters.refuse("a tick that is dropped would look late")?;
     match shared.target.exclude()? {
         Some(_) => {
             Err(Failure::usage(format!("{command} needs every tick, so none can be excluded")))

@@ -138,6 +138,7 @@ fn what_a_count_cannot_give_is_refused() {
         ("hrcount -e sched:sched_wakeup//stack/", "only counted"),
         ("hrcount -e sched:sched_wakeup/pid<prio/", "cannot be filtered afterwards"),
         ("hrcount -e sched:sched_wakeup --exclude-user", "every tick"),
+        ("hrcount -e sched:sched_wakeup --exclude_pid 1", "would look late"),
         ("hrtimer -e sched:sched_wakeup wakeups>1", "sched_wakeup"),
         ("percpu-stat --exclude-user", "split by level"),
         ("percpu-stat -N 5", "takes no samples"),
