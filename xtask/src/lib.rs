@@ -1,6 +1,7 @@
 //! The project's own commands: tests, guests, benchmarks and fuzzing. `docs/testing.md` is the manual.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod arm64;
 mod bench;
 mod bpf;
 mod fuzz;
@@ -23,6 +24,8 @@ enum Task {
     Test(test::Options),
     /// Run a command as root on a Debian kernel under QEMU
     Guest(guest::Options),
+    /// Build for aarch64, and check counters and stacks in an emulated guest
+    Arm64(arm64::Options),
     /// Measure perfscope beside its peers
     Bench(bench::Options),
     /// Run fuzz targets
@@ -40,6 +43,7 @@ pub fn main() -> ExitCode {
     let (result, failure) = match Task::parse() {
         Task::Test(options) => (test::run(&options).map(|()| 0), 1),
         Task::Guest(options) => (guest::run(&options), guest::BROKEN),
+        Task::Arm64(options) => (arm64::run(&options).map(|()| 0), 1),
         Task::Bench(options) => (bench::run(&options).map(|()| 0), 1),
         Task::Fuzz(options) => (fuzz::run(&options).map(|()| 0), 1),
         Task::Bpf => (bpf::run().map(|()| 0), 1),
