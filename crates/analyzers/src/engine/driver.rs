@@ -115,8 +115,9 @@ impl Driver<'_, '_> {
         if now.lost > before.lost {
             let (lost, seen) = (now.lost - before.lost, now.events.saturating_sub(before.events));
             let share = 100.0 * lost as f64 / (lost as f64 + seen as f64);
-            let fix =
-                if self.cx.origin().live { "; a filter or a larger -m would help" } else { "" };
+            let has_rings = self.cx.origin().live
+                && self.cx.catalog.events.iter().any(|event| !event.ids.is_empty());
+            let fix = if has_rings { "; a filter or a larger -m would help" } else { "" };
             missed.push(format!("lost {lost} events ({share:.1}%), which these results lack{fix}"));
         }
         if now.throttled > before.throttled {
