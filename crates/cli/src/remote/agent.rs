@@ -105,7 +105,7 @@ pub(crate) struct AgentArgs {
     #[command(flatten)]
     print: PrintArgs,
     /// A command to launch and profile, after `--`
-    #[arg(value_name = "COMMAND", last = true)]
+    #[arg(value_name = "COMMAND", last = true, help_heading = None)]
     command: Vec<OsString>,
 }
 

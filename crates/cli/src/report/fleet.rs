@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use perfscope_analyzers::report::WallClock;
 use perfscope_analyzers::samples::{Filter, Label, SortKey, View};
 use perfscope_remote::{Client, Merged, Query, parse_moment};
 
@@ -187,8 +188,11 @@ impl Selection {
         let merged = self.client.merge(&query)?;
         if merged.is_empty() {
             let notes: String = merged.notes().iter().map(|note| format!("; {note}")).collect();
+            let date = |time| format!("{:.19} UTC", WallClock::from(time).to_string());
+            let (since, until) = (date(query.since), query.until.map_or("now".into(), date));
             return Err(Failure::new(format!(
-                "{} has no profile in that selection; widen --since, or see `perfscope task hosts`{notes}",
+                "{} has no profile in that selection, from {since} to {until}; \
+                 widen --since, or see `perfscope task hosts`{notes}",
                 self.client.url()
             )));
         }

@@ -124,6 +124,22 @@ fn host_kernel_and_jit_names_travel_with_the_profile() {
 }
 
 #[test]
+fn host_a_report_tells_of_an_agent_that_could_not_sample_the_kernel() {
+    require!(root(), perf_events(), program("cc"));
+    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let level: i32 = paranoid.trim().parse().unwrap();
+    let place = Place::new();
+    let collector = place.collector("");
+    let agent = place.once(&collector.url, "--host-name lowly", &busy(1)).unprivileged();
+    // Debian's kernels refuse such a user altogether at level 3.
+    if agent.run().code() != 0 {
+        return assert!(level > 2);
+    }
+    let report = place.report(&collector.url, "");
+    assert_eq!(report.stdout.contains("on lowly, the agent may not sample the kernel"), level >= 2);
+}
+
+#[test]
 fn guest_a_whole_machine_is_told_apart_by_container() {
     require!(guest(), program("cc"));
     let (place, container) = (Place::new(), "c0ffee00".repeat(8));

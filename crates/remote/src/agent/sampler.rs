@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use perfscope_analyzers::report::{FrameKind, Report};
 use perfscope_analyzers::{Analyzer, Context, Needs, Output, Run, StackEntry, StackId, TaskName};
+use perfscope_core::attr::flag;
 use perfscope_core::{
     Event, EventKind, EventRequest, Rate, Result, SideBand, Slot, StackRequest, Target, Totals,
 };
@@ -150,6 +151,11 @@ impl<'a> Sampler<'a> {
             threads: std::mem::take(&mut self.threads),
             ..self.head.clone()
         };
+        if totals.lost_side_band > before.lost_side_band {
+            profile.caveats.push(
+                "records of names and mappings were lost, so some frames may lack names".into(),
+            );
+        }
         self.head.sequence += 1;
         self.thread_indexes.clear();
         self.frames = 0;
@@ -183,6 +189,11 @@ impl Analyzer for Sampler<'_> {
 
     fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
         self.head.event = slots.first().map(|slot| slot.name.clone()).unwrap_or_default();
+        if slots.iter().any(|slot| slot.attr.has(flag::EXCLUDE_KERNEL)) {
+            self.head
+                .caveats
+                .push("the agent may not sample the kernel, so time there is missing".into());
+        }
         Ok(())
     }
 
@@ -276,7 +287,8 @@ impl Places {
         Some(Location { module, address, ..Location::default() })
     }
 
-    /// The address is left out: it would mean nothing elsewhere, and would give away the kernel's layout.
+    /// Only the offset in the function is given: the address would mean nothing elsewhere,
+    /// and would give away the kernel's layout.
     fn by_name(&mut self, entry: StackEntry, cx: &mut Context<'_>) -> Location {
         let frame = cx.frames_at(entry).pop().unwrap_or_default();
         let kind = match frame.kind {
@@ -286,6 +298,16 @@ impl Places {
         };
         let module = Module { path: frame.module, build_id: String::new(), kind: kind.into() };
         let functions = vec![Function { name: frame.name, file: frame.file, line: frame.line }];
-        Location { module: self.modules.index((module, 0)), functions, ..Location::default() }
+        let address = if entry.is_caller {
+            0
+        } else {
+            cx.symbolizer().resolve(entry.location).function().offset()
+        };
+        Location {
+            module: self.modules.index((module, 0)),
+            address,
+            functions,
+            function_address: 0,
+        }
     }
 }

@@ -152,7 +152,7 @@ impl Client {
         let report = annotate.report(events, |build_id, address| {
             if build_id.is_empty() {
                 return Err(
-                    "there is no file with this code, as for the kernel and JIT code".into()
+                    "kernel and JIT code has no file, so these are offsets in the function".into(),
                 );
             }
             let request = self.link.request(CodeAddress { build_id: (*build_id).into(), address });

@@ -11,6 +11,7 @@ use crate::wire::{
 /// What one merge may hold, by a rough count.
 const MAX_BYTES: usize = 512 << 20;
 const BYTES_AN_ENTRY: usize = 200;
+const MAX_CAVEATS: usize = 32;
 
 pub(super) struct Merger {
     request: MergeRequest,
@@ -19,7 +20,8 @@ pub(super) struct Merger {
     profiles: u64,
     /// For each host, the run and end of its latest profile, and whether that was of the whole machine.
     latest: HashMap<String, (Vec<u8>, u64, bool)>,
-    sampled_twice: BTreeSet<String>,
+    /// With the hosts that each is about.
+    caveats: BTreeMap<String, BTreeSet<String>>,
     other_tasks: BTreeSet<String>,
     hosts: BTreeSet<String>,
 }
@@ -38,9 +40,9 @@ struct Sum {
 
 impl Merger {
     pub(super) fn new(request: MergeRequest) -> Self {
-        let (events, latest, sampled_twice, other_tasks, hosts) = Default::default();
+        let (events, latest, caveats, other_tasks, hosts) = Default::default();
         let selection = request.selection.clone().unwrap_or_default();
-        Self { request, selection, events, profiles: 0, latest, sampled_twice, other_tasks, hosts }
+        Self { request, selection, events, profiles: 0, latest, caveats, other_tasks, hosts }
     }
 
     pub(super) fn wants_host(&self, host: &str) -> bool {
@@ -78,7 +80,7 @@ impl Merger {
     }
 
     /// The profile's indexes must have been checked. Those of one host should come in order of time.
-    pub(super) fn add(&mut self, profile: Profile) -> Result<(), String> {
+    pub(super) fn add(&mut self, mut profile: Profile) -> Result<(), String> {
         if !self.wants_host(&profile.host) {
             return Ok(());
         } else if profile.task != self.selection.task {
@@ -102,7 +104,14 @@ impl Merger {
             && profile.start_unix_ns < end_ns
             && (whole_machine || profile.whole_machine)
         {
-            self.sampled_twice.insert(profile.host.clone());
+            profile
+                .caveats
+                .push("two agents sampled at once, so some of that time counts twice".into());
+        }
+        for caveat in std::mem::take(&mut profile.caveats) {
+            if self.caveats.len() < MAX_CAVEATS || self.caveats.contains_key(&caveat) {
+                self.caveats.entry(caveat).or_default().insert(profile.host.clone());
+            }
         }
         self.events.entry(profile.event.clone()).or_default().add(profile, threads);
         if self.events.values().map(Sum::bytes).sum::<usize>() > MAX_BYTES {
@@ -117,12 +126,9 @@ impl Merger {
             let tasks = some_of(&self.other_tasks);
             notes.push(format!("the profiles of tasks are left out; --task shows each of {tasks}"));
         }
-        if !self.sampled_twice.is_empty() {
-            notes.push(format!(
-                "two agents sampled {} at once, so some of that time counts twice",
-                some_of(&self.sampled_twice)
-            ));
-        }
+        notes.extend(
+            self.caveats.iter().map(|(caveat, hosts)| format!("on {}, {caveat}", some_of(hosts))),
+        );
         MergeReply {
             events: self.events.into_iter().map(|(event, sum)| sum.finish(event)).collect(),
             notes,
