@@ -213,7 +213,7 @@ impl Context<'_> {
         let mut frames = Vec::new();
         let add = |(task, stack, weight): (Option<TaskName>, StackId, u64)| {
             frames.clear();
-            for &entry in self.stack_entries(stack).iter() {
+            for entry in self.stack_entries(stack).iter().map(|entry| entry.for_naming()) {
                 let name = || {
                     self.frames_at(entry).into_iter().map(|frame| profile.frame(frame)).collect()
                 };

@@ -50,6 +50,13 @@ impl StackEntry {
         (self.location.offset() ^ Self::PYTHON).try_into().ok()
     }
 
+    /// Code without frame pointers gives endless stray addresses, which all have one name.
+    pub(super) fn for_naming(self) -> Self {
+        let is_stray =
+            self.location.is_unknown() && self != Self::CUT && self.python_number().is_none();
+        if is_stray { Self::new(Location::unknown(0), false) } else { self }
+    }
+
     fn new(location: Location, is_caller: bool) -> Self {
         Self { location: if is_caller { location.caller() } else { location }, is_caller }
     }
