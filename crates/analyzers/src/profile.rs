@@ -1,6 +1,7 @@
 //! `profile`: where the CPU time goes.
 
-use perfscope_core::{Event, EventRequest, Result, Slot, StackRequest, Target};
+use perfscope_core::attr::{flag, pmu};
+use perfscope_core::{Error, Event, EventRequest, Result, Slot, StackRequest, Target};
 use rustc_hash::FxHashMap;
 
 use crate::report::{Cell, Column, Frame, FrameKind, Profile, Report, Table, Unit};
@@ -19,6 +20,8 @@ pub struct CpuProfile {
     frequency_hz: u64,
     busy_percent: Option<f64>,
     event_name: String,
+    /// The events and their rate, as the title gives them.
+    sampled: String,
     /// The second that each CPU or thread was last sampled in, and how often in it.
     activity: FxHashMap<u32, (u64, u64)>,
     passed_over: u64,
@@ -46,6 +49,7 @@ impl CpuProfile {
             frequency_hz,
             busy_percent: None,
             event_name: String::new(),
+            sampled: String::new(),
             activity: FxHashMap::default(),
             passed_over: 0,
             numbers: FxHashMap::default(),
@@ -85,13 +89,32 @@ impl Analyzer for CpuProfile {
         needs
     }
 
-    fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
-        if let Some(slot) = slots.first() {
-            self.event_name.clone_from(&slot.name);
-            if slot.attr.has(perfscope_core::attr::flag::FREQ) {
-                self.frequency_hz = slot.attr.sample_period;
+    fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
+        let Some(slot) = slots.first() else { return Ok(()) };
+        self.event_name.clone_from(&slot.name);
+        let (asked_hz, period) = (self.frequency_hz, slot.attr.sample_period);
+        let hz = match period {
+            0 => Some(asked_hz),
+            _ if slot.attr.has(flag::FREQ) => Some(period),
+            // A clock counts nanoseconds.
+            _ if slot.attr.pmu == pmu::SOFTWARE && period <= SECOND_NS => {
+                Some((SECOND_NS + period / 2) / period)
             }
+            _ => None,
+        };
+        let rate = hz.map_or_else(|| format!("at one in {period}"), |hz| format!("at {hz} Hz"));
+        if hz.is_none() && self.busy_percent.is_some() {
+            return Err(Error::input(format!(
+                "--than needs so many samples a second, and {} was sampled {rate}; record with -F",
+                slot.name
+            )));
         }
+        if !cx.origin().live && asked_hz != Self::DEFAULT_HZ && hz != Some(asked_hz) {
+            cx.notice(format!("the recording was sampled {rate}, which -F cannot change"));
+        }
+        self.frequency_hz = hz.unwrap_or(asked_hz);
+        let names: Vec<_> = slots.iter().map(|slot| slot.name.as_str()).collect();
+        self.sampled = format!("{} {rate}", names.join(" and "));
         Ok(())
     }
 
@@ -145,8 +168,8 @@ impl Analyzer for CpuProfile {
         self.activity.retain(|_, (second, _)| *second >= cx.span().end / SECOND_NS);
 
         let samples = profile.total();
-        let mut table = function_table(&profile)
-            .title(format!("{samples} samples of {} at {} Hz", self.event_name, self.frequency_hz));
+        let mut table =
+            function_table(&profile).title(format!("{samples} samples of {}", self.sampled));
         if cut > 0 {
             let share = 100.0 * cut as f64 / samples as f64;
             table.note(format!(

@@ -40,11 +40,16 @@ pub(crate) struct StackArgs {
     #[arg(long, help_heading = "Stacks")]
     no_inline: bool,
     /// Look for binaries and debug files under this folder
-    #[arg(long, value_name = "DIR", help_heading = "Stacks")]
+    #[arg(long, value_name = "DIR", value_parser = StackArgs::folder, help_heading = "Stacks")]
     pub(crate) symfs: Option<PathBuf>,
 }
 
 impl StackArgs {
+    /// Parses `--symfs`. A mistyped folder would pass for one that lacks the files.
+    pub(crate) fn folder(text: &str) -> Result<PathBuf, &'static str> {
+        Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("there is no such folder")
+    }
+
     pub(crate) fn are_asked_for(&self) -> bool {
         self.take_stacks || self.call_graph.is_some() || self.python_callchain
     }

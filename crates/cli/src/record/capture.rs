@@ -231,7 +231,15 @@ impl RecordArgs {
                 "-b and --call-graph lbr both need the CPU's branch records; choose one",
             ));
         }
-        Ok(typed.into_iter().map(|(request, rate)| self.complete(request, rate)).collect())
+        let requests: Vec<_> =
+            typed.into_iter().map(|(request, rate)| self.complete(request, rate)).collect();
+        match requests.iter().find(|request| request.exclude.user && request.exclude.kernel) {
+            Some(request) if self.all_user || self.all_kernel => Err(Error::usage(format!(
+                "{} leaves nothing to sample beside --all-user or --all-kernel; drop one of the two",
+                request.name()
+            ))),
+            _ => Ok(requests),
+        }
     }
 
     fn complete(&self, mut request: EventRequest, typed_rate: Option<Rate>) -> EventRequest {

@@ -79,7 +79,7 @@ pub(crate) struct ScriptArgs {
     #[arg(long, help_heading = "Stacks")]
     no_inline: bool,
     /// Look for binaries and debug files under this folder
-    #[arg(long, value_name = "DIR", help_heading = "Stacks")]
+    #[arg(long, value_name = "DIR", value_parser = crate::analyze::StackArgs::folder, help_heading = "Stacks")]
     symfs: Option<PathBuf>,
     /// Take kernel names from this copy of /proc/kallsyms
     #[arg(long, value_name = "FILE", help_heading = "Stacks")]

@@ -163,7 +163,7 @@ pub(super) struct SymbolArgs {
     #[arg(long)]
     pub(super) no_inline: bool,
     /// Look for binaries and debug files under this folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::analyze::StackArgs::folder)]
     symfs: Option<PathBuf>,
     /// Take kernel names from this copy of /proc/kallsyms
     #[arg(long, value_name = "FILE")]

@@ -4,6 +4,7 @@
 mod against_perf;
 mod corpus;
 mod demo;
+mod narrowing;
 mod options;
 mod reader;
 mod replay;

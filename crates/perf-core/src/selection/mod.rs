@@ -7,11 +7,12 @@ use std::sync::Arc;
 use perfscope_tracefs::{EventFormat, Expression, glob_match};
 
 pub use self::tasks::TargetTasks;
-use crate::attr::{pmu, sample, software};
+use crate::attr::{flag, pmu, sample, software};
 use crate::error::nearest;
 use crate::forward::Peer;
 use crate::{
-    Attr, Catalog, CatalogEvent, CpuSet, Error, Event, EventKind, EventRequest, Result, Scope,
+    Attr, Catalog, CatalogEvent, CpuSet, Error, Event, EventKind, EventRequest, Exclude, Privilege,
+    Rate, Result, Scope,
 };
 
 /// The most events that an error names.
@@ -47,8 +48,7 @@ struct Tests {
     cpus: Option<CpuSet>,
     fired_by_target: bool,
     not_pid: Option<u32>,
-    not_user: bool,
-    not_kernel: bool,
+    exclude: Exclude,
 }
 
 impl Slot {
@@ -62,9 +62,11 @@ impl Slot {
     #[inline]
     pub fn concerns(&self, event: &Event<'_>, target: &TargetTasks) -> bool {
         let Some(tests) = &self.tests else { return true };
-        let is_user = event.privilege == crate::Privilege::User;
+        let is_user = matches!(event.privilege, Privilege::User | Privilege::GuestUser);
+        let is_guest = matches!(event.privilege, Privilege::GuestKernel | Privilege::GuestUser);
         tests.not_pid != Some(event.pid)
-            && !(if is_user { tests.not_user } else { tests.not_kernel })
+            && !(if is_user { tests.exclude.user } else { tests.exclude.kernel })
+            && !(if is_guest { tests.exclude.guest } else { tests.exclude.host })
             && tests.cpus.as_ref().is_none_or(|cpus| cpus.contains(event.cpu))
             && (!tests.fired_by_target || target.fired(event))
     }
@@ -123,6 +125,7 @@ impl Selection {
                 selection.add(position, request, index, catalog, target)?;
             }
         }
+        selection.notices.extend(fired_elsewhere(&selection.slots, requests, catalog));
         if missing.is_empty() { Ok(selection) } else { Err(lacking(&missing, requests, catalog)) }
     }
 
@@ -171,6 +174,10 @@ impl Selection {
                 event.name
             ));
         }
+        if !catalog.origin.live && event.peer.is_none() {
+            check_choice(request, event, catalog, target)?;
+            self.notices.extend(thinned(request, event));
+        }
         let is_syscall =
             event.format.as_ref().is_some_and(|format| format.system().ends_with("syscalls"));
         let tests = Tests {
@@ -184,16 +191,14 @@ impl Selection {
                 .origin
                 .reader_pid
                 .filter(|_| is_syscall && event.peer.is_none() && !target.is_tasks()),
-            not_user: request.exclude.user && !catalog.origin.live,
-            not_kernel: request.exclude.kernel && !catalog.origin.live,
+            exclude: if catalog.origin.live { Exclude::default() } else { request.exclude },
         };
-        let Tests { filter, cpus, fired_by_target, not_pid, not_user, not_kernel } = &tests;
+        let Tests { filter, cpus, fired_by_target, not_pid, exclude } = &tests;
         if filter.is_some()
             || cpus.is_some()
             || *fired_by_target
             || not_pid.is_some()
-            || *not_user
-            || *not_kernel
+            || *exclude != Exclude::default()
         {
             slot.tests = Some(Arc::new(tests));
         }
@@ -224,7 +229,89 @@ fn takes_stacks(attr: &Attr) -> bool {
     attr.samples(sample::CALLCHAIN | sample::STACK_USER | sample::BRANCH_STACK)
 }
 
-/// The catalog's events that answer `request`, one for each name.
+fn is_clock(attr: &Attr) -> bool {
+    attr.pmu == pmu::SOFTWARE && matches!(attr.config, software::CPU_CLOCK | software::TASK_CLOCK)
+}
+
+/// Refuses to pick from a recorded event what it cannot hold, as the answer would be a false 0.
+fn check_choice(
+    request: &EventRequest,
+    event: &CatalogEvent,
+    Catalog { origin, .. }: &Catalog,
+    target: &TargetTasks,
+) -> Result<()> {
+    let CatalogEvent { name, attr, .. } = event;
+    let refuse = |why: String| Err(Error::input(format!("{name} was recorded {why}")));
+    // Sources other than perf.data need not describe their samples.
+    let lacks = |bit| attr.sample_type != 0 && !attr.samples(bit);
+    let picks_cpus = target.is_narrowed() && !target.has_cpu(Event::UNKNOWN);
+    if lacks(sample::CPU) && (picks_cpus || request.cpus.is_some()) {
+        return refuse(
+            "without its CPU, so it cannot be picked by CPU; perf records that with --sample-cpu"
+                .into(),
+        );
+    }
+    if let (true, Some(held), Scope::Target) = (picks_cpus, &origin.target_cpus, event.scope)
+        && !held.iter().any(|cpu| target.has_cpu(cpu))
+    {
+        return refuse(format!("only with -C {held}, which has none of the CPUs asked for"));
+    }
+    let Exclude { user, kernel, host, .. } = request.exclude;
+    let levels = [
+        (user && attr.has(flag::EXCLUDE_KERNEL), "the kernel"),
+        (kernel && attr.has(flag::EXCLUDE_USER), "user code"),
+        (host && attr.has(flag::EXCLUDE_GUEST), "guests"),
+    ];
+    match levels.iter().find(|(is_missing, _)| *is_missing) {
+        Some((_, level)) => refuse(format!("without {level}, and all else is excluded now")),
+        None => Ok(()),
+    }
+}
+
+/// A notice if every occurrence was asked for, and the recording has only some.
+fn thinned(
+    request: &EventRequest,
+    CatalogEvent { name, attr, .. }: &CatalogEvent,
+) -> Option<String> {
+    let period = attr.sample_period;
+    let rate = match request.rate {
+        _ if request.kind == EventKind::Recorded || is_clock(attr) => return None,
+        Rate::Period(1) if attr.has(flag::FREQ) => format!("-F {period}"),
+        Rate::Period(1) if period > 1 => format!("-c {period}"),
+        _ => return None,
+    };
+    Some(format!(
+        "{name} was recorded with {rate}, so most occurrences may be missing here; -c 1 records all"
+    ))
+}
+
+/// A notice if events that are needed from all tasks were recorded only where the target fired them.
+fn fired_elsewhere(slots: &[Slot], requests: &[EventRequest], catalog: &Catalog) -> Option<String> {
+    // Others, such as a system call's return, are watched everywhere though only the target fires them.
+    const ABOUT_OTHERS: [&str; 5] =
+        ["sched:sched_wak", "sched:sched_switch", "sched:sched_migrate", "block:", "kmem:"];
+    let is_partial = |slot: &&Slot| {
+        slot.scope == Scope::Machine
+            && ABOUT_OTHERS.iter().any(|start| slot.name.starts_with(start))
+            && catalog.events[slot.index].scope == Scope::Target
+            && requests[slot.request].kind != EventKind::Recorded
+    };
+    let name = &slots.iter().find(is_partial)?.name;
+    (!catalog.origin.live && catalog.origin.target_tids.is_some()).then(|| {
+        format!(
+            "{name} was recorded only where the target fired it, so what other tasks fired about the \
+             target is missing here; record with -a to have all"
+        )
+    })
+}
+
+/// Whether two events that sample CPU time would both see the same moment.
+fn overlap(a: &Attr, b: &Attr) -> bool {
+    let share = |level| !a.has(level) && !b.has(level);
+    a.config >> 32 == b.config >> 32 && (share(flag::EXCLUDE_USER) || share(flag::EXCLUDE_KERNEL))
+}
+
+/// The catalog's events that answer `request`: one for each name, and no CPU time twice.
 fn find(request: &EventRequest, peer: Option<usize>, catalog: &Catalog) -> Vec<usize> {
     let matching = |test: &dyn Fn(&CatalogEvent) -> bool| -> Vec<usize> {
         let fits = |event| peer_number(event) == peer && test(event);
@@ -239,10 +326,7 @@ fn find(request: &EventRequest, peer: Option<usize>, catalog: &Catalog) -> Vec<u
             // On a hybrid CPU the upper half of `config` names the PMU, and there is an event for each.
             let cycles =
                 matching(&|event| event.attr.pmu == pmu::HARDWARE && event.attr.config as u32 == 0);
-            let clock = |event: &CatalogEvent| {
-                is_software(event, software::CPU_CLOCK) || is_software(event, software::TASK_CLOCK)
-            };
-            if cycles.is_empty() { matching(&clock) } else { cycles }
+            if cycles.is_empty() { matching(&|event| is_clock(&event.attr)) } else { cycles }
         }
         (EventKind::Pmu(attr), label) => {
             let named = matching(&|event| Some(&event.name) == label.as_ref());
@@ -267,17 +351,22 @@ fn find(request: &EventRequest, peer: Option<usize>, catalog: &Catalog) -> Vec<u
             event.filter.is_none() || event.filter == request.filter,
             event.cpus.is_none() || event.cpus == request.cpus,
             event.scope == Scope::Machine || request.scope == Scope::Target,
+            !event.attr.has(flag::EXCLUDE_USER) && !event.attr.has(flag::EXCLUDE_KERNEL),
             takes_stacks(&event.attr) || request.stack.is_none(),
             (event.filter == request.filter, event.cpus == request.cpus),
         )
     };
+    let are_rivals = |a: usize, b: usize| {
+        let (a, b) = (&catalog.events[a], &catalog.events[b]);
+        a.name == b.name || request.kind == EventKind::CpuTime && overlap(&a.attr, &b.attr)
+    };
     let mut chosen: Vec<usize> = Vec::new();
     for index in candidates {
-        match chosen
-            .iter_mut()
-            .find(|other| catalog.events[**other].name == catalog.events[index].name)
-        {
-            Some(other) if fit(index) > fit(*other) => *other = index,
+        match chosen.iter().position(|&other| are_rivals(other, index)) {
+            Some(at) if fit(index) > fit(chosen[at]) => {
+                chosen[at] = index;
+                chosen.retain(|&other| other == index || !are_rivals(other, index));
+            }
             Some(_) => {}
             None => chosen.push(index),
         }

@@ -230,6 +230,11 @@ impl Analyzer for PerfScript {
                     "{name} was recorded without its CPU, so it cannot be picked by CPU"
                 )));
             }
+            if self.filter.time_ns.is_some() && !attr.samples(sample::TIME) {
+                return Err(Error::input(format!(
+                    "{name} was recorded without its time, so it cannot be picked by time"
+                )));
+            }
             let has_stack = attr.samples(sample::CALLCHAIN) && self.max_stack != Some(0);
             let mut label = Vec::new();
             pad(&mut label, name.len(), width);
