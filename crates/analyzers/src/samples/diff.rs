@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use perfscope_core::{Error, Result};
 
 use super::filter::names_event;
-use super::{Ranking, Samples, View, Weigh, Weight};
+use super::{Ranking, Samples, SortKey, View, Weigh, Weight};
 use crate::render::printable;
 use crate::report::{Cell, Column, Report, Table};
 use crate::row;
@@ -39,7 +39,7 @@ impl View {
                 continue;
             };
             let old = before.remove(at);
-            report.push(self.diff_table(old, new));
+            report.push(self.diff_table(old, new)?);
             if self.profiles {
                 let agreed = if old.weigh == new.weigh { new.weigh } else { Weigh::Period };
                 let weigh = self.weigh.or(Some(agreed));
@@ -58,13 +58,30 @@ impl View {
         Ok(report)
     }
 
-    fn diff_table(&self, old: &Samples, new: &Samples) -> Table {
+    fn diff_table(&self, old: &Samples, new: &Samples) -> Result<Table> {
+        // By a key that only one run has, such as the binary beside folded stacks, no rows would match.
+        let rankings = [old, new].map(|samples| Ranking::new(samples, &self.sort));
+        let has = |ranking: &Ranking<'_>, key| {
+            let unknown = [Cell::Null, Cell::from(&b""[..])];
+            ranking.entries().iter().any(|entry| !unknown.contains(&ranking.value(entry, key)))
+        };
+        let (sort, one_sided): (Vec<SortKey>, Vec<SortKey>) =
+            self.sort.iter().partition(|&&key| has(&rankings[0], key) == has(&rankings[1], key));
+        let one_sided = one_sided.iter().map(|key| key.name()).collect::<Vec<_>>().join(" or ");
+        if sort.is_empty() && !one_sided.is_empty() {
+            return Err(Error::input(format!(
+                "one run names no {one_sided}, so they cannot be compared by it; use --sort symbol"
+            )));
+        }
+        let rankings = match one_sided.is_empty() {
+            true => rankings,
+            false => [old, new].map(|samples| Ranking::new(samples, &sort)),
+        };
         let mut merged: BTreeMap<String, (Vec<Cell<'_>>, [Weight; 2])> = BTreeMap::new();
-        for (side, samples) in [old, new].into_iter().enumerate() {
-            let ranking = Ranking::new(samples, &self.sort);
+        for (side, ranking) in rankings.iter().enumerate() {
             for entry in ranking.entries().iter().filter(|entry| self.weight_of(entry).samples > 0)
             {
-                let keys: Vec<_> = self.sort.iter().map(|&key| ranking.value(entry, key)).collect();
+                let keys: Vec<_> = sort.iter().map(|&key| ranking.value(entry, key)).collect();
                 let row = merged.entry(format!("{keys:?}")).or_insert((keys, Default::default()));
                 row.1[side] += self.weight_of(entry);
             }
@@ -83,7 +100,10 @@ impl View {
             .column(Column::gauge("after_share").heading("after%"))
             .column(Column::gauge("delta"))
             .with_columns(["before", "after"].map(Column::counter))
-            .with_columns(self.sort.iter().map(|key| key.column()));
+            .with_columns(sort.iter().map(|key| key.column()));
+        if !one_sided.is_empty() {
+            table.note(format!("one run names no {one_sided}, so rows are not told apart by it"));
+        }
         for (keys, weights) in rows {
             let [before, after] = shares(weights).map(Cell::Share);
             let delta = Cell::Share(change(weights));
@@ -91,9 +111,9 @@ impl View {
                 row![new.event(), before, after, delta, weights[0].samples, weights[1].samples];
             table.push(numbers.into_iter().chain(keys));
         }
-        match self.top {
+        Ok(match self.top {
             Some(rows) => table.top(rows),
             None => table,
-        }
+        })
     }
 }

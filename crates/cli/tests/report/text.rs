@@ -154,3 +154,22 @@ fn diff_compares_shares_of_runs_of_different_lengths() {
     );
     perfscope!("report", "-i", before, "-o", before).exits(2).says("input");
 }
+
+#[test]
+fn diff_goes_by_the_keys_that_both_runs_have() {
+    let folder = scratch();
+    let before = write(folder.path(), "before", "main;parse 3\ncopy 1\n");
+    let after = write(folder.path(), "after", SCRIPT.replace("page-faults", "PERF_RECORD_X"));
+    let rows = perfscope!("diff", before, after, "--format", "json").success().table("diff");
+    assert_eq!(pick(&rows, &["symbol", "delta"]), json!([["copy", 0.0], ["parse", 0.0]]));
+    perfscope!("diff", before, after, "--sort", "dso").exits(1).says("--sort symbol");
+}
+
+#[test]
+fn a_task_s_name_can_look_like_a_comment_or_a_heading() {
+    let script = "#comment\n#w 7 1.0: 5 c:\n\t12 f (/a)\n\nx 1 io: y 8 2.0: 3 c:\n\t13 g (/a)\n";
+    let stacks = "#made 2024\n# a;b 1\n#w;f 5\nx_1_io:_y;g 3\n";
+    for text in [script, stacks] {
+        assert_eq!(folded(report(text, "")), "\\x23w;f 5\nx_1_io:_y;g 3\n");
+    }
+}

@@ -101,8 +101,16 @@ fn task_name(comm: &[u8]) -> Vec<u8> {
     comm.iter().map(|&byte| if byte == b' ' { b'_' } else { byte }).collect()
 }
 
+/// A task's name can begin with `#` too, in a heading or at the root of a folded stack.
 fn is_comment(line: &[u8]) -> bool {
-    line.starts_with(b"#")
+    let is_sample = || {
+        line.contains(&b';') && split_weight(line).is_some()
+            || Heading::parse(line).is_some_and(|heading| heading.is_full())
+    };
+    match line {
+        [b'#', next, ..] if !next.is_ascii_whitespace() => !is_sample(),
+        _ => line.starts_with(b"#"),
+    }
 }
 
 fn dialect(head: &[u8]) -> Option<Dialect> {

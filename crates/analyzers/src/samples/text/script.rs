@@ -61,18 +61,29 @@ fn take<'a, T>(rest: &mut &'a [u8], parse: impl Fn(&'a [u8]) -> Option<T>) -> Op
 }
 
 impl<'a> Heading<'a> {
-    /// A name can hold spaces and numbers, so it ends at the first word from which the rest makes sense.
+    /// A name can hold spaces and numbers, so it ends at the first word from which the rest makes sense;
+    /// or at a later one, if a task and a time follow only that.
     pub(super) fn parse(line: &'a [u8]) -> Option<Self> {
         const MAX_WORDS_IN_NAME: usize = 9;
+        const MAX_NAME_BYTES: usize = 15;
         let line = line.trim_ascii();
-        let mut rest = line;
+        let (mut rest, mut first) = (line, None);
         for _ in 0..MAX_WORDS_IN_NAME {
             rest = word(rest).1;
-            if let Some(heading) = Self::after_name(&line[..line.len() - rest.len()], rest) {
-                return Some(heading);
+            let name = &line[..line.len() - rest.len()];
+            if first.is_some() && name.len() > MAX_NAME_BYTES {
+                break;
+            }
+            match Self::after_name(name, rest) {
+                Some(heading) if heading.is_full() => return Some(heading),
+                heading => first = first.or(heading),
             }
         }
-        None
+        first
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.has_task && self.time_ns.is_some()
     }
 
     fn after_name(comm: &'a [u8], mut rest: &'a [u8]) -> Option<Self> {
