@@ -11,6 +11,7 @@ use perfscope_symbols::{Binary, BuildId, DebugSearch, Frame};
 
 use super::{open_output, parse_address, printable, read_line};
 use crate::failure::{Failure, Outcome, notice};
+use crate::record::files::is_same_file;
 
 /// The addresses that one read brings are looked up together.
 const BATCH_BYTES: usize = 2 << 20;
@@ -62,6 +63,9 @@ enum Output {
 
 pub(super) fn run(options: &Options) -> Outcome {
     let binary = options.open()?;
+    if options.output.as_ref().is_some_and(|output| is_same_file(output, binary.path())) {
+        return Err(Failure::usage(format!("-o would overwrite {}", binary.path().display())));
+    }
     let writer = open_output(options.output.as_deref())?;
     let output = match options.format {
         Format::Text => Output::Text(BufWriter::with_capacity(64 << 10, writer)),
@@ -216,7 +220,8 @@ impl Options {
             }
             if self.functions {
                 out.write_all(printable(self.name(frame).as_deref().unwrap_or("??")).as_bytes())?;
-                out.write_all(separator(b" at "))?;
+                let is_unknown = frame.raw_name().is_none() && frame.file().is_none();
+                out.write_all(separator(if is_unknown { b" " } else { b" at " }))?;
             }
             out.write_all(printable(self.file(frame).unwrap_or("??")).as_bytes())?;
             writeln!(out, ":{}", frame.line().unwrap_or(0))?;

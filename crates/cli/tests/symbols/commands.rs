@@ -47,6 +47,8 @@ fn symbolize_answers_each_line_at_once_and_explains_bad_input() {
     stdin.write_all(b"nonsense").unwrap();
     drop(stdin);
     assert!(running.wait().exits(1).says("\"nonsense\" is neither").stdout.ends_with("??\n??:0\n"));
+    assert_eq!(perfscope!("symbolize", "-fpe", &program, "0").success().stdout, "?? ??:0\n");
+    perfscope!("symbolize", "-e", &program, "-o", &program, "0").exits(2).says("would overwrite");
     perfscope!("symbolize", "-e", "/no/such", "0").exits(1).says("cannot read /no/such");
     perfscope!("symbolize", "-e", program.with_extension("c"), "0")
         .exits(1)

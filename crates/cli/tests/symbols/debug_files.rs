@@ -145,11 +145,11 @@ fn debuginfod_is_asked_only_when_set_and_only_once() {
     };
     let url = format!("http://127.0.0.1:{port}/");
     let named = "inner at nested.c:4\n (inlined by) middle at nested.c:5\n (inlined by) outer at nested.c:6\n";
-    assert_eq!(symbolize(&url, "store").says("cannot be reached").stdout, "?? at ??:0\n");
+    assert_eq!(symbolize(&url, "store").says("cannot be reached").stdout, "?? ??:0\n");
 
     let server = serve_on_loopback(port, root).spawn();
     wait_until("debuginfod to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    assert_eq!(symbolize("", "store").stdout, "?? at ??:0\n");
+    assert_eq!(symbolize("", "store").stdout, "?? ??:0\n");
     wait_until("debuginfod to index the file", || symbolize(&url, "store").stdout == named);
     drop(server);
     assert_eq!(symbolize("", "store").stdout, named);
