@@ -161,7 +161,7 @@ fn diff_goes_by_the_keys_that_both_runs_have() {
     let before = write(folder.path(), "before", "main;parse 3\ncopy 1\n");
     let after = write(folder.path(), "after", SCRIPT.replace("page-faults", "PERF_RECORD_X"));
     let rows = perfscope!("diff", before, after, "--format", "json").success().table("diff");
-    assert_eq!(pick(&rows, &["symbol", "delta"]), json!([["copy", 0.0], ["parse", 0.0]]));
+    assert_eq!(pick(&rows, &["symbol", "delta"]), json!([["parse", 0.0], ["copy", 0.0]]));
     perfscope!("diff", before, after, "--sort", "dso").exits(1).says("--sort symbol");
 }
 
