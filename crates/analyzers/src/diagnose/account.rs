@@ -10,8 +10,9 @@ use super::cause::{Activity, Cause, CauseId, Causes};
 use super::futex::Futexes;
 use super::pauses::{Claims, Pauses};
 use super::quota::Quotas;
-use super::shape::RecentFaults;
+use super::shape::RecentSamples;
 use super::signs::Signs;
+use super::switch_records::interval;
 use super::trail::{Piece, Trail};
 use super::waits::Waiting;
 use crate::report::Timeline;
@@ -54,7 +55,7 @@ pub(super) struct Task {
     /// Where the kernel is hidden: its latest sampled page fault, and until when those lasted.
     faulting: Option<(Option<StackId>, u64)>,
     last_fault_ns: u64,
-    pub(super) faults: RecentFaults,
+    pub(super) recent: RecentSamples,
     pub(super) waiting: Waiting,
 }
 
@@ -136,7 +137,7 @@ impl Account {
             vouched_ns: self.user_period_ns.unwrap_or(0),
             faulting: None,
             last_fault_ns: 0,
-            faults: RecentFaults::default(),
+            recent: RecentSamples::default(),
             waiting: Waiting::default(),
         };
         let place = self.free.pop().unwrap_or(self.tasks.len());
@@ -185,7 +186,9 @@ impl Account {
     pub(super) fn step(&mut self, thread: &Thread, interval: &Interval, cx: &mut Context<'_>) {
         let place = self.place_of(thread, cx.span().start);
         let task = &mut self.tasks[place];
-        (task.thread, task.wanted) = (*thread, interval.wanted);
+        // A sample may have told what the scheduler's events have not.
+        let (pid, tid) = (thread.pid.or(task.thread.pid), thread.tid.or(task.thread.tid));
+        (task.thread, task.wanted) = (Thread { pid, tid, ..*thread }, interval.wanted);
         let (mut interval, end_ns) = (*interval, interval.end_ns);
         // A task that is woken, and was on no CPU for as long as all were watched, slept for that long.
         if let Some(since_ns) = task.unseen_since_ns.take().filter(|_| self.sees_all_switches)
@@ -195,6 +198,7 @@ impl Account {
             (interval.state, interval.fresh_ns) =
                 (State::Sleeping, end_ns.saturating_sub(since_ns));
         }
+        self.bridge(place, end_ns - interval.fresh_ns, cx);
         self.skip_to(place, end_ns - interval.fresh_ns);
         match interval.state {
             _ if end_ns <= self.tasks[place].cursor_ns => {}
@@ -230,6 +234,15 @@ impl Account {
         (task.state, task.paused_ns) = (state, self.pauses.until(time_ns));
     }
 
+    /// Another task turned out to have this one's CPU, though no event told of the switch.
+    pub(super) fn displace(&mut self, kernel_tid: u32) {
+        if let Some(place) =
+            self.find(kernel_tid).filter(|&it| self.tasks[it].state == State::Running)
+        {
+            self.enter(place, State::Unknown, self.tasks[place].cursor_ns);
+        }
+    }
+
     /// Call it after the intervals that the gap cut.
     pub(super) fn lost(&mut self, gap: Range<u64>) {
         self.sighted_ns = self.sighted_ns.max(gap.end);
@@ -245,6 +258,21 @@ impl Account {
             task.waiting = Waiting::default();
         }
         self.pauses.skip(gap.start, gap.end);
+    }
+
+    /// Ends a wait of the target's whose wakeup and switch the kernel both left out. It lasted about until
+    /// the thread is next seen, or a sample would have shown the thread sooner.
+    #[inline]
+    pub(super) fn bridge(&mut self, place: usize, time_ns: u64, cx: &mut Context<'_>) {
+        let task = &self.tasks[place];
+        if time_ns > task.cursor_ns
+            && task.state.is_blocked()
+            && task.waiting.wait.is_some()
+            && self.sees_all_switches
+        {
+            let wait = interval(task.state, State::Running, task.cursor_ns, time_ns);
+            self.blocked(place, &wait, cx);
+        }
     }
 
     /// Books the time up to `time_ns` as unknown.

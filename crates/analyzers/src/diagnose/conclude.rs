@@ -7,7 +7,7 @@ use super::cause::{Activity, Cause, CauseId, Until};
 use super::culprit::Namer;
 use super::findings::{Line, Verdict, duration};
 use super::intake::Intake;
-use super::trail::Trail;
+use super::trail::{Piece, Trail};
 use crate::report::{Frame, Item, Profile, Report, Unit};
 use crate::{Context, StackEntry};
 
@@ -51,6 +51,16 @@ pub(super) fn report(
     let path = path(intake);
     let sees_wakers = intake.account.sees_wakers;
     let account = &mut intake.account;
+    // One gap in a long wait hides the path for all of it, though most of the work was seen.
+    let is_mostly_seen = |trail: &Trail| {
+        let weigh = |piece: Piece| match account.causes.get(piece.cause).activity {
+            Activity::Unknown => -i128::from(piece.spent_ns),
+            _ => i128::from(piece.spent_ns),
+        };
+        trail.within(span.clone()).map(weigh).sum::<i128>() > 0
+    };
+    let path_is_broken = path.as_ref().is_some_and(|trail| !is_mostly_seen(trail));
+    let path = path.filter(|_| !path_is_broken);
 
     let mut busy = Time::default();
     account.causes.iter().for_each(|(id, _, tally)| busy.add(id, tally.busy_ns));
@@ -129,6 +139,11 @@ pub(super) fn report(
             "{unknown} of the time was not seen, and any share may be that much too low"
         ));
     }
+    if path_is_broken {
+        findings.note(
+            "events are missing from most of the critical path, so all busy threads count alike",
+        );
+    }
     if aside.whole_ns() >= whole_ns / 4
         && let Some(sentence) = Line::gist(&aside_lines)
     {
@@ -138,7 +153,11 @@ pub(super) fn report(
         ));
     }
     let time_of = |activity| {
-        lines.iter().filter(|it| it.cause.activity == activity).map(|it| it.spent_ns).sum()
+        lines
+            .iter()
+            .filter(|it| it.cause.activity == activity && !it.cause.outsider)
+            .map(|it| it.spent_ns)
+            .sum()
     };
     if !intake.has_samples {
         findings.note("there are no CPU samples, so all time on a CPU counts as user code");

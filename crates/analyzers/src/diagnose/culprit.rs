@@ -4,7 +4,7 @@ use perfscope_symbols::Location;
 use rustc_hash::FxHashMap;
 
 use super::cause::{Activity, Cause, Rival, Until};
-use super::shape::Shapes;
+use super::shape::{Shapes, just_before};
 use super::twins::kernel_depth;
 use crate::render::printable;
 use crate::report::{Frame, FrameKind};
@@ -53,7 +53,8 @@ fn shown(frame: &Frame) -> String {
     if !has_name(frame) {
         return format!("unnamed code of {}", printable(file_name(frame)));
     }
-    let name = printable(&frame.name);
+    let version = memchr::memmem::find(&frame.name, b"@").unwrap_or(frame.name.len());
+    let name = printable(&frame.name[..version]);
     // The C library's debug information has its inner names for what programs know by the plain one.
     let inner = ["__GI___", "__GI_", "__libc_"].iter().find_map(|prefix| name.strip_prefix(prefix));
     let name = inner.map_or(name.clone(), |plain| plain.trim_start_matches("libc_").to_owned());
@@ -126,18 +127,29 @@ impl<'a> Namer<'a> {
             .and_then(|own| user().nth(own))
             .or_else(|| user().find(|frame| has_name(frame)))
             .or_else(|| frames.clone().find(|frame| is_kernel_work && has_name(frame)));
+        // A stripped program still has the names that it exports.
+        let named_caller =
+            user().skip(own.unwrap_or(usize::MAX)).find(|frame| is_own(frame) && has_name(frame));
+        let function = match (function, named_caller) {
+            (Some(frame), Some(caller)) if !has_name(frame) => {
+                Some(format!("code below {}", shown(caller)))
+            }
+            _ => function.map(shown),
+        };
         let usual_call = || {
-            let calls = self
-                .calls
-                .get(&user_part(&entries))
-                .filter(|_| cause.activity == Activity::Syscall)?;
+            let mut key =
+                Some(user_part(&entries)).filter(|_| cause.activity == Activity::Syscall)?;
+            let calls = just_before(*key.first()?).find_map(|leaf| {
+                key[0] = leaf;
+                self.calls.get(&key)
+            })?;
             calls
                 .iter()
                 .max_by_key(|&(call, spent_ns)| (spent_ns, call))
                 .map(|(call, _)| call.clone())
         };
         Place {
-            function: function.map(shown),
+            function,
             library: library.map(shown),
             call: self.shapes.call(stack, cx).or_else(usual_call),
         }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use super::cause::{Activity, Cause, Kind, Rival, Tally, Until};
 use super::culprit::{Namer, Place, task};
-use super::trail::scale;
 use crate::render::number::scaled;
 use crate::report::{Cell, Column, Table, Unit};
 use crate::{Context, row};
@@ -37,7 +36,11 @@ impl Line {
     ) -> Self {
         let mut place = namer.place(&cause, cx);
         let waiter_call = if cause.outsider { place.call.take() } else { None };
-        let predicate = namer.predicate(cause.activity, &place);
+        // Only the target is sampled.
+        let predicate = match cause.activity {
+            Activity::Unsampled if cause.outsider => "runs".into(),
+            activity => namer.predicate(activity, &place),
+        };
         place.call = place.call.or(waiter_call);
         Self { cause, spent_ns, tally, place, predicate }
     }
@@ -154,19 +157,21 @@ impl Verdict<'_> {
 
     fn evidence(&self, kind: Kind, lines: &[&Line]) -> Vec<String> {
         // The path may hold only a part of a cause's time, and then has that part of its count.
-        let own_ns = lines.iter().fold(0, |sum: u64, line| sum.saturating_add(line.tally.own_ns));
-        let count: u64 = lines.iter().map(|line| line.tally.count).sum();
-        let is_part = spent(lines) < own_ns - own_ns / 50;
-        let (count, about) =
-            if is_part { (scale(count, spent(lines), own_ns), "about ") } else { (count, "") };
-        let longest_ns = lines.iter().map(|line| line.tally.longest_ns).max().unwrap_or(0);
+        let part = |line: &Line| (line.spent_ns as f64 / line.tally.own_ns as f64).min(1.0);
+        let counted: f64 = lines.iter().map(|line| line.tally.count as f64 * part(line)).sum();
+        let all: u64 = lines.iter().map(|line| line.tally.count).sum();
+        let is_part = counted < 0.98 * all as f64;
+        let (count, about) = if is_part { (counted.round() as u64, "about ") } else { (all, "") };
+        let longest = |line: &&Line| line.tally.longest_ns.min(line.spent_ns);
+        let longest_ns = lines.iter().map(longest).max().unwrap_or(0);
         let mut facts = vec![duration(spent(lines))];
         match (kind, count) {
             (_, 0) => {}
+            (Kind::Cpu | Kind::Syscall | Kind::PageFault, 1) => facts.push("1 sample".into()),
             (Kind::Cpu | Kind::Syscall | Kind::PageFault, _) => {
                 facts.push(format!("{about}{count} samples"))
             }
-            (_, 1) if !is_part => facts.push(format!("1 wait of {}", duration(longest_ns))),
+            (_, 1) => facts.push(format!("1 wait of {}", duration(longest_ns))),
             _ => facts.push(format!("{about}{count} waits of up to {}", duration(longest_ns))),
         }
         let mut list = |lead: &str, least: usize, key: &dyn Fn(&Line) -> Option<String>| {
@@ -220,7 +225,7 @@ impl Verdict<'_> {
             }
             _ if !self.is_live && !self.has_samples => "oncpu".into(),
             Activity::Syscall if self.is_live => "syscalls".into(),
-            Activity::Fault if self.is_live => "page-faults -g".into(),
+            Activity::Fault if self.is_live => "page-faults --by stack".into(),
             Activity::Disk(Some(device)) => format!("blktrace -d {}", namer.disk(device)),
             Activity::Disk(None) => "blktrace".into(),
             Activity::Sleep(Until::Timer) => "offcpu".into(),

@@ -117,9 +117,7 @@ impl Intake {
                 }
             }
             Role::Timer { timer, function, current } => {
-                self.cpu(event.cpu)
-                    .into_iter()
-                    .for_each(|cpu| cpu.current = current.read(payload) as u32);
+                self.occupy(event.cpu, current.read(payload) as u32);
                 match self.timer_use(function.read(payload), cx) {
                     TimerUse::Wakeup => self.account.signs.note(event.cpu, now_ns, Sign::Timer),
                     TimerUse::Refill => {
@@ -154,6 +152,15 @@ impl Intake {
             self.cpus.resize(cpu as usize + 1, Occupants::default());
         }
         self.cpus.get_mut(cpu as usize)
+    }
+
+    /// Notes who an event shows to be on a CPU.
+    fn occupy(&mut self, cpu: u32, kernel_tid: u32) {
+        let Some(cpu) = self.cpu(cpu) else { return };
+        let believed = std::mem::replace(&mut cpu.current, kernel_tid);
+        if believed != kernel_tid && self.cpus.iter().all(|other| other.current != believed) {
+            self.account.displace(believed);
+        }
     }
 
     fn timer_use(&mut self, function: i64, cx: &mut Context<'_>) -> TimerUse {
@@ -191,6 +198,7 @@ impl Intake {
             }
             return self.account.find(kernel_tid);
         }
+        self.occupy(event.cpu, kernel_tid);
         let unseen = Thread { kernel_tid, ..Thread::default() };
         let mut thread = self.model.find(kernel_tid).copied().unwrap_or(unseen);
         if ![0, Event::UNKNOWN].contains(&event.tid) {
@@ -237,6 +245,7 @@ impl Intake {
         let is_switch = model.is_switch(slot);
         self.take_intervals(cx);
         if is_switch {
+            self.occupy(event.cpu, occupants.left);
             self.cpu(event.cpu).into_iter().for_each(|cpu| *cpu = occupants);
         }
         if has_stack {
@@ -292,7 +301,8 @@ impl Intake {
     fn sample(&mut self, event: &Event<'_>, attr: &Attr, cx: &mut Context<'_>) {
         let Some(place) = self.running(event, cx) else { return };
         let stack = cx.stack(event).unwrap_or_else(|| cx.leaf(event));
-        let activity = self.shapes.activity(stack, &mut self.account.tasks[place].faults, cx);
+        let activity = self.shapes.activity(stack, &mut self.account.tasks[place].recent, cx);
+        self.account.bridge(place, event.time_ns, cx);
         self.account.sample(place, event.time_ns, activity, stack);
         if activity == Activity::Syscall
             && attr.samples(sample::STACK_USER)

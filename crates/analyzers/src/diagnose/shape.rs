@@ -97,22 +97,13 @@ pub(super) struct Shape {
     pub(super) user_leaf: Option<StackEntry>,
 }
 
-/// Which of a thread's last eight samples were of page faults, and where the latest was taken.
+/// Which of a thread's last eight samples were in a system call or a page fault, one bit each.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct RecentFaults {
-    history: u8,
-    site: Option<StackEntry>,
-}
-
-impl RecentFaults {
-    /// Whether the thread is in a storm of faults at this instruction or the one before.
-    fn covers(self, leaf: StackEntry) -> bool {
-        const LONGEST_INSTRUCTION: u64 = 15;
-        let is_near = |site: StackEntry| {
-            leaf.location.offset().wrapping_sub(site.location.offset()) <= LONGEST_INSTRUCTION
-        };
-        self.history.count_ones() > 4 && self.site.is_some_and(is_near)
-    }
+pub(super) struct RecentSamples {
+    calls: u8,
+    faults: u8,
+    /// Where the latest fault was taken.
+    fault_site: Option<Location>,
 }
 
 #[derive(Debug, Default)]
@@ -142,18 +133,30 @@ impl Shapes {
     pub(super) fn activity(
         &mut self,
         stack: StackId,
-        faults: &mut RecentFaults,
+        recent: &mut RecentSamples,
         cx: &mut Context<'_>,
     ) -> Activity {
         let shape = self.of(stack, cx);
-        let is_fault = shape.activity == Activity::Fault;
-        faults.history = faults.history << 1 | u8::from(is_fault);
-        faults.site = shape.user_leaf.filter(|_| is_fault).or(faults.site);
-        match shape.user_leaf.filter(|_| shape.activity == Activity::User) {
-            Some(leaf) if self.call_sites.contains(&leaf.location) => Activity::Syscall,
-            Some(leaf) if self.stub_calls.contains(&leaf.location.caller()) => Activity::Syscall,
-            Some(leaf) if faults.covers(leaf) => Activity::Fault,
-            _ => shape.activity,
+        let (leaf, is_fault) =
+            (shape.user_leaf.map(|leaf| leaf.location), shape.activity == Activity::Fault);
+        recent.calls = recent.calls << 1 | u8::from(shape.activity == Activity::Syscall);
+        recent.faults = recent.faults << 1 | u8::from(is_fault);
+        recent.fault_site = leaf.filter(|_| is_fault).or(recent.fault_site);
+        let Some(leaf) = leaf.filter(|_| shape.activity == Activity::User) else {
+            return shape.activity;
+        };
+        // Outside a storm, a hot loop may just happen to lie there.
+        let is_storm = |history: u8| history.count_ones() >= 3;
+        if self.call_sites.contains(&leaf)
+            || is_storm(recent.calls) && just_before(leaf).any(|at| self.stub_calls.contains(&at))
+        {
+            Activity::Syscall
+        } else if is_storm(recent.faults)
+            && just_before(leaf).any(|at| Some(at) == recent.fault_site)
+        {
+            Activity::Fault
+        } else {
+            Activity::User
         }
     }
 
@@ -231,4 +234,9 @@ impl Shapes {
             MARKS.iter().find(|(_, names)| names.iter().any(|name| function.starts_with(name)));
         found.map_or(Mark::Nothing, |&(mark, _)| mark)
     }
+}
+
+/// An address and those of the bytes before it, as far as an instruction or two reach.
+pub(super) fn just_before(location: Location) -> impl Iterator<Item = Location> {
+    std::iter::successors(Some(location), |location| Some(location.caller())).take(10)
 }

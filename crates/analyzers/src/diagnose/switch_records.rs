@@ -42,7 +42,7 @@ impl SwitchRecords {
     }
 }
 
-fn interval(state: State, next: State, start_ns: u64, end_ns: u64) -> Interval {
+pub(super) fn interval(state: State, next: State, start_ns: u64, end_ns: u64) -> Interval {
     let end_ns = end_ns.max(start_ns);
     Interval {
         task: Default::default(),

@@ -101,6 +101,7 @@ impl Account {
         let mut held_ns: u64 = holders.iter().map(|&(_, held_ns)| held_ns).sum();
         for (rank, &(holder, own_ns)) in holders.iter().enumerate() {
             let rival = match holder {
+                Holder::Task(it) if !cx.target().is_tasks() => Rival::Other(it.name, None),
                 Holder::Task(it) if it.tid.is_some_and(|tid| cx.target().has_thread(tid)) => {
                     Rival::Own(it.name)
                 }
@@ -245,7 +246,9 @@ impl Account {
                 (waiting.lock_waits, waiting.lock_ns) =
                     (waiting.lock_waits + 1, waiting.lock_ns + length_ns);
             }
-            Activity::Sleep(Until::Timer) if waiting.wait != Some(Wait::Timer) => {
+            Activity::Sleep(Until::Timer) | Activity::Unknown
+                if waiting.wait != Some(Wait::Timer) =>
+            {
                 let since_ns = if ran_ns <= length_ns / 50 { retrying_ns } else { wait.start };
                 waiting.retrying = waiting.stack.map(|stack| (since_ns, stack));
             }

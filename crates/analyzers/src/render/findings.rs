@@ -6,6 +6,7 @@ use crate::report::{Cell, Table};
 const WIDTH: usize = 100;
 /// Where the sentences begin.
 const MARGIN: usize = 21;
+const NEXT: &[u8] = b"next: ";
 
 /// Writes the table if it is one of findings, and says whether it was.
 pub(super) fn write(out: &mut Vec<u8>, table: &Table) -> bool {
@@ -24,11 +25,14 @@ pub(super) fn write(out: &mut Vec<u8>, table: &Table) -> bool {
             let facts: Vec<_> = facts.iter().filter_map(Cell::as_bytes).collect();
             wrap(out, &" ".repeat(MARGIN), &facts.join(&b"; "[..]));
         }
-        // A command is not wrapped, so that it can be copied.
+        // A command is not wrapped, so that it can be copied. A long program to launch is given once.
+        let next = text(row, "next");
+        let is_long = row > 0 && MARGIN + NEXT.len() + next.len() > WIDTH;
+        let launch = memchr::memmem::find(next, b" -- ").filter(|_| is_long);
         number::spaces(out, MARGIN);
-        out.extend_from_slice(b"next: ");
-        escape::terminal(out, text(row, "next"));
-        out.push(b'\n');
+        out.extend_from_slice(NEXT);
+        escape::terminal(out, &next[..launch.unwrap_or(next.len())]);
+        out.extend_from_slice(if launch.is_some() { b" -- ...\n" } else { b"\n" });
     }
     let rest =
         (in_full..table.rows().len()).map(|row| format!("{:.1}% {}", percent(row), kind(row)));

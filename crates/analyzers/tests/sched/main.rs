@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod analyzers;
+mod diagnose;
 mod kernels;
 mod model;
 mod scene;

@@ -39,7 +39,9 @@ impl Page {
     fn gathered_like(&mut self, table: &Table) -> &mut Gathered {
         let fits = |known: &Table| {
             // Titles tell apart the tables of one report, such as the results of two queries.
-            (known.name(), known.title_text()) == (table.name(), table.title_text())
+            // The findings of all intervals make one list.
+            known.name() == table.name()
+                && (known.title_text() == table.title_text() || table.name() == "finding")
                 && known.columns() == table.columns()
         };
         self.gathered(fits, || table.schema())
@@ -148,7 +150,13 @@ impl Page {
         }
         for summary in self.tables.iter().filter(|table| table.is_summary()) {
             for (column, cell) in summary.schema.columns().iter().zip(&summary.rows[0].1.cells) {
-                let harmful = matches!(column.name(), "lost" | "late" | "throttled");
+                let harmful =
+                    matches!(column.name(), "lost" | "late" | "throttled" | "lost_side_band");
+                // The length is shown above, and of the things that can go wrong only loss is worth a zero.
+                let is_rare = matches!(column.name(), "late" | "throttled" | "lost_side_band");
+                if is_rare && cell.as_u64() == Some(0) || column.name() == "duration_ns" {
+                    continue;
+                }
                 let class = if harmful && cell.as_u64() > Some(0) { " class=\"bad\"" } else { "" };
                 let (name, value) =
                     (escape(&*column.text_heading()), tables::cell_text(column, cell));
@@ -165,7 +173,10 @@ impl Page {
             fill(&mut body);
             sections.push((heading.to_owned(), body));
         };
-        let tables = self.tables.iter().filter(|table| !table.rows.is_empty());
+        let tables = self
+            .tables
+            .iter()
+            .filter(|table| !table.rows.is_empty() || table.explains_no_findings());
         let (findings, tables): (Vec<_>, Vec<_>) =
             tables.partition(|t| t.schema.name() == "finding");
         for table in findings {

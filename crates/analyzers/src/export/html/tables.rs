@@ -45,6 +45,10 @@ impl Gathered {
         self.schema.name() == "summary" && self.rows.len() == 1
     }
 
+    pub(super) fn explains_no_findings(&self) -> bool {
+        self.schema.name() == "finding" && !self.notes.is_empty()
+    }
+
     fn has_intervals(&self) -> bool {
         self.rows.windows(2).any(|pair| pair[0].0 != pair[1].0)
     }
@@ -53,6 +57,14 @@ impl Gathered {
         let columns = self.schema.columns();
         // The class of each column, or nothing for one without a single value.
         let class = |index: usize| {
+            // A time that has its share beside it would only widen the table.
+            let share =
+                columns[index].name().strip_suffix("_ns").map(|stem| format!("{stem}_share"));
+            if columns[index].is_hidden_in_text()
+                && share.is_some_and(|name| self.schema.column_index(&name).is_some())
+            {
+                return None;
+            }
             let mut cells = self.rows.iter().filter_map(|(_, row)| row.cells.get(index));
             let first = cells.find(|cell| **cell != Cell::Null)?;
             Some(if first.as_f64().is_some() { " class=\"n\"" } else { "" })
@@ -130,6 +142,9 @@ impl Gathered {
 
     /// Cards, from the columns `kind summary share next`. Other columns are listed as evidence.
     pub(super) fn findings(&self, out: &mut String) {
+        if let Some(title) = self.schema.title_text().filter(|_| !self.has_intervals()) {
+            put!(out, "<p class=\"lead\">{}</p>", escape(title));
+        }
         out.push_str("<ol class=\"findings\">");
         let intervals = self.has_intervals();
         for (end_ns, row) in &self.rows {
@@ -156,18 +171,27 @@ impl Gathered {
                     end_ns as f64 / 1e9
                 );
             }
-            let is_main =
-                |column: &Column| ["kind", "summary", "share", "next"].contains(&column.name());
-            for (column, cell) in cells.clone().filter(|(column, _)| !is_main(column)) {
+            let is_evidence = |column: &Column| {
+                !column.is_hidden_in_text()
+                    && !["kind", "summary", "share", "next"].contains(&column.name())
+            };
+            for (column, cell) in cells.clone().filter(|(column, _)| is_evidence(column)) {
+                let heading = escape(&*column.text_heading());
                 let value = match cell {
-                    Cell::List(items) => items
+                    Cell::List(facts) => facts
                         .iter()
-                        .map(|item| cell_text(column, item))
+                        .map(|fact| cell_text(column, fact))
                         .collect::<Vec<_>>()
-                        .join("; "),
-                    _ => cell_text(column, cell),
+                        .join(" · "),
+                    Cell::Stack(names) => {
+                        let names = names.iter().map(escape).collect::<Vec<_>>().join("<br>");
+                        format!(
+                            "<details><summary>{heading}</summary><code>{names}</code></details>"
+                        )
+                    }
+                    _ => format!("{heading}: {}", cell_text(column, cell)),
                 };
-                put!(out, "<div class=\"note\">{}: {value}</div>", escape(&*column.text_heading()));
+                put!(out, "<div class=\"note\">{value}</div>");
             }
             if let Some(next) = text("next") {
                 put!(out, "<p class=\"next\">Next: <code>{next}</code></p>");
@@ -199,6 +223,9 @@ fn data_cell(out: &mut String, column: &Column, cell: &Cell<'_>, attributes: &st
     put!(out, "<td{attributes}");
     if let Some(value) = cell.as_f64().filter(|value| value.is_finite()) {
         put!(out, " data-value=\"{value}\"");
+    }
+    if let Cell::Share(share @ 0.005..) = *cell {
+        put!(out, " data-bar style=\"--share:{:.0}%\"", 100.0 * share.min(1.0));
     }
     put!(out, ">{}</td>", cell_text(column, cell));
 }
