@@ -1,6 +1,7 @@
 //! `num-dist` and `expr`.
 
 use perfscope_analyzers::TypedEvent;
+use perfscope_analyzers::export::Metrics;
 use perfscope_analyzers::query::NumDist;
 use perfscope_core::Script;
 use perfscope_testkit::{perfscope, require};
@@ -33,6 +34,26 @@ fn negative_numbers_stay_negative_on_each_cpu() {
             .to_string()
             .contains("num=FIELD")
     );
+}
+
+#[test]
+fn prometheus_gets_no_histogram_that_lacks_some_intervals() {
+    let page = |sizes: [i64; 3]| {
+        let mut script = Script::default();
+        script.define("app:step", &["size"]).unwrap();
+        for (time_ns, size) in [0, 1500, 2500].into_iter().zip(sizes) {
+            script.event("app:step", time_ns, 0, 7, &[("size", size.into())]).unwrap();
+        }
+        let events = TypedEvent::parse_list("app:step//num=size/", "", NumDist::ATTRIBUTES);
+        let output = play(&script, &mut NumDist::new(events.unwrap()), Some(1000)).unwrap();
+        let mut metrics = Metrics::new();
+        output.reports.iter().for_each(|report| metrics.add(report));
+        metrics.to_string()
+    };
+    assert!(page([5, 9, 7]).contains("values_sum{event=\"app:step\"} 21\n"));
+    let signed = page([5, -9, 7]);
+    assert!(signed.contains("total_value{event=\"app:step\"} 3\n"), "{signed}");
+    assert!(!signed.contains("_values"), "{signed}");
 }
 
 #[test]

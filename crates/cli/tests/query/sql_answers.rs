@@ -118,14 +118,30 @@ fn time_window_joins_use_an_index() {
 
 #[test]
 fn counts_add_up_over_intervals_and_other_numbers_do_not() {
-    let query = "SELECT _cpu, comm, count(*), sum(id) AS ids, sum(id) / count(*) AS mean, count(DISTINCT id) FROM request GROUP BY 1, 2";
-    let output = play(&requests(4), &mut sql(query), None).unwrap();
-    let roles: Vec<_> =
-        output.table("query").unwrap().columns().iter().map(|column| column.role()).collect();
-    assert_eq!(
-        roles,
-        [Role::Key, Role::Key, Role::Counter, Role::Counter, Role::Gauge, Role::Gauge]
-    );
+    use Role::{Counter, Gauge, Key};
+    let cases: [(_, &[Role]); 6] = [
+        (
+            "SELECT _cpu, comm, count(*), sum(id) AS ids, sum(id) / count(*) AS mean, count(DISTINCT id) FROM request GROUP BY 1, 2",
+            &[Key, Key, Counter, Counter, Gauge, Gauge],
+        ),
+        (
+            "SELECT r._cpu cpu, count(*) n, sum(abs(id)) \"all\", max(id) id FROM request r GROUP BY cpu",
+            &[Key, Counter, Counter, Gauge],
+        ),
+        (
+            "SELECT id / 2 AS pair, id % 2, abs(id) size, sum(id) - sum(1) FROM request GROUP BY 1, id % 2, size ORDER BY 4",
+            &[Key, Key, Key, Gauge],
+        ),
+        ("SELECT r.id, _tid AS thread, 2 * id FROM request r", &[Key, Key, Gauge]),
+        ("SELECT * FROM (SELECT id, count(*) AS n FROM request GROUP BY 1)", &[Key, Counter]),
+        ("WITH c AS (SELECT count(*) n FROM request GROUP BY id) SELECT max(n) n FROM c", &[Gauge]),
+    ];
+    for (query, expected) in cases {
+        let output = play(&requests(4), &mut sql(query), None).unwrap();
+        let columns = output.table("query").unwrap().columns();
+        let roles: Vec<_> = columns.iter().map(|column| column.role()).collect();
+        assert_eq!(roles, expected, "{query}");
+    }
 }
 
 #[test]

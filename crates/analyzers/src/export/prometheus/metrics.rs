@@ -19,6 +19,8 @@ struct Series {
     counters: BTreeMap<String, f64>,
     gauges: BTreeMap<String, f64>,
     distribution: Option<Distribution>,
+    /// A row with negative values comes without its histogram, so ours would lack that row for ever.
+    had_negatives: bool,
 }
 
 /// Counts by power of two. Those are bounds of [`Histogram`]'s buckets, so the counts are exact.
@@ -127,6 +129,7 @@ impl Family {
                 if let Cell::Bool(flag) = cell { Some(f64::from(*flag)) } else { cell.as_f64() };
             let Some(value) = value.filter(|value| value.is_finite()) else { continue };
             let name = column.name().to_owned();
+            series.had_negatives |= name == "min" && value < 0.0;
             match column.role() {
                 Role::Counter => {
                     if value < 0.0 {
@@ -141,7 +144,9 @@ impl Family {
                 _ => {}
             }
         }
-        if let Some(histogram) = &row.histogram {
+        if series.had_negatives {
+            series.distribution = None;
+        } else if let Some(histogram) = &row.histogram {
             self.in_seconds = table.histogram_unit() == Unit::Nanoseconds;
             let empty = Distribution { by_bits: [0; 65], total: 0 };
             series.distribution.get_or_insert(empty).add(histogram);

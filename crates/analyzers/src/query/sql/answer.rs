@@ -4,9 +4,10 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Result};
 
 use super::addresses::hex;
+use super::roles::Roles;
 use super::tables::Description;
-use super::token::{Statement, Token};
-use crate::report::{Cell, Column, Role, Table};
+use super::token::Statement;
+use crate::report::{Cell, Column, Table};
 
 const MAX_CELLS: usize = 10_000_000;
 
@@ -38,9 +39,10 @@ pub(super) fn run(
 
     let title = statement.text.split_whitespace().collect::<Vec<_>>().join(" ");
     let mut table = Table::new("query").title(format!("=== {title} ==="));
+    let roles = Roles::new(statement, events);
     for (at, name) in names.iter().enumerate() {
         let is_text = rows.iter().any(|row| matches!(row[at], Cell::Text(_)));
-        table = table.column(Column::new(name.clone(), role(name, is_text, statement, events)));
+        table = table.column(Column::new(name.clone(), roles.of(at, name, is_text)));
     }
     if number.is_some() {
         table = table.column(Column::key("statement").hidden_in_text());
@@ -66,35 +68,6 @@ fn cell(column: &str, value: ValueRef<'_>) -> Cell<'static> {
         }
         ValueRef::Text(text) => text.to_vec().into(),
         ValueRef::Blob(blob) => hex(blob).into(),
-    }
-}
-
-/// What a column is when intervals are added up: text and plain fields identify a row, counts and sums add.
-fn role(name: &str, is_text: bool, statement: &Statement<'_>, events: &[Description]) -> Role {
-    let adds = |token: &Token<'_>| ["count", "sum", "total"].iter().any(|word| token.is_word(word));
-    let is_sum = |tokens: &[Token<'_>]| match tokens {
-        [function, Token::Mark("("), inside @ .., Token::Mark(")")] => {
-            let nests = |token: &Token<'_>| *token == Token::Mark("(") || token.is_word("DISTINCT");
-            adds(function) && !inside.iter().any(nests)
-        }
-        _ => false,
-    };
-    let tokens = &statement.tokens;
-    let alias = tokens.windows(2).position(|pair| pair[0].is_word("AS") && pair[1].may_name(name));
-    let is_counter = match alias {
-        Some(end) => (1..end).any(|start| {
-            (tokens[start - 1] == Token::Mark(",") || tokens[start - 1].is_word("SELECT"))
-                && is_sum(&tokens[start..end])
-        }),
-        None => super::token::statements(name).first().is_some_and(|name| is_sum(&name.tokens)),
-    };
-    let is_field =
-        alias.is_none() && events.iter().any(|event| event.schema.column(name).is_some());
-    match name {
-        "_stack" | "_time" => Role::Detail,
-        _ if is_text || is_field => Role::Key,
-        _ if is_counter => Role::Counter,
-        _ => Role::Gauge,
     }
 }
 

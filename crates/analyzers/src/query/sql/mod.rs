@@ -8,6 +8,7 @@ mod indexes;
 mod loader;
 mod percentile;
 mod pushdown;
+mod roles;
 mod schema;
 mod tables;
 mod token;
