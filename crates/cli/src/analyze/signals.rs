@@ -23,7 +23,8 @@ pub(crate) fn stop_on_signals(flag: &Arc<AtomicBool>) -> io::Result<()> {
     outcome
 }
 
-fn is_under_nohup() -> bool {
+/// Whether SIGHUP is ignored. It stops being so once a handler is set.
+pub(crate) fn is_under_nohup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status
         .lines()

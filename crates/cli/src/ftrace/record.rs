@@ -16,6 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::setup::{Instances, Setup, blame, one_instance};
+use crate::analyze::signals::is_under_nohup;
 use crate::failure::{Failure, Outcome, notice};
 
 #[derive(clap::Args)]
@@ -82,7 +83,8 @@ impl Saving {
 /// A flag that the signals which end a run set.
 pub(super) fn stop_flag() -> Result<Arc<AtomicBool>, Failure> {
     let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+    let hangup = (!is_under_nohup()).then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup) {
         signal_hook::flag::register(signal, stop.clone())?;
     }
     Ok(stop)

@@ -63,6 +63,19 @@ fn guest_a_signal_saves_and_a_kill_is_swept_up() {
     assert_eq!(machine_state(&tracefs), before);
 }
 
+/// `record`, `extract` and `listen` take their signals alike, and this one needs no kernel.
+#[test]
+fn nohup_is_respected() {
+    let folder = scratch();
+    let listener = Run::new("nohup").arg(env!("CARGO_BIN_EXE_perfscope"));
+    let listener = listener.words("ftrace listen -p 0").current_dir(folder.path()).spawn();
+    listener.wait_for_stderr("listening");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", listener.pid())).unwrap();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t")).unwrap();
+    assert_eq!(u64::from_str_radix(ignored, 16).unwrap() & 1, 1, "SIGHUP is not ignored");
+    assert_eq!(listener.interrupt().status.code(), Some(0));
+}
+
 #[test]
 fn guest_function_graph_is_drawn_as_a_tree() {
     require!(guest);

@@ -156,6 +156,23 @@ def __exit__(): print('x' * 3_000_000)
 }
 
 #[test]
+fn a_hangup_of_the_whole_group_still_gives_the_results() {
+    require!(tracepoint(SEEK), program("cc"), program("python3"));
+    let folder = folder_with(
+        "
+def __sample__(event): pass
+def __interval__(): print('interval', file=sys.stderr)
+def __exit__(): print('the results')
+",
+    );
+    let running = python(&folder, SEEK, "-i 20 script.py", 1).arg("wait").spawn();
+    running.wait_for_stderr("interval");
+    running.signal_group(Signal::HUP);
+    let output = running.wait();
+    assert!(output.stdout.contains("the results"), "{output}");
+}
+
+#[test]
 fn the_template_and_the_examples_run() {
     require!(tracepoint(SEEK), program("cc"), program("python3"));
     let folder = scratch();

@@ -275,7 +275,10 @@ def main() -> int:
     descriptor = os.dup(0)
     channel = os.fdopen(descriptor, "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # Ctrl-C reaches us too. The first ends the run in good order, and the second ends us.
+    # A terminal that closes signals us too, perhaps twice, and the script still has its results to give.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
+    # So does Ctrl-C. The first ends the run in good order, and the second ends us.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signal.signal(number, signal.SIG_DFL))
     del sys.argv[0]
