@@ -1,5 +1,6 @@
 //! `perfscope ftrace`, and the library's control of the kernel. What changes ftrace runs only in guests.
 
+mod analysis;
 mod control;
 mod filters;
 mod record;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use perfscope_core::Loss;
+use perfscope_core::{CpuSet, Loss};
 
 use crate::report::{Cell, Column, Report, Table};
 use crate::row;
@@ -48,6 +48,8 @@ pub(crate) struct Coverage {
     pub(crate) inferred_switches: u64,
     pub(crate) inferred_ns: u64,
     pub(super) all_switches: bool,
+    /// The CPUs that the target's tasks were woken onto, and that have shown no switch.
+    pub(super) silent_cpus: CpuSet,
     /// The idle task was said to sleep, which it never does.
     pub(super) idle_slept: bool,
     pub(crate) exited: u64,
@@ -85,6 +87,13 @@ impl Coverage {
                 "these states are wrong: as some kernels from 4.14 to 4.19 do, this one gives a preempted \
                  task as S, S as D, and so on. Time on the CPU is right",
             );
+        }
+        if !self.silent_cpus.is_empty() {
+            report.note(format!(
+                "tasks were woken onto CPU {}, where no context switch is recorded. If the recording left \
+                 CPUs out, the waits here are too long, as they include time spent there; record all CPUs",
+                self.silent_cpus
+            ));
         }
         if self.missed_switches > 0 {
             let fix = "; that is usual unless the whole machine is recorded, as `perfscope sched record` does";

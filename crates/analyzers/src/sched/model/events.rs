@@ -102,6 +102,7 @@ pub(super) struct Wake {
     common_flags: Option<IntField>,
     /// Before Linux 4.3 the event also fires, with 0 here, for a task that was awake.
     success: Option<IntField>,
+    target_cpu: Option<IntField>,
 }
 
 impl Wake {
@@ -111,12 +112,18 @@ impl Wake {
             common_pid: format.int_field("common_pid")?,
             common_flags: format.int_field("common_flags").ok(),
             success: format.int_field("success").ok(),
+            target_cpu: format.int_field("target_cpu").ok(),
         })
     }
 
     #[inline]
     pub(super) fn failed(&self, event: &Event<'_>) -> bool {
         self.success.is_some_and(|success| success.read(event.payload) == 0)
+    }
+
+    #[inline]
+    pub(super) fn target_cpu(&self, event: &Event<'_>) -> Option<u32> {
+        Some(self.target_cpu?.read(event.payload) as u32).filter(|&cpu| cpu < super::MAX_CPUS)
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The transitions between states, and what is done when events are missing.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use perfscope_core::{Event, Loss, TargetTasks};
@@ -13,6 +14,8 @@ use super::{Cause, Coverage, Gaps, Interval, MAX_CPUS, State, TaskFields, TaskId
 const EARLY_WAKING_NS: u64 = 5_000_000;
 /// `sched_wakeup` cannot, but the clocks of two CPUs may differ a little.
 const EARLY_WAKEUP_NS: u64 = 20_000;
+/// A CPU that was given a task and shows no switch for this long may not have been recorded.
+const SILENCE_NS: u64 = 10_000_000;
 
 /// What a CPU is doing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,6 +38,10 @@ pub(super) struct Machine {
     /// there since. ftrace's buffers, for one, do not all reach back equally far.
     pub(super) from_start: bool,
     pub(super) counts_wakeups: bool,
+    /// Whether the source may have left some CPUs out. Few recordings say.
+    pub(super) may_lack_cpus: bool,
+    /// When a task was first woken onto each CPU that had shown no switch.
+    silent_since_ns: BTreeMap<u32, u64>,
     cpus: Vec<Occupant>,
     coverage: Coverage,
     /// No time before this may be reported any more.
@@ -54,6 +61,7 @@ impl Machine {
     pub(super) fn lost(&mut self, loss: &Loss, target: &TargetTasks) {
         let start_ns = self.gaps.add(loss, self.reported_ns);
         self.cpus.fill(Occupant::Unknown);
+        self.silent_since_ns.clear();
         for place in 0..self.tasks.all.len() {
             self.doubt(place, start_ns);
             if self.tasks.all[place].state < State::Dead {
@@ -75,13 +83,22 @@ impl Machine {
         self.reported_ns = self.reported_ns.max(span.end);
         let Coverage { span_ns, blind_ns, .. } = self.gaps.take(&span);
         let evicted = std::mem::take(&mut self.tasks.evicted);
+        let silent = self.silent_since_ns.iter().filter(|&(&cpu, &since_ns)| {
+            self.is_silent(cpu) && span.end.saturating_sub(since_ns) >= SILENCE_NS
+        });
         Coverage {
+            silent_cpus: silent.map(|(&cpu, _)| cpu).collect(),
             span_ns,
             blind_ns,
             evicted,
             all_switches: self.all_switches,
             ..std::mem::take(&mut self.coverage)
         }
+    }
+
+    #[inline(always)]
+    fn is_silent(&self, cpu: u32) -> bool {
+        matches!(self.cpus.get(cpu as usize), None | Some(Occupant::Unknown))
     }
 
     /// A recording of some tasks shows others being woken, but not running and sleeping again.
@@ -321,6 +338,12 @@ impl Machine {
             return;
         }
         let place = self.tasks.sight_in(tid, &wake.woken, event, target);
+        if self.may_lack_cpus
+            && let Some(cpu) = wake.target_cpu(event).filter(|&cpu| self.is_silent(cpu))
+            && self.tasks.all[place].is_wanted()
+        {
+            self.silent_since_ns.entry(cpu).or_insert(event.time_ns);
+        }
         let waker = Waker::of(event, wake, exact);
         let task = &mut self.tasks.all[place];
         let begun = task.waker.filter(|earlier| earlier.exact && !exact);

@@ -131,6 +131,8 @@ impl Model {
                 && event.cpus.is_none()
         });
         self.machine.from_start = self.machine.all_switches && read_by_us;
+        self.machine.may_lack_cpus =
+            !origin.live && (!self.machine.from_start || origin.target_cpus.is_some());
         self.machine.counts_wakeups =
             self.bound.as_ref().is_some_and(|bound| bound.has_wakeup || bound.has_waking);
         Ok(())

@@ -105,7 +105,11 @@ impl<'a> Line<'a> {
 }
 
 /// The CPU and count in the kernel's `CPU:1 [LOST 12 EVENTS]` or trace-cmd's `CPU:1 [12 EVENTS DROPPED]`.
+/// `##### CPU 1 buffer started ####` is a gap too: the kernel prints it only once events were overwritten.
 pub(super) fn gap(line: &[u8]) -> Option<(u32, Option<u64>)> {
+    if let Some(rest) = line.trim_ascii_start().strip_prefix(b"##### CPU ") {
+        return Some((number(rest.strip_suffix(b" buffer started ####")?)?, None));
+    }
     let (cpu, note) = split_once(split_once(line, "CPU:")?.1, " [")?;
     let note = note
         .strip_suffix(b"EVENTS DROPPED]")

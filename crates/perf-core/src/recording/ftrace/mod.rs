@@ -1,16 +1,19 @@
 //! What ftrace recorded, trace.dat or text, as perf events.
 
+mod gaps;
+
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use perfscope_tracefs::EventFormat;
-use perfscope_tracefs::recording::{self as trace, Entry, Metadata, Missed, Reader};
+use perfscope_tracefs::recording::{self as trace, Entry, Metadata, Reader};
+use perfscope_tracefs::{EventFormat, IntField};
 use rustc_hash::FxHashMap;
 
+use self::gaps::{GapSurvey, Gaps};
 use crate::attr::sample;
 use crate::perf_data::Description;
-use crate::{CatalogEvent, Error, Event, Loss, Privilege, Progress, Result, SideBand, Sink, Words};
+use crate::{CatalogEvent, Error, Event, Privilege, Progress, Result, SideBand, Sink, Words};
 
 const BATCH: usize = 8192;
 /// `trace-cmd record` saves the formats of the events that it enabled, and `extract` those of all there are.
@@ -61,19 +64,19 @@ pub(super) struct Adapter {
     indices: Vec<Option<usize>>,
     stacks: Option<StackFormat>,
     names: FxHashMap<i32, Vec<u8>>,
-    last_on_cpu: FxHashMap<u32, u64>,
+    /// The place of `sched_process_fork` among the formats, and its new task.
+    fork: Option<(usize, IntField)>,
+    gaps: Gaps,
     payload: Vec<u8>,
     callchain: Vec<u8>,
     time_ns: u64,
     entries: u64,
     entries_read: u64,
-    lost: u64,
-    uncounted_gaps: u64,
     ended: bool,
 }
 
 impl Adapter {
-    /// Reads the file once beforehand, as only its entries say which events were recorded.
+    /// Reads the file once beforehand, as only its entries say which events were recorded and where gaps begin.
     pub(super) fn open(file: &File) -> Result<(Self, Description)> {
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let mut survey = Reader::open(&path)?;
@@ -82,8 +85,10 @@ impl Adapter {
         let stacks = StackFormat::find(formats);
         let (mut occurs, mut has_stack) = (vec![false; formats.len()], vec![false; formats.len()]);
         let (mut entries, mut scratch) = (0, Vec::new());
+        let mut gaps = GapSurvey::default();
         while let Ok(Some(entry)) = survey.next_entry() {
             entries += 1;
+            gaps.observe(entries, &entry);
             if let Entry::Event(trace::Event { format, .. }) = entry {
                 occurs[format] = true;
                 scratch.clear();
@@ -110,20 +115,23 @@ impl Adapter {
         if events.is_empty() {
             return Err(Error::input("it holds no events"));
         }
+        let fork = formats.iter().enumerate().find_map(|(position, format)| {
+            let format = Some(format).filter(|format| format.name() == "sched_process_fork")?;
+            Some((position, format.int_field("child_pid").ok()?))
+        });
         let adapter = Self {
+            fork,
+            gaps: gaps.finish(metadata.lost()),
             reader: Reader::open(&path)?,
             stacks: stacks.filter(|_| has_stack.contains(&true)),
             metadata,
             indices,
             names: FxHashMap::default(),
-            last_on_cpu: FxHashMap::default(),
             payload: Vec::new(),
             callchain: Vec::new(),
             time_ns: 0,
             entries,
             entries_read: 0,
-            lost: 0,
-            uncounted_gaps: 0,
             ended: false,
         };
         Ok((adapter, description))
@@ -149,17 +157,15 @@ impl Adapter {
             }
         }
         for _ in 0..BATCH {
+            self.gaps.announce(self.entries_read, sink);
             self.entries_read += 1;
             let entry = match self.reader.next_entry() {
                 Ok(Some(Entry::Event(entry))) => entry,
-                Ok(Some(Entry::Missed(missed))) => {
-                    self.deliver_gap(missed, sink);
-                    continue;
-                }
                 Ok(Some(_)) => continue,
                 end => {
                     let end = end.map(|_| Progress::Ended(self.time_ns));
-                    self.conclude(sink);
+                    self.ended = true;
+                    self.gaps.conclude(self.time_ns, sink);
                     return Ok(end?);
                 }
             };
@@ -178,8 +184,19 @@ impl Adapter {
                 self.reader.take_following(|next| stacks.read(next, &mut self.callchain));
             }
             self.time_ns = self.time_ns.max(time_ns);
-            self.last_on_cpu.insert(cpu, time_ns);
             let pid = self.metadata.process_of(tid).unwrap_or(tid);
+            if let Some((_, child)) = self.fork.filter(|fork| fork.0 == format) {
+                let child = child.read(&self.payload) as i32;
+                // It has its parent's name until an event gives its own.
+                self.names.remove(&child);
+                let fork = SideBand::Fork {
+                    pid: self.metadata.process_of(child).unwrap_or(child) as u32,
+                    tid: child as u32,
+                    parent_pid: pid as u32,
+                    parent_tid: tid as u32,
+                };
+                sink.side_band(time_ns, &fork);
+            }
             let mut event = Event::new(index, time_ns, cpu, pid as u32, tid as u32, &self.payload);
             (event.privilege, event.callchain) = (Privilege::Kernel, Words::new(&self.callchain));
             event.ip = event.callchain.get(1).unwrap_or(0);
@@ -188,27 +205,6 @@ impl Adapter {
             }
         }
         Ok(Progress::Until(self.time_ns))
-    }
-
-    fn deliver_gap(&mut self, missed: Missed, sink: &mut dyn Sink) {
-        let start_ns = self.last_on_cpu.get(&missed.cpu).copied().unwrap_or(missed.time_ns);
-        self.lost = self.lost.saturating_add(missed.count.unwrap_or(0));
-        self.uncounted_gaps += u64::from(missed.count.is_none());
-        sink.lost(&Loss::new(start_ns, missed.time_ns, missed.cpu, missed.count.unwrap_or(0)));
-    }
-
-    fn conclude(&mut self, sink: &mut dyn Sink) {
-        self.ended = true;
-        match self.metadata.lost().map(|total| total.saturating_sub(self.lost)) {
-            Some(count @ 1..) => {
-                sink.lost(&Loss::new(self.time_ns, self.time_ns, Event::UNKNOWN, count));
-            }
-            _ if self.uncounted_gaps > 0 => sink.notice(&format!(
-                "the trace has gaps whose lost events were not counted: {}",
-                self.uncounted_gaps
-            )),
-            _ => {}
-        }
     }
 }
 
@@ -229,6 +225,8 @@ fn describe(metadata: &Metadata) -> Description {
         let facts = [("hostname", host), ("os release", release), ("arch", arch)];
         description.facts.extend(facts.map(|(name, value)| (name, value.into())));
     }
+    origin.lacks_processes =
+        metadata.task_names().all(|(tid, _)| metadata.process_of(tid).is_none());
     origin.online_cpus = (0..metadata.cpus().min(16_384)).collect();
     origin.kallsyms = (!metadata.kallsyms().is_empty()).then(|| metadata.kallsyms().into());
     description.facts.push(("nrcpus online", metadata.cpus().to_string()));
