@@ -65,6 +65,7 @@ impl Names {
         let mut symbolizer = symbols.live(origin.live).arch(arch).build();
         if !origin.live {
             symbolizer.expect_kernel_release(&origin.kernel_release);
+            origin.kallsyms.iter().for_each(|text| symbolizer.expect_kallsyms(Arc::clone(text)));
         }
         for (path, id) in &origin.build_ids {
             BuildId::new(id).into_iter().for_each(|id| symbolizer.expect_build_id(path, id));

@@ -1,6 +1,6 @@
-//! ftrace's recordings as the input of analyzers. The traces are synthetic.
+//! ftrace's recordings as the input of analyzers. The text traces are synthetic.
 
-use perfscope_testkit::{Run, perfscope};
+use perfscope_testkit::{Run, corpus, perfscope};
 
 fn switch(cpu: u32, ms: u32, (prev, state): (u32, &str), next: u32) -> String {
     format!(
@@ -78,4 +78,13 @@ fn a_recording_that_lacks_a_cpu_is_not_trusted_in_silence() {
     }
     lines.insert(2, switch(1, 300, (8, "S"), 9));
     assert!(!warns("task-state", &lines));
+}
+
+#[test]
+fn kernel_addresses_are_named_by_the_symbols_in_a_trace_dat() {
+    let file = corpus!("trace-dat").join("lisa-rtapp.dat");
+    let top = perfscope!("top", "-e", "ftrace:bprint//key=ksymbol(ip)/", "--format", "json");
+    let output = top.arg("--input").arg(file).success();
+    output.row_where("top", "key", "enqueue_task_fair");
+    assert!(!output.stderr.contains("no names"), "{output}");
 }

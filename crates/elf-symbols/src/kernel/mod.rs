@@ -3,7 +3,7 @@
 mod kallsyms;
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -33,6 +33,7 @@ pub(crate) struct Kernel {
     live: bool,
     kallsyms_file: Option<PathBuf>,
     pub(crate) recorded_release: Option<String>,
+    pub(crate) recorded_kallsyms: Option<Arc<[u8]>>,
     /// A symbol and where it was in the recording: the kernel moves at each boot.
     anchor: Option<(Vec<u8>, u64)>,
     recorded_modules: Vec<RecordedModule>,
@@ -76,6 +77,7 @@ impl Kernel {
             live,
             kallsyms_file,
             recorded_release: None,
+            recorded_kallsyms: None,
             anchor: None,
             recorded_modules: Vec::new(),
             names: None,
@@ -142,11 +144,21 @@ impl Kernel {
     #[cold]
     fn read_early(&self) -> Option<JoinHandle<io::Result<Kallsyms>>> {
         let is_likely = !self.live
-            && self.kallsyms_file.is_none()
+            && !self.has_own_table()
             && self.names.is_none()
             && self.has_running_release();
         let thread = std::thread::Builder::new().name("perfscope-ksyms".into());
         is_likely.then(|| thread.spawn(Kallsyms::of_running_kernel).ok())?
+    }
+
+    /// Whether the table was taken in the recording's own boot, so that all its addresses hold.
+    fn has_own_table(&self) -> bool {
+        self.kallsyms_file.is_some() || self.carried_table().is_some()
+    }
+
+    /// A recording that says where its kernel was has surer ways to the names.
+    fn carried_table(&self) -> Option<&[u8]> {
+        self.recorded_kallsyms.as_deref().filter(|_| self.anchor.is_none())
     }
 
     fn has_running_release(&self) -> bool {
@@ -182,6 +194,7 @@ impl Kernel {
         if let Some(index) = self.recorded_module_at(address) {
             return self.resolve_in_recorded_module(index, address, context);
         }
+        let has_own_table = self.has_own_table();
         let names = self.names.as_mut()?;
         if let Some((vmlinux, shift)) = &mut names.vmlinux {
             let frames = vmlinux.frames(address.wrapping_add(*shift), detail);
@@ -199,9 +212,10 @@ impl Kernel {
         }
         let address = address.wrapping_add(names.table_shift);
         // Modules and BPF programs move apart from the image, so today's say nothing of a recording's.
-        let symbol = names.table.find(address).filter(|symbol| {
-            self.live || symbol.module.is_empty() || self.kallsyms_file.is_some()
-        })?;
+        let symbol = names
+            .table
+            .find(address)
+            .filter(|symbol| self.live || symbol.module.is_empty() || has_own_table)?;
         Some(Frames::single(Frame::named(Name::new(symbol.name), address - symbol.address)))
     }
 
@@ -330,7 +344,7 @@ impl Kernel {
                 Some(found) => names.table_shift = found.address.wrapping_sub(*address),
                 None => names.table = Kallsyms::default(),
             }
-        } else if !self.live && self.kallsyms_file.is_none() && !names.table.is_empty() {
+        } else if !self.live && !self.has_own_table() && !names.table.is_empty() {
             context.notices.add("the recording does not say where the kernel was loaded, so kernel frames have no names; record as root, or with kernel.kptr_restrict=0");
             names.table = Kallsyms::default();
         }
@@ -377,6 +391,8 @@ impl Kernel {
                     path.display()
                 ));
             }
+        } else if let Some(text) = self.carried_table() {
+            names.table = Kallsyms::parse(text.to_vec());
         } else if self.live || is_running {
             let early = self.early_read.get_mut().and_then(|read| read.take()?.join().ok());
             names.take_running(early.unwrap_or_else(Kallsyms::of_running_kernel), context.notices);

@@ -195,6 +195,11 @@ impl Symbolizer {
         self.kernel.recorded_release = Some(release.to_owned());
     }
 
+    /// Gives the text of `/proc/kallsyms` that a recording carries, as trace.dat does.
+    pub fn expect_kallsyms(&mut self, text: std::sync::Arc<[u8]>) {
+        self.kernel.recorded_kallsyms = Some(text);
+    }
+
     /// The kernel has made new code, such as a BPF program: a KSYMBOL record.
     pub fn kernel_symbol_added(&mut self, address: u64, len: u32, name: &[u8]) {
         self.kernel.announce(address, len, name);
