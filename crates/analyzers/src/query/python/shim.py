@@ -275,7 +275,7 @@ def main() -> int:
     descriptor = os.dup(0)
     channel = os.fdopen(descriptor, "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # A terminal that closes signals us too, perhaps twice, and the script still has its results to give.
+    # A terminal that closes signals us too, perhaps twice, and the results are still to come.
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
     # So does Ctrl-C. The first ends the run in good order, and the second ends us.
