@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use perfscope_core::attr::sample;
 use perfscope_core::forward::LinkOptions;
 use perfscope_core::{
-    Catalog, Error, EventKind, EventRequest, Exclude, LiveSource, Progress, Result, Selection,
-    Source, Target, TargetTasks, Totals, Unwind,
+    Attr, Catalog, Error, EventKind, EventRequest, Exclude, LiveSource, Progress, Result,
+    Selection, Source, Target, TargetTasks, Totals, Unwind,
 };
 use perfscope_symbols::{Arch, Registers, Symbolizer, SymbolizerBuilder};
 
@@ -282,6 +283,16 @@ impl Run {
         let target = TargetTasks::new(&catalog, &self.target)?;
         let selection =
             Selection::with_peers(&needs.requests, &needs.peer_numbers(), &catalog, &target)?;
+        let is_untimed = |attr: &Attr| attr.sample_type != 0 && !attr.samples(sample::TIME);
+        if let Some(slot) = selection.slots().iter().find(|slot| is_untimed(&slot.attr))
+            && !catalog.origin.live
+            && self.interval_ns.or(self.duration_ns).is_some()
+        {
+            return Err(Error::input(format!(
+                "{} was recorded without its time, so -i and --duration cannot apply",
+                slot.name
+            )));
+        }
         let link = self.link_options();
         let wants_stack = |request: usize| needs.requests[request].stack.is_some();
         let mut cx = Context {

@@ -17,6 +17,7 @@ fn what_the_samples_lack_cannot_pick_them() {
     let run = |words| ours(folder.path(), words);
     run("profile --input perf.data -C 0").exits(1).says("--sample-cpu");
     run("profile --input perf.data --exclude-user").exits(1).says("without the kernel");
+    run("profile --input perf.data --duration 10ms").exits(1).says("without its time");
     run("script -i perf.data --time 1,2").exits(1).says("without its time");
     run("script -i perf.data --symfs nowhere").exits(2).says("no such folder");
     run("profile --input perf.data --symfs nowhere").exits(2).says("no such folder");
