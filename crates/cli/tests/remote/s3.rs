@@ -52,7 +52,7 @@ fn seaweed(place: &Place) -> (Seaweed, String) {
     let put = |path: &str, body: &str| {
         let signed = curl(&format!("{url}/{path}"))
             .words(&format!("--aws-sigv4 aws:amz:us-east-1:s3 -u {KEY}:{SECRET}"));
-        let request = signed.words("-m 10 -X PUT -H x-amz-content-sha256:UNSIGNED-PAYLOAD -H content-type:text/plain --data-binary");
+        let request = signed.words("-m 30 -X PUT -H x-amz-content-sha256:UNSIGNED-PAYLOAD -H content-type:text/plain --data-binary");
         request.arg(body).run().stdout.ends_with("200")
     };
     wait_until("SeaweedFS makes a bucket", || {
@@ -60,12 +60,16 @@ fn seaweed(place: &Place) -> (Seaweed, String) {
         std::thread::sleep(std::time::Duration::from_millis(100));
         put("fleet", "")
     });
-    wait_until("SeaweedFS takes an object", || put("fleet/ready", "ready"));
+    // A new server takes one object at once, and holds the next back for some 15 s.
+    for object in ["fleet/first", "fleet/second"] {
+        wait_until("SeaweedFS takes an object", || put(object, "ready"));
+    }
     (Seaweed { _process: server, ports }, url)
 }
 
+/// Much of it is waiting for the server, so it runs beside other tests.
 #[test]
-fn host_two_collectors_share_one_bucket() {
+fn two_collectors_share_one_bucket() {
     require!(
         perf_events(),
         program("cc"),
@@ -77,7 +81,8 @@ fn host_two_collectors_share_one_bucket() {
     let place = Place::new();
     let (_server, endpoint) = seaweed(&place);
     let command = |secret: &str| {
-        let run = place.run("collector --listen 127.0.0.1:0 --store s3://fleet/some/prefix --upload-lease 3s --s3-endpoint");
+        let run = place
+            .run("collector --listen 127.0.0.1:0 --store s3://fleet/some/prefix --s3-endpoint");
         let run = run.arg(&endpoint).with(|command| command.env_clear());
         run.env("AWS_ACCESS_KEY_ID", KEY).env("AWS_SECRET_ACCESS_KEY", secret)
     };
@@ -110,7 +115,8 @@ fn host_two_collectors_share_one_bucket() {
             .stdout
             .ends_with("404")
     );
-    let next = place.once(&other.url, "--spool spool", &busy(1)).success();
+    let third = Collector::start(command(SECRET).words("--upload-lease 1s"));
+    let next = place.once(&third.url, "--spool spool", &busy(1)).success();
     assert_eq!(uploads(&next), [id(2)]);
     assert_eq!(samples(&place.report(&other.url, "")), taken + samples(&next));
     assert!(!place.ask("annotate", &other.url, "hotter").success().table("instruction").is_empty());
