@@ -1,6 +1,6 @@
 //! The options that drop samples in the kernel.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use perfscope_analyzers::{Needs, Run};
 use perfscope_core::CpuSet;
@@ -57,6 +57,15 @@ fn priorities(text: &str) -> Result<CpuSet, &'static str> {
         .ok_or("priorities are 0 to 99 for real-time tasks and 100 to 139 for nice -20 to 19")
 }
 
+/// A damaged object can make aya panic. That comes back as an error, which is all that the user needs to see.
+fn read_filter(path: &Path) -> perfscope_core::Result<Filter> {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let filter = Filter::from_file(path);
+    std::panic::set_hook(usual);
+    filter
+}
+
 impl FilterOptions {
     fn tests(&self) -> Option<SampleTests> {
         let mut tests = SampleTests::default();
@@ -79,7 +88,9 @@ impl FilterOptions {
     /// Loads the filter, if one is asked for, and gives it to the run.
     pub(crate) fn apply(&self, run: Run, needs: &Needs, is_live: bool) -> Result<Run, Failure> {
         if !is_live || !needs.pulls().is_empty() {
-            return self.refuse("they run in this machine's kernel as it takes each sample").map(|()| run);
+            return self
+                .refuse("they run in this machine's kernel as it takes each sample")
+                .map(|()| run);
         }
         if self.least_running.zip(self.most_running).is_some_and(|(least, most)| least > most) {
             return Err(Failure::usage("--nr_running_min is above --nr_running_max"));
@@ -87,7 +98,7 @@ impl FilterOptions {
         let filter = match (self.tests(), &self.bpf_filter) {
             (None, None) => return Ok(run),
             (Some(tests), None) => Filter::from_tests(&tests)?,
-            (None, Some(path)) => Filter::from_file(path)?,
+            (None, Some(path)) => read_filter(path)?,
             (Some(_), Some(_)) => {
                 return Err(Failure::usage(
                     "an event takes one program: put the other sample filters' tests into that of --bpf-filter",

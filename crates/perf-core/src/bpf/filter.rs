@@ -79,7 +79,9 @@ impl Filter {
             if is_plausible { std::fs::read(path).map_err(unreadable)? } else { Vec::new() };
         const EM_BPF: &[u8] = &247u16.to_ne_bytes();
         let outcome = if bytes.starts_with(b"\x7fELF") && bytes.get(18..20) == Some(EM_BPF) {
-            Self::load(&Settings::default(), &bytes)
+            // aya trusts some of the lengths in an object.
+            std::panic::catch_unwind(|| Self::load(&Settings::default(), &bytes))
+                .unwrap_or_else(|_| Err(Error::input("the object is damaged; compile it again")))
         } else {
             Err(Error::usage(
                 "it is not an eBPF object; make one with `clang -target bpf -O2 -g -c FILE.c`",
