@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use perfscope_testkit::need;
 use serde_json::Value;
 
 use crate::places;
-use crate::process::{Checked, cargo};
+use crate::process::{Checked, at_once, cargo};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -40,9 +41,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
     let programs = build(options)?;
     let mut failed = Vec::new();
-    for target in targets {
-        if !fuzz(&programs.join(target), target, options.seconds)? {
-            failed.push(target.as_str());
+    for together in targets.chunks(thread::available_parallelism()?.get()) {
+        let survived =
+            at_once(together, |target| fuzz(&programs.join(target), target, options.seconds));
+        for (target, survived) in together.iter().zip(survived) {
+            failed.extend((!survived?).then_some(target.as_str()));
         }
     }
     ensure!(
@@ -81,7 +84,7 @@ fn cargo_fuzz() -> Result<PathBuf> {
 }
 
 /// Returns the folder of the built targets.
-fn build(options: &Options) -> Result<PathBuf> {
+pub(crate) fn build(options: &Options) -> Result<PathBuf> {
     let workspace = places::workspace();
     // Start from the versions that the product is tested with.
     fs::copy(workspace.join("Cargo.lock"), workspace.join("fuzz/Cargo.lock"))?;
@@ -89,7 +92,10 @@ fn build(options: &Options) -> Result<PathBuf> {
     let (folder, program) = (places::target().join("fuzz"), cargo_fuzz()?);
     let build = |target: Option<&String>| {
         let mut build = Command::new(&program);
-        build.current_dir(workspace).env("CARGO_PROFILE_DEV_DEBUG", "0");
+        build
+            .current_dir(workspace)
+            .env("CARGO_PROFILE_DEV_DEBUG", "0")
+            .env("CARGO_TERM_QUIET", "true");
         build
             .args([
                 "build",

@@ -152,19 +152,24 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut stage = |stage, name: &str, work: &dyn Fn() -> Result<()>| {
         options.wants(stage) && ledger.stage(name, work)
     };
+    let fuzzing = || fuzz::Options { targets: Vec::new(), seconds: FUZZ_SECONDS, release: false };
     stage(Stage::Plain, "plain tests", &|| runner.here(&[Kind::Plain]));
+    // Tests that run one at a time leave a core free. The fuzz stage reports it if this fails.
+    let fuzz_build = options.wants(Stage::Fuzz).then(|| {
+        std::thread::spawn(move || {
+            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
+            let _ = fuzz::build(&fuzzing());
+        })
+    });
     stage(Stage::Live, "live tests", &|| runner.here(&[Kind::Live, Kind::Host]));
     stage(Stage::Doc, "doctests", &|| runner.doctests());
     stage(Stage::Examples, "examples", &|| runner.examples());
     stage(Stage::Python, "python", &stages::python);
     let kernels =
         if options.guest.is_empty() { &[Series::V6_1, Series::V6_12][..] } else { &options.guest };
-    for &kernel in kernels {
-        stage(Stage::Guests, &format!("guest {}", kernel.name()), &|| runner.in_guest(kernel));
-    }
-    stage(Stage::Fuzz, "fuzz", &|| {
-        fuzz::run(&fuzz::Options { targets: Vec::new(), seconds: FUZZ_SECONDS, release: false })
-    });
+    stage(Stage::Guests, "guests", &|| runner.in_guests(kernels));
+    fuzz_build.into_iter().for_each(|thread| drop(thread.join()));
+    stage(Stage::Fuzz, "fuzz", &|| fuzz::run(&fuzzing()));
 
     print_skips(&runner, kernels);
     ledger.close()

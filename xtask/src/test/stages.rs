@@ -11,12 +11,12 @@ use anyhow::{Result, anyhow, ensure};
 use super::Options;
 use super::build::{Built, Kind, cargo_test};
 use crate::guest::{self, Series};
-use crate::process::{Checked, quote};
+use crate::process::{Checked, at_once, quote};
 use crate::{packages, places};
 
 const SUITE_LIMIT: Duration = Duration::from_secs(600);
 const EXAMPLE_LIMIT: Duration = Duration::from_secs(60);
-const GUEST_LIMIT_SECONDS: u64 = 1200;
+const GUEST_LIMIT_SECONDS: u64 = 1800;
 const GUEST_BOOTS: u32 = 6;
 const GUEST_DISK_MS: u32 = 20;
 
@@ -68,8 +68,24 @@ impl Runner<'_> {
         command.run()
     }
 
-    /// Runs the `live_` and `guest_` tests in one boot.
-    pub(super) fn in_guest(&self, kernel: Series) -> Result<()> {
+    /// Runs the guests side by side. Each keeps about one core busy.
+    pub(super) fn in_guests(&self, kernels: &[Series]) -> Result<()> {
+        if let [only] = kernels {
+            return self.in_guest(*only, None);
+        }
+        let outcomes = at_once(kernels, |kernel| {
+            let log = self.skips.join(format!("{}.log", kernel.name()));
+            let outcome = self.in_guest(*kernel, Some(&log));
+            print!("{}", String::from_utf8_lossy(&fs::read(log).unwrap_or_default()));
+            outcome.err().map(|error| format!("in {}: {error:#}", kernel.name()))
+        });
+        let failures: Vec<_> = outcomes.into_iter().flatten().collect();
+        ensure!(failures.is_empty(), "{}", failures.join("; "));
+        Ok(())
+    }
+
+    /// Runs the `live_` and `guest_` tests in one boot. What they print goes to `log`, if there is one.
+    fn in_guest(&self, kernel: Series, log: Option<&Path>) -> Result<()> {
         let failures = self.skips.join(format!("{}.failed", kernel.name()));
         let mut script = String::new();
         for (position, suite) in self.built.suites.iter().enumerate() {
@@ -95,6 +111,9 @@ impl Runner<'_> {
             writeln!(script, "    echo {name} >>{}; : >{done}; }}", quote(&failures))?;
         }
         ensure!(!script.is_empty(), "no `live_` or `guest_` test was chosen");
+        if let Some(log) = log {
+            script = format!("{{\n{script}}} 2>&1 | cat >>{}", quote(log));
+        }
 
         let mut boot = guest::Options::for_script(kernel, &script);
         boot.share = Some(self.skips.to_owned());
