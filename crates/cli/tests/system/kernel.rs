@@ -24,6 +24,8 @@ fn guest_a_program_a_cgroup_and_a_patch_are_each_told() {
         }"#;
     let folder = scratch();
     let run = |line: &str| json(line).current_dir(&folder);
+    // Until some controller is enabled, the perf_event controller does not reach new cgroups.
+    std::fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids").unwrap();
     let changer = Workload::c("changer", source).build();
     let output = run("misc -a --record changes.data").arg("--").arg(changer).success();
     let changes = output.table("change");
