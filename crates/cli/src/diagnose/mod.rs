@@ -30,6 +30,7 @@ pub(crate) struct DiagnoseArgs {
 
 impl DiagnoseArgs {
     fn run(self) -> Outcome {
+        self.shared.filters.refuse("the findings are shares of all the target's time")?;
         if self.shared.target.exclude()?.is_some() {
             return Err(Failure::usage(
                 "diagnose accounts for all of a thread's time, so no level can be left out; profile takes --exclude-*",
