@@ -78,6 +78,16 @@ impl Watched {
         tids
     }
 
+    /// The other threads of the named threads' processes. They map code for the target too, and can rename it.
+    pub(super) fn siblings(&self, threads: &[u32]) -> Vec<Subject> {
+        let pids = self.target.tids.iter().filter_map(|&tid| existing::process_of(tid));
+        let mut tids: Vec<u32> = pids.flat_map(existing::threads_of).collect();
+        tids.retain(|tid| threads.binary_search(tid).is_err());
+        tids.sort_unstable();
+        tids.dedup();
+        tids.into_iter().map(Subject::Thread).collect()
+    }
+
     /// Whom to open the target's events on, given its threads.
     pub(crate) fn subjects(&self, threads: &[u32]) -> Vec<Subject> {
         match (self.target.is_tasks(), &self.cgroups[..]) {
