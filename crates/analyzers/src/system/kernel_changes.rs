@@ -100,13 +100,14 @@ impl Change {
 
 impl Analyzer for KernelChanges {
     fn needs(&self, _target: &Target) -> Needs {
-        let request = |&(name, bit, _): &(&str, u64, &str)| {
+        // The kernel sends nothing to an event that asks for cgroups alone. So one event asks for all that it can.
+        let request = |last: usize| {
             let mut attr = Attr::new(pmu::SOFTWARE, software::DUMMY);
-            attr.flags = bit;
-            EventRequest::pmu(name, attr).optional()
+            attr.flags = KINDS[..=last].iter().map(|kind| kind.1).sum();
+            EventRequest::pmu(KINDS[last].0, attr).fallback()
         };
         // Symbols come with the mappings.
-        let mut needs = Needs::events(KINDS.iter().map(request));
+        let mut needs = Needs::events((0..KINDS.len()).rev().map(request));
         needs.mappings = true;
         needs
     }
