@@ -163,11 +163,12 @@ impl Wiring<'_> {
         // A task can be named or map code on any CPU, and before it joins a cgroup.
         let is_wide =
             !watched.cgroups.is_empty() || events.iter().any(|event| event.scope == Scope::Machine);
-        places.push(of(
-            if is_wide { Scope::Machine } else { Scope::Target },
-            &watched.online,
-            None,
-        ));
+        let mut side_band =
+            of(if is_wide { Scope::Machine } else { Scope::Target }, &watched.online, None);
+        if !is_wide && placement == Placement::SubjectsOnCpus {
+            side_band.extend(on(&watched.siblings(threads), &watched.online));
+        }
+        places.push(side_band);
         places
     }
 
