@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Command;
 
-use perfscope_testkit::{Output, Run, Running, Signal, perfscope, require, wait_until};
+use perfscope_testkit::{Output, Run, Running, Signal, Workload, perfscope, require, wait_until};
 
 use crate::workload::{GETPPID, program, summary};
 
@@ -158,4 +158,32 @@ fn a_run_that_ends_first_takes_its_command_along() {
             .unwrap()
             .success()
     );
+}
+
+#[test]
+fn a_thread_has_names_for_code_that_its_sibling_loads() {
+    require!(perf_events(), program("cc"));
+    let source = r#"
+        #include <dlfcn.h>
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <time.h>
+        void *load(void *unused) {
+            fputs("ready\n", stderr);
+            getchar();
+            return dlsym(dlopen("libm.so.6", RTLD_NOW), "tgamma");
+        }
+        int main(void) {
+            pthread_t sibling;
+            double (*function)(double);
+            pthread_create(&sibling, 0, load, 0);
+            pthread_join(sibling, (void **)&function);
+            for (clock_t end = clock() + 100000; clock() < end;)
+                for (int i = 0; i < 10000; i++) function(3.3);
+        }"#;
+    let target = Run::new(Workload::c("sibling", source).build()).pipe_stdin().spawn();
+    target.wait_for_stderr("ready");
+    let profile = perfscope!("profile", "--format", "json", "-t", target.pid().to_string());
+    let rows = release(profile.spawn(), vec![target], true).table("function");
+    assert!(rows.iter().any(|row| row["module"] == "libm.so.6"), "{rows:?}");
 }
