@@ -8,6 +8,7 @@ use perfscope_symbols::{Arch, Registers};
 use perfscope_tracefs::IntField;
 
 use super::registers;
+use crate::sched::leaving::LeavingStacks;
 use crate::sched::model::{TaskFields, Watch};
 use crate::{CpuProfile, StackOptions};
 
@@ -45,9 +46,9 @@ pub(super) fn requests(target: &Target) -> Vec<EventRequest> {
     let mut switches = Attr::new(pmu::SOFTWARE, software::CONTEXT_SWITCHES);
     switches.sample_regs_user = registers::mask();
     switches.sample_type = if switches.sample_regs_user == 0 { 0 } else { sample::REGS_USER };
-    let unwound = Rate::Frequency(UNWOUND_SWITCHES_HZ);
-    let unwound = software("context-switches-unwound", software::CONTEXT_SWITCHES, unwound);
-    let unwound = unwound.with_stack(stack(Some(SWITCH_STACK_BYTES)));
+    // Not a second `context-switches`: Linux 6.12 mixes up the samples of two events of one software kind.
+    let mut unwound = LeavingStacks::request().with_stack(stack(Some(SWITCH_STACK_BYTES)));
+    unwound.rate = Rate::Frequency(UNWOUND_SWITCHES_HZ);
     let mut faults = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS);
     faults.flags = flag::CONTEXT_SWITCH;
     let mut faults =
@@ -120,8 +121,7 @@ pub(super) fn assign(slots: &[Slot]) -> Result<(Vec<Role>, Vec<Slot>)> {
                 Role::Model(model_slots.len() - 1, name == Some("sched_wakeup_new"))
             }
             (None, software::PAGE_FAULTS) => Role::FaultSample,
-
-            (None, _) => Role::Leaving,
+            (None | Some("sched_switch"), _) => Role::Leaving,
             (Some("sched_migrate_task"), _) => Role::Migration {
                 task: TaskFields::new(slot.require_format()?, "")?,
                 from_cpu: int("orig_cpu")?,

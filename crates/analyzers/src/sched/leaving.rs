@@ -6,7 +6,7 @@ use super::model::{Model, PerTask, TaskFields, TaskId};
 use crate::{Context, StackId};
 
 #[derive(Debug, Default)]
-pub(super) struct LeavingStacks {
+pub(crate) struct LeavingStacks {
     slot: Option<(usize, TaskFields)>,
     stacks: PerTask<Option<StackId>>,
 }
@@ -14,7 +14,7 @@ pub(super) struct LeavingStacks {
 impl LeavingStacks {
     /// The filter makes this an event apart from the model's switches, so only the target pays for stacks.
     /// Either of the two may come first.
-    pub(super) fn request() -> EventRequest {
+    pub(crate) fn request() -> EventRequest {
         let switch = EventRequest::tracepoint("sched", "sched_switch");
         switch.with_filter("prev_pid != 0").with_stack(Some(StackRequest::default()))
     }

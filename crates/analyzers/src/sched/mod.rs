@@ -17,7 +17,7 @@
 mod caches;
 pub(crate) mod holders;
 mod latency;
-mod leaving;
+pub(crate) mod leaving;
 mod ledger;
 mod map;
 mod migrate;

@@ -115,3 +115,33 @@ fn host_a_cpu_quota() {
     assert!((waiting - number(&output.row("truth"), "throttle")).abs() <= 0.05, "{output}");
     assert!(share(&output, "throttle") > 0.6, "{output}");
 }
+
+/// Other kernels have other names in their stacks, and throttle in another way.
+#[test]
+fn guest_each_kind_of_wait_and_of_work_is_told_apart() {
+    require!(guest(), cpus(2));
+    std::fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu").unwrap();
+    let group = Cgroup::new().with_quota(25);
+    let script = r#"for name in flush behind_sleeper copy fault; do $0 $name 150 /dev/vda; done; "$@" $0 throttled 400"#;
+    let output = diagnose()
+        .args(["--no-user-callchain", "--", "sh", "-c", script])
+        .arg(planted())
+        .args(group.entering())
+        .success();
+    for (kind, activity) in [
+        ("io", "the disk vda in pwrite"),
+        ("lock", "a lock in futex"),
+        ("syscall", "system call read"),
+        ("page-fault", "page faults"),
+        ("throttle", "quota"),
+    ] {
+        let fits = |row: &&perfscope_testkit::Value| {
+            row["kind"] == kind
+                && row["comm"] == "planted"
+                && row["activity"].to_string().contains(activity)
+        };
+        let spent_ns: f64 =
+            output.table("cause").iter().filter(fits).map(|row| number(row, "spent_ns")).sum();
+        assert!(spent_ns > 10e6, "{kind}: {spent_ns}\n{output}");
+    }
+}
