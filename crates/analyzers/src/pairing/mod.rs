@@ -6,9 +6,11 @@ mod measure;
 mod multi_trace;
 mod open_pairs;
 mod rows;
+mod stack_times;
 mod stage;
 mod task_fields;
 
+pub(crate) use self::stack_times::StackTimes;
 pub(crate) use detail::Detail;
 pub use detail_options::DetailOptions;
 pub use measure::Measure;

@@ -3,6 +3,7 @@
 use perfscope_core::{Error, Event, Loss, Result, SideBand, Slot, Target};
 use rustc_hash::FxHashMap;
 
+use super::StackTimes;
 use super::measure::{Pair, Tally};
 use super::stage::{Instance, Key, Part, StageEvent};
 use super::{Detail, DetailOptions, Measure, OpenPairs};
@@ -12,7 +13,7 @@ use crate::{Analyzer, Context, Decoration, HeldEvent, Needs, TypedEvent};
 #[derive(Debug, Default)]
 struct Start {
     slot: u32,
-    /// Filled only when it may have to be printed.
+    /// Filled only when it may have to be printed, or has a stack.
     event: HeldEvent,
 }
 
@@ -49,6 +50,7 @@ pub struct MultiTrace {
     parts: Vec<Part>,
     open: OpenPairs<Start>,
     tally: Tally,
+    stacks: StackTimes,
     detail: Detail,
     /// The thread that runs on each CPU, where the events show it.
     current: FxHashMap<u32, u32>,
@@ -93,6 +95,7 @@ impl MultiTrace {
             parts: Vec::new(),
             open: OpenPairs::default(),
             tally: Tally::default(),
+            stacks: StackTimes::default(),
             detail: Detail::new(None),
             current: FxHashMap::default(),
             by_thread: false,
@@ -205,6 +208,9 @@ impl MultiTrace {
             is_slow,
         };
         self.tally.paired(&pair, &self.parts, cx);
+        if let Some(stack) = start.event.stack.filter(|_| is_slow || self.than_ns.is_none()) {
+            self.stacks.add(start.event.name, stack, latency_ns);
+        }
         if is_slow {
             cx.mark_slow(start_ns..event.time_ns);
         }
@@ -277,8 +283,12 @@ impl Analyzer for MultiTrace {
             cx.set_label(slot, &part.label);
             self.parts.push(part);
         }
-        self.holds_events =
-            self.than_ns.or(self.lower_ns).is_some() || self.tally.measure == Measure::Pair;
+        let has_stack = |event: &StageEvent| {
+            event.may_start && event.is_traced() && event.typed.request().stack.is_some()
+        };
+        self.holds_events = self.events.iter().any(has_stack)
+            || self.than_ns.or(self.lower_ns).is_some()
+            || self.tally.measure == Measure::Pair;
         self.by_thread = self
             .parts
             .iter()
@@ -355,7 +365,9 @@ impl Analyzer for MultiTrace {
         let is_wanted = self.tally.any_slow || !self.only_slow;
         let mut table = self.tally.table(&self.parts, self.than_ns.is_some(), cx);
         self.open.add_notes(&mut table, &cx.span());
-        if is_wanted { Report::new().with(table) } else { Report::new() }
+        let mut report = if is_wanted { Report::new().with(table) } else { Report::new() };
+        self.stacks.drain_into(&mut report, "time in pairs", cx);
+        report
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {

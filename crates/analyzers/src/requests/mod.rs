@@ -6,7 +6,6 @@ mod block;
 mod kvm;
 mod nested;
 mod slow;
-mod stack_times;
 mod syscalls;
 mod thread;
 

@@ -2,7 +2,7 @@
 
 use perfscope_core::{Event, Slot};
 
-use super::stack_times::StackTimes;
+use crate::pairing::StackTimes;
 use crate::pairing::{Detail, DetailOptions};
 use crate::report::{Cell, Column, Report};
 use crate::{Context, HeldEvent, row};

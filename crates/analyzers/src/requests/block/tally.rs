@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::device::{BlockDevice, number_text};
 use super::request::{Operation, Request, Stage};
 use crate::pairing::LatencyRows;
+use crate::pairing::StackTimes;
 use crate::report::{Cell, Column, Report, Table, Unit};
 use crate::requests::slow::Threshold;
-use crate::requests::stack_times::StackTimes;
 use crate::{Context, TaskName, row};
 
 const SECTOR_BYTES: u64 = 512;

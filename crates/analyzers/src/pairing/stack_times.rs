@@ -1,4 +1,4 @@
-//! Time by the stack that began each request.
+//! Time by the stack that began each pair.
 
 use std::collections::BTreeMap;
 
@@ -10,19 +10,19 @@ use crate::{Context, StackId, TaskName, row};
 /// Stacks shown in text. JSON, CSV and flame graphs have all.
 const TOP_STACKS: usize = 10;
 
-/// How many requests each stack began, and how long they took.
+/// How many pairs each stack began, and how long they took.
 #[derive(Debug, Default)]
-pub(super) struct StackTimes(FxHashMap<(TaskName, StackId), (u64, u64)>);
+pub(crate) struct StackTimes(FxHashMap<(TaskName, StackId), (u64, u64)>);
 
 impl StackTimes {
-    pub(super) fn add(&mut self, task: TaskName, stack: StackId, latency_ns: u64) {
+    pub(crate) fn add(&mut self, task: TaskName, stack: StackId, latency_ns: u64) {
         let (count, total_ns) = self.0.entry((task, stack)).or_default();
         *count += 1;
         *total_ns = total_ns.saturating_add(latency_ns);
     }
 
     /// Adds the table `stack` and a profile weighted by time, if any stack was taken.
-    pub(super) fn drain_into(&mut self, report: &mut Report, title: &str, cx: &mut Context<'_>) {
+    pub(crate) fn drain_into(&mut self, report: &mut Report, title: &str, cx: &mut Context<'_>) {
         if self.0.is_empty() {
             return;
         }
