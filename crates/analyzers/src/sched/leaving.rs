@@ -2,7 +2,7 @@
 
 use perfscope_core::{Event, EventRequest, Result, Slot, StackRequest};
 
-use super::model::{Model, PerTask, TaskFields, TaskId};
+use super::model::{Interval, Model, PerTask, State, TaskFields};
 use crate::{Context, StackId};
 
 #[derive(Debug, Default)]
@@ -47,8 +47,12 @@ impl LeavingStacks {
         true
     }
 
-    pub(super) fn of(&mut self, task: TaskId) -> Option<StackId> {
-        *self.stacks.of(task)
+    /// The stack that the task waited with. Call it for every interval.
+    pub(super) fn of(&mut self, interval: &Interval) -> Option<StackId> {
+        let stack = self.stacks.of(interval.task);
+        // Its next switch may have no stack, as when it exits and its own events are gone.
+        let is_back = interval.state != State::Running && interval.next == State::Running;
+        if is_back { stack.take() } else { *stack }
     }
 
     /// After a gap, a task may have left by another way.

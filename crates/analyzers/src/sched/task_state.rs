@@ -168,11 +168,10 @@ impl TaskState {
         let is_wait = |state| state != State::Running && states.has(state);
         let length_ns = interval.end_ns - interval.start_ns;
         let is_long = self.than_ns.is_none_or(|than_ns| length_ns > than_ns);
-        let wait = self.waits.of(interval.task);
+        let (wait, stack) = (self.waits.of(interval.task), self.leaving.of(&interval));
         // A task that joined the target in mid-wait has no event for its start.
         let held = !wait.began.payload.is_empty();
         if interval.wanted && is_wait(interval.state) && is_long {
-            let stack = self.leaving.of(interval.task);
             if Some(wait.began.tid) == thread.tid {
                 wait.began.stack = stack;
             }

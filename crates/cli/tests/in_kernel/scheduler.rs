@@ -46,7 +46,13 @@ fn live_sleeps_have_the_same_stacks_counts_and_times_in_both_engines() {
         let outputs = both([line, &format!("{line} --engine ring")], gated(["turns"]));
         assert!(outputs[0].stderr.contains("engine: bpf"), "{}", outputs[0]);
         saw_every_switch(&outputs)?;
-        let [bpf, ring] = outputs.each_ref().map(|output| of_turns(output, "offcpu"));
+        let [mut bpf, mut ring] = outputs.each_ref().map(|output| of_turns(output, "offcpu"));
+        // A thread that exits loses its own events, so the rings have no stack for its last waits.
+        bpf.retain(|row| !row["stack"].to_string().contains("do_exit"));
+        ring.retain(|row| {
+            row["stack"].as_array().is_some_and(|frames| frames.len() > 1)
+                && !row["stack"].to_string().contains("do_exit")
+        });
         // While a tracepoint has two users, a sample's stack begins in the loop that calls them.
         let [ours, theirs] =
             [&bpf, &ring].map(|rows| columns(rows, "state count stack").join("\n"));

@@ -91,18 +91,14 @@ impl OffCpu {
             let (thread, counts) = (self.model.thread(interval.task), self.counts(interval.state));
             let length_ns = interval.end_ns - interval.start_ns;
             let off = self.tasks.of(interval.task);
+            let stack = self.leaving.of(interval);
             if interval.wanted {
                 self.tracks.add(interval, thread, cx);
             }
             if interval.wanted && counts && self.than_ns.is_none_or(|than_ns| length_ns > than_ns) {
                 cx.mark_slow(interval.start_ns..interval.end_ns);
                 let woken_by = woken_by(&self.model, interval, off.waker_stack);
-                let place = Place {
-                    name: thread.name,
-                    state: interval.state,
-                    stack: self.leaving.of(interval.task),
-                    woken_by,
-                };
+                let place = Place { name: thread.name, state: interval.state, stack, woken_by };
                 let total_ns = length_ns.saturating_sub(off.counted_ns);
                 let spent = Spent { count: interval.whole.into(), total_ns, max_ns: length_ns };
                 self.totals.add(place, spent);
