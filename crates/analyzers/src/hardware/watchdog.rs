@@ -9,7 +9,7 @@ use perfscope_core::{
 };
 
 use super::stalls::{Cause, Stalls, frames_of, guilty};
-use crate::report::{Cell, Report};
+use crate::report::{Cell, Frame, Report};
 use crate::system::ticks::{self, Tick, Ticks};
 use crate::{Analyzer, Context, Decoration, Needs};
 
@@ -48,8 +48,10 @@ struct Cpu {
 
 #[derive(Debug)]
 struct Stuck {
-    /// With the frames that all its samples share.
+    /// With the frames that its samples share. The first and the latest may lie outside the culprit, and do not count.
     cause: Cause,
+    latest: Vec<Frame>,
+    samples: u64,
     length_ns: u64,
     printed_ns: Option<u64>,
 }
@@ -77,12 +79,20 @@ impl Cpu {
         let (frames, task) = (frames_of(slot, event, cx), cx.task_name(event.tid));
         let stuck = self.stuck.get_or_insert_with(|| Stuck {
             cause: Cause { kind, cpu: event.cpu, task, frames: frames.clone() },
+            latest: Vec::new(),
+            samples: 0,
             length_ns,
             printed_ns: None,
         });
-        let known = &mut stuck.cause.frames;
+        stuck.samples += 1;
+        let (known, frames) =
+            (&mut stuck.cause.frames, std::mem::replace(&mut stuck.latest, frames));
+        if stuck.samples == 2 {
+            known.clone_from(&stuck.latest);
+        }
         let pairs = known.iter().rev().zip(frames.iter().rev());
-        if let shared @ 1.. = pairs.take_while(|(one, other)| one.name == other.name).count() {
+        let shared = pairs.take_while(|(one, other)| one.name == other.name).count();
+        if stuck.samples > 2 && shared > 0 {
             known.drain(..known.len() - shared);
         }
         stuck.length_ns = length_ns;
