@@ -211,6 +211,10 @@ impl Driver<'_, '_> {
         if let Some(text) = self.cx.names.python.as_ref().and_then(|python| python.notice()) {
             self.cx.notice(text);
         }
+        if totals.events > 0 && self.cx.target().is_absent() {
+            self.cx
+                .notice("the tasks or CPUs that were asked for fired no event in this recording");
+        }
         if let lost @ 1.. = totals.lost_side_band {
             self.cx.notice(format!("lost {lost} records of names, mappings and forks; some tasks or functions may lack names"));
         }

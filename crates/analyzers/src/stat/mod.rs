@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 
 use perfscope_core::attr::flag;
 use perfscope_core::counters::{Counter, CpuTimes, Reading, Tally};
-use perfscope_core::{Event, Result, Slot, Snapshot, Target};
+use perfscope_core::{Event, Exclude, Result, Slot, Snapshot, Target};
 
 use self::lines::Results;
 pub use self::text::Style;
@@ -219,7 +219,10 @@ impl Analyzer for Stat {
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         for slot in slots {
             let mut counter = self.sampled[slot.request].clone();
-            counter.request.label = Some(slot.name.clone());
+            // `page-faults:u` may be picked from a recording of `page-faults`.
+            if counter.request.exclude == Exclude::default() {
+                counter.request.label = Some(slot.name.clone());
+            }
             self.counters.push(counter);
             self.indexes.push(slot.index);
             if slot.attr.has(flag::FREQ) || slot.attr.sample_period > 1 {

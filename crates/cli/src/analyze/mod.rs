@@ -24,7 +24,7 @@ pub(crate) use self::signals::stop_on_signals;
 pub(crate) use self::stacks::{StackArgs, join_call_graph_method};
 pub(crate) use self::target::TargetOptions;
 use crate::failure::{Failure, Outcome};
-use crate::record::files::FileOptions;
+use crate::record::files::{FileOptions, is_same_file};
 
 /// A time whose bare number is nanoseconds, as `--than` takes it.
 pub(crate) fn nanoseconds(text: &str) -> perfscope_core::Result<u64> {
@@ -159,6 +159,15 @@ impl Shared {
         let target = self.target.with_command(if self.wants_help() { &[] } else { &self.words })?;
         let needs = analyzer.needs(&target);
         self.files.refuse_overwriting(self.output.file.as_deref())?;
+        let is_input = |path: &&std::path::PathBuf| {
+            self.files.input.as_ref().is_some_and(|input| is_same_file(input, path))
+        };
+        if let Some(path) = self.output.export.iter().find(is_input) {
+            return Err(Failure::usage(format!(
+                "--export would replace the input, {}",
+                path.display()
+            )));
+        }
         let limit = self.overhead.tap(source.is_none())?;
         let source = match source {
             Some(_) if self.files.input.is_some() => {

@@ -50,6 +50,10 @@ impl StackArgs {
         Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("there is no such folder")
     }
 
+    pub(crate) fn file(text: &str) -> Result<PathBuf, &'static str> {
+        Some(PathBuf::from(text)).filter(|path| path.exists()).ok_or("there is no such file")
+    }
+
     pub(crate) fn are_asked_for(&self) -> bool {
         self.take_stacks || self.call_graph.is_some() || self.python_callchain
     }

@@ -82,7 +82,7 @@ pub(crate) struct ScriptArgs {
     #[arg(long, value_name = "DIR", value_parser = crate::analyze::StackArgs::folder, help_heading = "Stacks")]
     symfs: Option<PathBuf>,
     /// Take kernel names from this copy of /proc/kallsyms
-    #[arg(long, value_name = "FILE", help_heading = "Stacks")]
+    #[arg(long, value_name = "FILE", value_parser = crate::analyze::StackArgs::file, help_heading = "Stacks")]
     kallsyms: Option<PathBuf>,
 }
 

@@ -166,7 +166,7 @@ pub(super) struct SymbolArgs {
     #[arg(long, value_name = "DIR", value_parser = crate::analyze::StackArgs::folder)]
     symfs: Option<PathBuf>,
     /// Take kernel names from this copy of /proc/kallsyms
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::analyze::StackArgs::file)]
     kallsyms: Option<PathBuf>,
 }
 
@@ -204,10 +204,15 @@ pub(super) fn open_outputs(options: &OutputOptions, inputs: &[&Input]) -> Result
             "--heatmap, --histogram, --prometheus and -v do not apply to this command",
         ));
     }
-    if let Some(path) =
-        options.file.as_ref().filter(|path| inputs.iter().any(|input| input.is(path)))
-    {
+    let is_input = |path: &&PathBuf| inputs.iter().any(|input| input.is(path));
+    if let Some(path) = options.file.as_ref().filter(is_input) {
         return Err(Failure::usage(format!("-o would empty the input, {}", path.display())));
+    }
+    if let Some(path) = options.export.iter().find(is_input) {
+        return Err(Failure::usage(format!(
+            "--export would replace the input, {}",
+            path.display()
+        )));
     }
     Outputs::open(options, false, false)
 }

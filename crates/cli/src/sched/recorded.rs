@@ -229,7 +229,7 @@ struct TimehistArgs {
     #[arg(long, value_name = "N", default_value_t = 5)]
     max_stack: usize,
     /// Look for binaries and debug files under this folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::analyze::StackArgs::folder)]
     symfs: Option<PathBuf>,
     #[command(flatten)]
     output: OutputOptions,

@@ -19,7 +19,12 @@ fn what_the_samples_lack_cannot_pick_them() {
     run("profile --input perf.data --exclude-user").exits(1).says("without the kernel");
     run("profile --input perf.data --duration 10ms").exits(1).says("without its time");
     run("script -i perf.data --time 1,2").exits(1).says("without its time");
+    run("profile --input perf.data -p 1").success().says("fired no event");
     run("script -i perf.data --symfs nowhere").exits(2).says("no such folder");
+    run("sched timehist -i perf.data --symfs nowhere").exits(2).says("no such folder");
+    run("report -i perf.data --kallsyms nowhere").exits(2).says("no such file");
+    run("report -i perf.data --export own.folded").success();
+    run("report -i own.folded --export own.folded").exits(2).says("would replace the input");
     run("profile --input perf.data --symfs nowhere").exits(2).says("no such folder");
     run("record -e cpu-clock:k --all-user true").exits(2).says("nothing to sample");
 }
@@ -55,4 +60,15 @@ fn events_that_were_recorded_in_part_are_named() {
         .words("-e sched:sched_switch//key=next_pid/")
         .success()
         .says("record with -a");
+}
+
+#[test]
+fn levels_that_are_picked_from_one_event_keep_their_names() {
+    require!(program("perf"), perf_events());
+    let folder = scratch();
+    perf(folder.path(), "record -e page-faults -c 1 -o perf.data true").success();
+    let line = "stat --input perf.data --format json -e page-faults:u,page-faults:k,page-faults";
+    let output = ours(folder.path(), line).success();
+    let count = |event| output.row_where("counter", "event", event)["count"].as_u64().unwrap();
+    assert_eq!(count("page-faults:u") + count("page-faults:k"), count("page-faults"));
 }

@@ -19,6 +19,7 @@ pub struct TargetTasks {
     named_tids: Vec<u32>,
     cpus: Option<CpuSet>,
     narrowed: bool,
+    has_fired: bool,
     /// The catalog's events from here on are pulled, and their tasks are another host's.
     first_pulled: usize,
     namespace: Option<Namespace>,
@@ -47,6 +48,7 @@ impl TargetTasks {
             named_pids: narrowing.pids.clone(),
             named_tids: narrowing.tids.clone(),
             cpus: narrowing.cpus.clone().or_else(|| origin.target_cpus.clone()),
+            has_fired: false,
             narrowed: narrowing.is_tasks() || narrowing.cpus.is_some(),
             first_pulled: catalog.events.iter().take_while(|event| event.peer.is_none()).count(),
             namespace: origin.in_pid_namespace.then(|| Namespace {
@@ -75,6 +77,11 @@ impl TargetTasks {
     #[inline]
     pub fn is_everything(&self) -> bool {
         self.members.is_none() && self.cpus.is_none()
+    }
+
+    /// Whether a part of a recording was picked, and has fired no event so far.
+    pub fn is_absent(&self) -> bool {
+        self.narrowed && !self.has_fired
     }
 
     pub(super) fn is_narrowed(&self) -> bool {
@@ -131,6 +138,7 @@ impl TargetTasks {
         if self.named_pids.contains(&event.pid) {
             self.set(event.tid, true);
         }
+        self.has_fired |= self.fired(event);
         if let Some(namespace) = &mut self.namespace
             && let Some(Some(common_pid)) = namespace.common_pid.get(event.index)
         {
