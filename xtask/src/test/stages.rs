@@ -68,7 +68,7 @@ impl Runner<'_> {
         command.run()
     }
 
-    /// Runs the guests side by side. Each keeps about one core busy.
+    /// Runs the guests side by side.
     pub(super) fn in_guests(&self, kernels: &[Series]) -> Result<()> {
         if let [only] = kernels {
             return self.in_guest(*only, None);
@@ -87,6 +87,8 @@ impl Runner<'_> {
     /// Runs the `live_` and `guest_` tests in one boot. What they print goes to `log`, if there is one.
     fn in_guest(&self, kernel: Series, log: Option<&Path>) -> Result<()> {
         let failures = self.skips.join(format!("{}.failed", kernel.name()));
+        // The log is closed after each suite, so that a crash does not take what the guest has cached.
+        let logged = log.map(|log| format!("2>&1 | cat >>{}", quote(log))).unwrap_or_default();
         let mut script = String::new();
         for (position, suite) in self.built.suites.iter().enumerate() {
             let tests = suite.tests(&[Kind::Live, Kind::Guest]);
@@ -101,19 +103,16 @@ impl Runner<'_> {
             let done = quote(self.skips.join(format!("{}.{position}.done", kernel.name())));
             writeln!(
                 script,
-                "[ -e {done} ] || {{ echo --- {name} in {}; cd {folder}",
+                "[ -e {done} ] || {{ {{ echo --- {name} in {}; cd {folder}",
                 kernel.name()
             )?;
             writeln!(
                 script,
                 "CARGO_MANIFEST_DIR={folder} {program} --test-threads=1 {arguments} ||"
             )?;
-            writeln!(script, "    echo {name} >>{}; : >{done}; }}", quote(&failures))?;
+            writeln!(script, "    echo {name} >>{}; }} {logged}; : >{done}; }}", quote(&failures))?;
         }
         ensure!(!script.is_empty(), "no `live_` or `guest_` test was chosen");
-        if let Some(log) = log {
-            script = format!("{{\n{script}}} 2>&1 | cat >>{}", quote(log));
-        }
 
         let mut boot = guest::Options::for_script(kernel, &script);
         boot.share = Some(self.skips.to_owned());

@@ -5,7 +5,7 @@ use perfscope_testkit::{perfscope, require};
 use crate::workload::{GETPPID, program};
 
 #[test]
-fn live_a_typo_is_explained() {
+fn host_a_typo_is_explained() {
     require!(tracepoints());
     perfscope!("trace", "-e", "sched:sched_swich")
         .exits(2)
@@ -33,7 +33,7 @@ fn what_would_be_ignored_is_refused() {
 }
 
 #[test]
-fn live_the_command_s_fate_is_the_exit_status() {
+fn host_the_command_s_fate_is_the_exit_status() {
     require!(perf_events(), program("cc"));
     perfscope!("profile", "--", "no-such-program")
         .exits(127)

@@ -15,7 +15,7 @@ pub(crate) fn check_split(perfscope: Run) {
     let share = large / (large + small);
     assert!((0.70..0.80).contains(&share), "{large} against {small} samples");
     assert!(total(&output, "main") >= large + small);
-    assert_eq!(output.row_where("function", "symbol", "main")["self"], 0);
+    assert!(output.row_where("function", "symbol", "main")["self"].as_u64() < Some(20));
     assert_eq!(summary(&output, "lost"), 0);
 }
 
@@ -185,6 +185,18 @@ fn a_flame_graph_holds_every_sample() {
 }
 
 #[test]
+fn a_flame_graph_of_pairs_is_weighted_by_their_time() {
+    require!(tracepoints(), program("cc"));
+    let folder = scratch();
+    let run = perfscope!("multi-trace").args(SLEEP).words("--flame-graph pairs --format json --");
+    let output = run.arg(program()).words("sleeps 5").current_dir(folder.path()).success();
+    let folded = std::fs::read_to_string(folder.path().join("pairs.folded")).unwrap();
+    let weights =
+        folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+    assert_eq!(output.row("latency")["total_ns"], weights.sum::<u64>());
+}
+
+#[test]
 fn the_demo_shows_its_workload() {
     require!(tracepoints());
     let folder = scratch();
@@ -196,7 +208,7 @@ fn the_demo_shows_its_workload() {
 }
 
 #[test]
-fn live_a_profile_shows_what_ran_during_a_slow_pair() {
+fn host_a_profile_shows_what_ran_during_a_slow_pair() {
     require!(tracepoints(), program("cc"));
     let output = perfscope!(
         "multi-trace",

@@ -12,7 +12,7 @@ fn old() -> Run {
 }
 
 #[test]
-fn live_all_three_analyzers_work_on_3_10() {
+fn host_all_three_analyzers_work_on_3_10() {
     require!(tracepoints(), program("cc"));
     old().words("profile -- true").success().says("refused as by 3.10");
     check_split(old());
@@ -21,7 +21,7 @@ fn live_all_three_analyzers_work_on_3_10() {
 }
 
 #[test]
-fn live_an_overrun_is_exact_on_3_10() {
+fn host_an_overrun_is_exact_on_3_10() {
     require!(tracepoints(), program("cc"));
     check_overrun(old);
 }

@@ -44,7 +44,7 @@ fn profile(limit: &str) -> Output {
 
 #[test]
 fn guest_paranoia_narrows_a_profile_and_then_forbids_it() {
-    require!(guest());
+    require!(kernel("6.1"));
     let _level = Sysctl::set("perf_event_paranoid", "2");
     let output = profile("--core=0").success().says("only user code");
     assert_eq!(output.table("function")[0]["symbol"], "three_quarters");
@@ -54,7 +54,7 @@ fn guest_paranoia_narrows_a_profile_and_then_forbids_it() {
 
 #[test]
 fn guest_rings_shrink_to_the_locked_memory_or_name_both_limits() {
-    require!(guest());
+    require!(kernel("6.12"));
     let _level = Sysctl::set("perf_event_paranoid", "2");
     let _allowance = Sysctl::set("perf_event_mlock_kb", "32");
     assert_eq!(profile("--memlock=0").success().table("function")[0]["symbol"], "three_quarters");
@@ -65,7 +65,7 @@ fn guest_rings_shrink_to_the_locked_memory_or_name_both_limits() {
 
 #[test]
 fn guest_short_of_descriptors_each_thread_is_watched() {
-    require!(guest(), cpus(2));
+    require!(kernel("6.1"), cpus(2));
     let _level = Sysctl::set("perf_event_paranoid", "2");
     let target = Run::new(program())
         .words("idlers 60 await 0 split 200")

@@ -23,12 +23,15 @@ fn assert_agrees(diagnosis: &Output, recording: &Path) {
     let (all_ns, unknown_ns) =
         (sum(diagnosis, "thread", &["lifetime_ns"]), sum(diagnosis, "thread", &["unknown_ns"]));
     for (state, parts) in [("R", &on_cpu[..]), ("RD", &["run_queue_ns", "throttled_ns"])] {
-        let (ours, theirs) = (
-            sum(diagnosis, "thread", parts),
-            number(&states.row_where("state", "state", state), "spent_ns"),
-        );
+        let row = states.row_where("state", "state", state);
+        let (ours, theirs) = (sum(diagnosis, "thread", parts), number(&row, "spent_ns"));
+        // `diagnose` begins a wait for a CPU with the waker's call, before the task is on a queue.
+        let waking_ns = if state == "RD" { 50e3 * number(&row, "count") } else { 0.0 };
         let allowed = 0.05 * theirs + 0.02 * all_ns + unknown_ns;
-        assert!((ours - theirs).abs() <= allowed, "{state}: {ours} and {theirs}\n{diagnosis}");
+        assert!(
+            (-allowed..=allowed + waking_ns).contains(&(ours - theirs)),
+            "{state}: {ours} and {theirs}\n{diagnosis}"
+        );
     }
     let profile = perfscope!("profile", "--format", "json", "--input", recording).success();
     let functions = profile.table("function");

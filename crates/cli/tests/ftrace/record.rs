@@ -37,7 +37,7 @@ fn guest_a_command_is_recorded_whole_and_nothing_is_left() {
 
 #[test]
 fn guest_a_signal_saves_and_a_kill_is_swept_up() {
-    require!(guest);
+    require!(kernel("6.12"));
     let ((_turn, tracefs), folder) = (ftrace(), scratch());
     let (before, file) = (machine_state(&tracefs), folder.path().join("trace.dat"));
     let start = || {
@@ -101,7 +101,7 @@ fn listen(folder: &Path) -> (Running, String) {
 
 #[test]
 fn guest_a_recording_is_sent_to_a_listener() {
-    require!(guest, program("trace-cmd"));
+    require!(kernel("6.1"), program("trace-cmd"));
     let (_turn, folder) = (ftrace(), scratch());
     let (listener, address) = listen(folder.path());
     perfscope!(

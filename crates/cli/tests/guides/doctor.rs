@@ -46,7 +46,7 @@ impl Drop for Restore {
 
 #[test]
 fn guest_doctor_knows_each_paranoid_level_and_its_fixes_work() {
-    require!(guest(), tracepoints());
+    require!(kernel("6.12"), tracepoints());
     let _restore = Restore(std::fs::read_to_string(PARANOID).unwrap());
     let checks = ["own-programs", "kernel-samples", "all-tasks", "tracepoints"];
     std::fs::write(PARANOID, "3").unwrap();

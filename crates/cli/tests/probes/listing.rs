@@ -66,7 +66,7 @@ fn other_machines_get_their_own_registers_and_widths() {
 
 #[test]
 fn guest_a_lasting_probe_is_added_listed_used_and_deleted() {
-    require!(guest(), tracepoints());
+    require!(kernel("6.1"), tracepoints());
     let program = orders("cc", &[]);
     let definition = format!("parse:{} doubled", marked_offset());
     let event = format!("probe_orders:parse_L{}", marked_offset());

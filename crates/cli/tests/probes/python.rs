@@ -13,7 +13,7 @@ fn stacks(output: &Output, names: &[&str]) -> Vec<String> {
 
 #[test]
 fn guest_python_functions_are_on_the_stack() {
-    require!(guest(), tracepoint("syscalls:sys_enter_getppid"), path("/usr/bin/python3"));
+    require!(kernel("6.1"), tracepoint("syscalls:sys_enter_getppid"), path("/usr/bin/python3"));
     // CPython 3.11 fires its entry probe only while a profile function is set.
     let script = "import posix
 def inner(): posix.getppid()

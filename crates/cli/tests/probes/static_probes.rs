@@ -37,7 +37,7 @@ fn each_probe_is_listed_once() {
 
 #[test]
 fn guest_a_static_probe_is_added_used_and_deleted() {
-    require!(guest(), tracepoints());
+    require!(kernel("6.12"), tracepoints());
     let program = orders("cc", &[]);
     let subject = format!("shop:sale@{} price=%s item=+0(%s):string", program.display());
     perfscope!("usdt", "add", &subject).success();

@@ -57,7 +57,7 @@ fn prometheus_gets_no_histogram_that_lacks_some_intervals() {
 }
 
 #[test]
-fn live_num_dist_sums_offsets_and_errors() {
+fn host_num_dist_sums_offsets_and_errors() {
     require!(tracepoint(SEEK), program("cc"));
     let (calls, list) = (
         calls() as i64,

@@ -12,7 +12,7 @@ fn sql(events: &str, query: &str, options: &str, calls: u64) -> Run {
 }
 
 #[test]
-fn live_sql_counts_every_call() {
+fn host_sql_counts_every_call() {
     require!(tracepoint(SEEK), program("cc"));
     let query = "SELECT count(*) AS n, sum(offset) AS sum, syscall(__syscall_nr) AS name FROM sys_enter_lseek";
     let row = sql(SEEK, query, "", calls()).success().row("query");
@@ -52,7 +52,7 @@ fn stacks_are_a_column_and_kernel_addresses_have_names() {
 }
 
 #[test]
-fn live_symbolic_names_come_from_the_print_format() {
+fn host_symbolic_names_come_from_the_print_format() {
     require!(tracepoint("irq:softirq_entry"), program("cc"));
     let query = "SELECT symbolic(1) || ' ' || symbolic('vec', 3) || ' ' || symbolic('softirq_entry.vec', 99) AS names";
     assert_eq!(

@@ -21,7 +21,7 @@ fn rows_of<'a>(rows: &'a [Value], table: &'a str) -> impl Iterator<Item = &'a Va
 }
 
 #[test]
-fn live_trace_replays_with_its_stacks() {
+fn host_trace_replays_with_its_stacks() {
     require!(tracepoint(CALLS));
     let rows = live_and_replayed(
         scratch().path(),
@@ -38,7 +38,7 @@ fn live_profile_replays_with_its_unwound_stacks() {
 }
 
 #[test]
-fn live_multi_trace_replays_interval_by_interval() {
+fn host_multi_trace_replays_interval_by_interval() {
     require!(tracepoint(CALLS));
     let rows = live_and_replayed(
         scratch().path(),
@@ -60,7 +60,7 @@ fn an_input_that_lacks_an_event_says_how_to_record_it() {
 }
 
 #[test]
-fn live_rotated_files_each_have_names_and_mappings() {
+fn host_rotated_files_each_have_names_and_mappings() {
     require!(tracepoint(CALLS));
     for rotation in ["--record-size 12K", "--record-time 10ms"] {
         let folder = scratch();

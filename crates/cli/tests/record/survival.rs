@@ -6,7 +6,7 @@ use perfscope_testkit::{Run, Signal, require, scratch, wait_until};
 use crate::rig::{CALLS, ours, worker};
 
 #[test]
-fn live_a_killed_recording_keeps_its_events_formats_and_names() {
+fn host_a_killed_recording_keeps_its_events_formats_and_names() {
     require!(tracepoint(CALLS));
     for options in ["", "-z"] {
         let folder = scratch();

@@ -141,7 +141,7 @@ fn host_a_report_tells_of_an_agent_that_could_not_sample_the_kernel() {
 
 #[test]
 fn guest_a_whole_machine_is_told_apart_by_container() {
-    require!(guest(), program("cc"));
+    require!(kernel("6.1"), program("cc"));
     let (place, container) = (Place::new(), "c0ffee00".repeat(8));
     let cgroup = format!("/sys/fs/cgroup/fleet.slice/docker-{container}.scope");
     std::fs::create_dir_all(&cgroup).unwrap();

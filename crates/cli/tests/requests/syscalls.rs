@@ -130,9 +130,11 @@ fn slow_calls_show_their_stacks_and_what_happened_meanwhile() {
     let switches =
         output.table("event").into_iter().filter(|row| row["event"] == "sched:sched_switch");
     assert!(switches.count() >= 5, "{output}");
-    let stack = output.row("stack");
-    assert_eq!(stack["total_ns"], output.row("syscall")["total_ns"]);
-    assert!(stack["stack"].to_string().contains("\"main\""), "{stack}");
+    // The kernel's frames change as other tests attach to the tracepoint.
+    let stacks = output.table("stack");
+    let total_ns: u64 = stacks.iter().map(|row| row["total_ns"].as_u64().unwrap()).sum();
+    assert_eq!(output.row("syscall")["total_ns"], total_ns);
+    assert!(stacks.iter().all(|row| row["stack"].to_string().contains("\"main\"")), "{output}");
 }
 
 #[test]

@@ -8,7 +8,7 @@ fn names(pattern: &str) -> Vec<String> {
 }
 
 #[test]
-fn live_patterns_pick_tracepoints_and_one_alone_shows_its_fields() {
+fn host_patterns_pick_tracepoints_and_one_alone_shows_its_fields() {
     require!(tracepoint("sched:sched_switch"));
     assert_eq!(names("sched:sched_wakeup*"), ["sched:sched_wakeup", "sched:sched_wakeup_new"]);
     let output = perfscope!("list", "--format", "json", "sched:sched_switch").success();

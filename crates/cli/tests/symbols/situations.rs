@@ -25,7 +25,7 @@ fn live_names_outlast_the_process_and_its_file() {
 }
 
 #[test]
-fn live_a_replaced_binary_never_lends_its_names() {
+fn host_a_replaced_binary_never_lends_its_names() {
     let folder = scratch();
     let app = copy_to(&nested().build(), folder.path(), "app");
     let (running, address) = start(Run::new(&app));
