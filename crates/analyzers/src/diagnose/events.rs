@@ -8,10 +8,12 @@ use perfscope_symbols::{Arch, Registers};
 use perfscope_tracefs::IntField;
 
 use super::registers;
+use crate::StackOptions;
 use crate::sched::leaving::LeavingStacks;
 use crate::sched::model::{TaskFields, Watch};
-use crate::{CpuProfile, StackOptions};
 
+/// In a virtual machine each sample costs the program about 35 µs.
+const SAMPLES_HZ: u64 = 701;
 /// A thread that leaves its CPU more often than this has only some of those stacks unwound by DWARF.
 const UNWOUND_SWITCHES_HZ: u64 = 10_000;
 const SWITCH_STACK_BYTES: u32 = 8 << 10;
@@ -37,8 +39,8 @@ pub(super) fn requests(target: &Target) -> Vec<EventRequest> {
         request.rate = rate;
         request
     };
-    let clock = software("cpu-clock", software::CPU_CLOCK, Rate::Frequency(CpuProfile::DEFAULT_HZ));
-    let cycles = EventRequest::cpu_time(CpuProfile::DEFAULT_HZ);
+    let clock = software("cpu-clock", software::CPU_CLOCK, Rate::Frequency(SAMPLES_HZ));
+    let cycles = EventRequest::cpu_time(SAMPLES_HZ);
     let mut requests =
         vec![clock.with_stack(stack(None)), cycles.with_stack(stack(None)).fallback()];
     requests.extend(watch().requests());
