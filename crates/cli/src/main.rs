@@ -85,7 +85,21 @@ fn run(command: Command) -> Outcome {
     }
 }
 
+// The exporter stays resident for months, and building every other command's options would double its memory.
+#[derive(Parser)]
+#[command(name = "perfscope", version, about, max_term_width = 110)]
+enum Exporter {
+    #[command(flatten)]
+    AmdPcm(amd_pcm::Command),
+}
+
 fn main() -> ExitCode {
-    run(Command::parse_from(analyze::join_call_graph_method(std::env::args_os())))
-        .unwrap_or_else(failure::Failure::report)
+    let words = analyze::join_call_graph_method(std::env::args_os());
+    let outcome = if words.get(1).is_some_and(|word| word == "amd-pcm") {
+        let Exporter::AmdPcm(command) = Exporter::parse_from(words);
+        command.run()
+    } else {
+        run(Command::parse_from(words))
+    };
+    outcome.unwrap_or_else(failure::Failure::report)
 }
