@@ -32,4 +32,8 @@ jobs:
           key: ci-${{ hashFiles('Cargo.lock', 'xtask/packages/*') }}
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
       - run: .ci/run
