@@ -40,8 +40,11 @@ pub(crate) fn ours(folder: &Path, words: &str) -> Run {
 #[track_caller]
 pub(crate) fn assert_same_text(ours: &Output, perfs: &Output) {
     let mut pairs = ours.stdout.split('\n').zip(perfs.stdout.split('\n'));
-    // perf 6.1 misnames the stubs of a library that has indirect functions.
-    let difference = pairs.find(|(ours, perfs)| ours != perfs && !ours.contains("@plt"));
+    // perf 6.1 misnames the stubs of a library that has indirect functions, and lays the first stub at `_init`.
+    let is_stub = |ours: &str, perfs: &str| {
+        ours.contains("@plt") || ours.contains("[unknown]") && perfs.contains(" _init")
+    };
+    let difference = pairs.find(|(ours, perfs)| ours != perfs && !is_stub(ours, perfs));
     assert_eq!(difference, None, "ours, then perf's");
     assert_eq!(ours.stdout.lines().count(), perfs.stdout.lines().count());
     assert!(!ours.stdout.is_empty());
