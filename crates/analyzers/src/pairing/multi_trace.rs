@@ -269,7 +269,9 @@ impl Analyzer for MultiTrace {
             let request = needs.push_typed(&event.typed);
             request.scope =
                 event.scope(self.key.as_deref(), self.instance(target.is_tasks()), target);
-            request.stack.iter_mut().for_each(|stack| stack.user = event.typed.is_fed());
+            // A system call's or a user probe's stack may have no kernel frames at all.
+            let has_user_frames = event.typed.is_fed() || event.is_in_task();
+            request.stack.iter_mut().for_each(|stack| stack.user = has_user_frames);
         }
         needs
     }
