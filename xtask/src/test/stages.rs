@@ -17,7 +17,7 @@ use crate::{packages, places};
 const SUITE_LIMIT: Duration = Duration::from_secs(600);
 const EXAMPLE_LIMIT: Duration = Duration::from_secs(60);
 const GUEST_LIMIT_SECONDS: u64 = 1800;
-const GUEST_BOOTS: u32 = 6;
+const GUEST_BOOTS: u32 = 10;
 const GUEST_DISK_MS: u32 = 20;
 
 pub(super) struct Runner<'a> {
