@@ -9,7 +9,7 @@ use perfscope_core::{
 };
 
 use super::stalls::{Cause, Stalls, frames_of, guilty};
-use crate::report::{Cell, Frame, Report};
+use crate::report::{Cell, Frame, FrameKind, Report};
 use crate::system::ticks::{self, Tick, Ticks};
 use crate::{Analyzer, Context, Decoration, Needs};
 
@@ -92,8 +92,12 @@ impl Cpu {
         }
         let pairs = known.iter().rev().zip(frames.iter().rev());
         let shared = pairs.take_while(|(one, other)| one.name == other.name).count();
-        if stuck.samples > 2 && shared > 0 {
-            known.drain(..known.len() - shared);
+        let first_shared = known.len() - shared;
+        if known.get(first_shared).is_some_and(|frame| frame.kind == FrameKind::Kernel) {
+            known.drain(..if stuck.samples > 2 { first_shared } else { 0 });
+        } else if frames.len() > known.len() {
+            // The kernel's unwinder stopped short in one of the two.
+            *known = frames;
         }
         stuck.length_ns = length_ns;
         if is_long && stuck.printed_ns.is_none_or(|at| length_ns.saturating_sub(at) >= SECOND_NS) {
