@@ -24,6 +24,8 @@ pub(crate) const TIMED_OUT: u8 = 124;
 pub(crate) const BROKEN: u8 = 125;
 
 const QEMU: &str = "qemu-system-x86_64";
+/// Longer than a boot on a busy host.
+const SILENCE: Duration = Duration::from_secs(90);
 const GUEST_QUEUE: &str = "/run/build-queue";
 
 #[derive(clap::Parser)]
@@ -65,6 +67,9 @@ pub(crate) struct Options {
     /// Pass one more argument to QEMU; the virtio-serial bus is `ports.0`
     #[arg(short, long = "qemu", value_name = "ARG", allow_hyphen_values = true)]
     pub(crate) qemu: Vec<String>,
+    /// A file that the command rewrites every few seconds. If it stops, the guest counts as crashed.
+    #[arg(skip)]
+    pub(crate) heartbeat: Option<PathBuf>,
     /// The command, run as root
     #[arg(last = true, required = true)]
     command: Vec<String>,
@@ -104,6 +109,7 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
     let (mut stdout, mut stderr) = (follow("stdout")?, follow("stderr")?);
     let mut qemu = qemu(options, &kernel, folder, &console, share.as_deref()).start()?;
     let start = Instant::now();
+    let mut last_beat = (None, start);
     loop {
         let ended = qemu.0.try_wait()?.is_some();
         io::copy(&mut stdout, &mut io::stdout())?;
@@ -119,6 +125,14 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
                 options.timeout
             );
             return Ok(TIMED_OUT);
+        }
+        if let Some(file) = &options.heartbeat {
+            let beat = fs::read(file).ok();
+            if beat != last_beat.0 {
+                last_beat = (beat, Instant::now());
+            } else if last_beat.1.elapsed() > SILENCE {
+                return Err(Crashed(last_lines(&console) + "it froze\n").into());
+            }
         }
         host::serve(&queue, |name, source| {
             kernel.build_module(name, source).map_err(|error| format!("{error:#}"))

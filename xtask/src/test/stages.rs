@@ -114,7 +114,14 @@ impl Runner<'_> {
         }
         ensure!(!script.is_empty(), "no `live_` or `guest_` test was chosen");
 
+        // It waits without forking, so that tests of the whole machine hardly see it.
+        let heartbeat = self.skips.join(format!("{}.alive", kernel.name()));
+        let beat =
+            format!("while :; do echo $SECONDS >{}; read -rt 10 -u 9; done", quote(&heartbeat));
+        let script = format!("(exec 9<> <(:); {beat}) >/dev/null 2>&1 &\n{script}");
+
         let mut boot = guest::Options::for_script(kernel, &script);
+        boot.heartbeat = Some(heartbeat);
         boot.share = Some(self.skips.to_owned());
         boot.disk = Some(GUEST_DISK_MS);
         boot.timeout = GUEST_LIMIT_SECONDS;
@@ -123,6 +130,7 @@ impl Runner<'_> {
             format!("PERFSCOPE_SKIP_LOG={}", self.skips.join(kernel.name()).display()),
         ];
         // QEMU's threads now and then run kernel code that is half patched, as tracepoints go on and off.
+        // The guest then panics or freezes.
         // One thread would avoid that, but its CPUs take turns, which ruins the tests that measure time.
         let mut boots = 1;
         let status = loop {
