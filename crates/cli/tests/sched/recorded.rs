@@ -34,8 +34,11 @@ fn latency_and_timehist_agree_with_perf_on_one_recording() {
     let recorded = ours("record -q --").arg(workload()).words("work 20").success();
     let tid = recorded.row("thread")["tid"].clone();
 
-    let row =
-        ours("latency -p --format json").success().row_where("sched_latency", "tid", tid.clone());
+    let latency = ours("latency -p --format json").success();
+    let row = latency.row_where("sched_latency", "tid", tid.clone());
+    // Where the kernel gave no event for a switch, perf counts no wait, and we may infer one.
+    let holes = ["inferred_switches", "missed_switches", "missed_wakeups"];
+    let holes: f64 = holes.map(|column| sum(&latency.table("coverage"), column)).iter().sum();
     let table = perf("latency -p");
     let line = table.lines().find(|line| line.contains(&format!(":{tid} "))).expect(&table);
     let theirs = |column: usize| {
@@ -50,11 +53,11 @@ fn latency_and_timehist_agree_with_perf_on_one_recording() {
     let preempted = left().filter(|line| line.contains("prev_state=R+")).count() as f64;
     let (waits, perf_waits) = (sum([&row], "switches"), theirs(2));
     assert!(
-        (perf_waits - 1.0..=perf_waits + preempted).contains(&waits),
+        (perf_waits - 1.0 - holes..=perf_waits + preempted + holes).contains(&waits),
         "{row} and {line}, with {preempted} R+"
     );
     assert!(sum([&row], "max_delay_ns") >= 1e6 * theirs(4) - 1e3, "{row} and {line}");
-    if preempted == 0.0 {
+    if preempted + holes == 0.0 {
         assert_near(
             "delay",
             sum([&row], "delay_ns"),
