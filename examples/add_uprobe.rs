@@ -21,10 +21,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let program = std::env::current_exe()?;
     let probe = format!("uprobe:add_uprobe::weigh(grams=arg1:u32)@{}", program.display());
     let mut requests = [EventRequest::new(EventKind::Probe(probe))];
+    let target = Target::command([program.into_os_string(), "child".into()]);
 
     // Locals drop in reverse, so the source closes its event before the probe is removed.
-    let _probes = InstalledProbes::install(&mut requests)?;
-    let target = Target::command([program.into_os_string(), "child".into()]);
+    let _probes = InstalledProbes::install_for(&mut requests, &target)?;
     let mut source = LiveSource::builder(target).open(&requests)?;
 
     let format = source.catalog().events.iter().find_map(|event| event.format.clone());

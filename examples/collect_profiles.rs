@@ -49,7 +49,7 @@ fn profile_and_report(url: &str, spool: &std::path::Path) -> Result<()> {
     (view.children, view.top) = (false, Some(5));
     let mut report = view.report(&merged.samples(&Filter::default())?);
     report.note(merged.describe());
-    merged.notes().into_iter().for_each(|note| report.note(note));
+    merged.notices().iter().for_each(|notice| Output::notice(&mut output, notice));
     Output::report(&mut output, &report)?;
     Output::flush(&mut output)
 }

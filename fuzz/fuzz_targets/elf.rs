@@ -15,6 +15,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     };
     binary.sdt_probes();
+    binary.dependencies();
+    binary.defines(<[u8]>::is_empty);
     let functions = binary.functions();
     for function in functions.iter().take(16) {
         for frame in &binary.resolve(function.address.wrapping_add(function.size / 2)) {

@@ -12,27 +12,48 @@ use crate::process::Checked;
 const FLAGS: &str =
     "-target bpfel -mcpu=v3 -O2 -g -Wall -Wno-parentheses -Werror -fdebug-compilation-dir=.";
 
-fn sources() -> PathBuf {
-    places::workspace().join("crates/perf-core/src/bpf/programs")
-}
+/// The sources of the engine's programs, each of which has its object in `objects` beside them.
+const PROGRAMS: &str = "crates/perf-core/src/bpf/programs";
+/// The runtimes' walkers are one program, with a header in each runtime's folder.
+const RUNTIMES: &str = "crates/runtimes/src";
 
-fn files_ending(extension: &str) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(sources())?.map(|entry| Ok(entry?.path()));
-    let mut files = entries.collect::<Result<Vec<_>>>()?;
+/// The files of that extension in a folder of the workspace and in those just below it.
+fn files_ending(folder: &str, extension: &str) -> Result<Vec<PathBuf>> {
+    let list = |folder: &Path| -> Result<Vec<PathBuf>> {
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+    };
+    let mut files = Vec::new();
+    for path in list(&places::workspace().join(folder))? {
+        files.extend(if path.is_dir() { list(&path)? } else { vec![path] });
+    }
     files.retain(|file| file.extension().is_some_and(|found| found == extension));
     files.sort();
     Ok(files)
 }
 
+fn programs() -> Result<Vec<PathBuf>> {
+    Ok([files_ending(PROGRAMS, "c")?, files_ending(RUNTIMES, "c")?].concat())
+}
+
+fn is_walker(program: &Path) -> bool {
+    program.starts_with(places::workspace().join(RUNTIMES))
+}
+
 fn object_of(program: &Path) -> PathBuf {
     let name = program.file_name().unwrap_or_default();
-    sources().with_file_name("objects").join(name).with_extension("o")
+    let objects = places::workspace().join(PROGRAMS).with_file_name("objects");
+    if is_walker(program) { program.into() } else { objects.join(name) }.with_extension("o")
 }
 
 /// What an object carries to say which text it was made from: FNV-1a over the flags, the headers and the program.
 fn stamp(program: &Path) -> Result<String> {
     let mut text = Vec::from(FLAGS);
-    for file in files_ending("h")?.iter().map(PathBuf::as_path).chain([program]) {
+    let mut headers = files_ending(PROGRAMS, "h")?;
+    if is_walker(program) {
+        headers.retain(|header| header.ends_with("kernel.h"));
+        headers.extend(files_ending(RUNTIMES, "h")?);
+    }
+    for file in headers.iter().map(PathBuf::as_path).chain([program]) {
         text.extend(fs::read(file)?);
     }
     let step = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
@@ -40,12 +61,12 @@ fn stamp(program: &Path) -> Result<String> {
 }
 
 pub(crate) fn run() -> Result<()> {
-    for program in files_ending("c")? {
+    for program in programs()? {
         let (object, stamp_file) = (object_of(&program), tempfile::NamedTempFile::new()?);
         fs::write(&stamp_file, stamp(&program)?)?;
         // A relative name keeps this machine's paths out of the object.
         Command::new("clang")
-            .current_dir(sources())
+            .current_dir(program.with_file_name(""))
             .args(FLAGS.split(' '))
             .args(["-c".as_ref(), program.file_name().unwrap_or_default(), "-o".as_ref()])
             .arg(&object)
@@ -64,7 +85,7 @@ mod tests {
 
     #[test]
     fn each_object_was_made_from_its_source_as_it_is_now() -> Result<()> {
-        let programs = files_ending("c")?;
+        let programs = programs()?;
         assert!(!programs.is_empty());
         for program in programs {
             let (object, stamp) = (fs::read(object_of(&program))?, stamp(&program)?);

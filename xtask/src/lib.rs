@@ -2,8 +2,10 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod arm64;
+mod artifacts;
 mod bench;
 mod bpf;
+mod docs;
 mod fuzz;
 mod guest;
 pub mod measure;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -16,7 +16,8 @@ use crate::process::{Checked, cargo};
 pub(crate) fn install() -> Result<()> {
     install_debian(&entries("txt")?)?;
     install_python(&entries("pip.txt")?)?;
-    install_conda(&entries("conda.txt")?)
+    install_conda(&entries("conda.txt")?)?;
+    entries("runtimes.txt")?.iter().try_for_each(|spec| install_runtime(spec))
 }
 
 /// `PATH`, with the virtual environment first and conda-forge's programs last, where they exist.
@@ -127,13 +128,27 @@ fn install_conda(wanted: &BTreeSet<String>) -> Result<()> {
     if wanted.is_empty() || installed.exists() {
         return Ok(());
     }
-    let names = Vec::from_iter(wanted.iter().map(String::as_str)).join(" ");
-    let micromamba = need::which("micromamba")
-        .with_context(|| format!("{names} comes from conda-forge: put micromamba on PATH"))?;
-    eprintln!("installing {names} into {}", folder.display());
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
+    create_conda_prefix(
+        &folder.join("prefix"),
+        &Vec::from_iter(wanted.iter().map(String::as_str)),
+    )?;
+    Ok(fs::write(installed, "")?)
+}
+
+/// Each version of a language's runtime has a folder of its own, which is not on `PATH`.
+fn install_runtime(spec: &str) -> Result<()> {
+    let create = |folder: &Path| create_conda_prefix(&folder.join("prefix"), &[spec]);
+    places::cached_folder(&spec.replace('=', "-"), create).map(drop)
+}
+
+fn create_conda_prefix(prefix: &Path, wanted: &[&str]) -> Result<()> {
+    let names = wanted.join(" ");
+    let micromamba = need::which("micromamba")
+        .with_context(|| format!("{names} comes from conda-forge: put micromamba on PATH"))?;
+    eprintln!("installing {names} into {}", prefix.display());
     Command::new(micromamba)
         .args([
             "create",
@@ -144,10 +159,9 @@ fn install_conda(wanted: &BTreeSet<String>) -> Result<()> {
             "conda-forge",
             "--prefix",
         ])
-        .arg(folder.join("prefix"))
+        .arg(prefix)
         .args(wanted)
-        .run()?;
-    Ok(fs::write(installed, "")?)
+        .run()
 }
 
 #[cfg(test)]

@@ -39,6 +39,8 @@ pub(crate) trait Checked {
     fn run(&mut self) -> Result<()>;
     /// Runs it and returns its standard output. Standard error is shown only on failure.
     fn read(&mut self) -> Result<String>;
+    /// Runs it, and shows both of its streams only on failure.
+    fn quietly(&mut self) -> Result<()>;
     /// Starts it so that it cannot outlive us.
     fn start(&mut self) -> Result<Started>;
 }
@@ -62,6 +64,14 @@ impl Checked for Command {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
+    fn quietly(&mut self) -> Result<()> {
+        let output = self.stdin(Stdio::null()).output().with_context(|| cannot_start(self))?;
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let (program, status) = (self.get_program().display(), output.status);
+        ensure!(status.success(), "{program} ended with {status}\n{text}");
+        Ok(())
+    }
+
     fn start(&mut self) -> Result<Started> {
         // SAFETY: the closure makes one system call, and neither allocates nor locks.
         unsafe { self.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
@@ -82,10 +92,17 @@ fn describe(command: &Command) -> String {
 pub(crate) struct Started(pub(crate) Child);
 
 impl Started {
-    pub(crate) fn wait_at_most(mut self, limit: Duration) -> Result<ExitStatus> {
+    pub(crate) fn wait_at_most(self, limit: Duration) -> Result<ExitStatus> {
+        self.watch(limit, || {})
+    }
+
+    /// Calls `look` now and then, and once more after the end.
+    pub(crate) fn watch(mut self, limit: Duration, mut look: impl FnMut()) -> Result<ExitStatus> {
         let start = Instant::now();
         while start.elapsed() < limit {
-            if let Some(status) = self.0.try_wait()? {
+            let status = self.0.try_wait()?;
+            look();
+            if let Some(status) = status {
                 return Ok(status);
             }
             std::thread::sleep(Duration::from_millis(20));

@@ -5,9 +5,12 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use perfscope_base::metrics::{NO_LABELS, Page};
+
 use crate::Metric;
 use crate::metric::words;
 
+const PREFIX: &str = "amd_uprof_";
 const BANDWIDTH: &str = "mem_bandwidth_gbps";
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,7 +34,7 @@ pub(crate) fn render(
     age: Option<Duration>,
     staleness: Duration,
 ) -> String {
-    let mut out = String::new();
+    let mut page = Page::default();
     let health = [
         (
             "up",
@@ -52,7 +55,8 @@ pub(crate) fn render(
         ),
     ];
     for (name, help, value) in health {
-        write_family(&mut out, name, help, &[(String::new(), value)]);
+        let begin = if name.ends_with("_total") { Page::counter } else { Page::gauge };
+        begin(&mut page, &format!("{PREFIX}{name}"), help).value(NO_LABELS, value);
     }
 
     let mut bandwidths = BTreeMap::new();
@@ -64,43 +68,25 @@ pub(crate) fn render(
         let scope: String = words(&metric.scope.to_string()).collect();
         if let Some((kind, factor)) = metric.bandwidth() {
             // Sections are in order, so the data fabric's count wins over the memory controllers' estimate.
-            bandwidths
-                .entry(format!("{{scope=\"{scope}\",kind=\"{}\"}}", kind.label()))
-                .or_insert(value * factor);
+            bandwidths.entry((scope.clone(), kind.label())).or_insert(value * factor);
         }
-        series.push((format!("{{scope=\"{scope}\"}}"), *value));
+        series.push((scope, *value));
     }
-    write_family(&mut out, BANDWIDTH, "Memory bandwidth in GB/s.", &Vec::from_iter(bandwidths));
+    let mut family = page.gauge(&format!("{PREFIX}{BANDWIDTH}"), "Memory bandwidth in GB/s.");
+    for ((scope, kind), value) in bandwidths {
+        family.value([("scope", &*scope), ("kind", kind)], value);
+    }
 
     let reserved = health.iter().map(|(name, ..)| *name).chain([BANDWIDTH]);
     for (name, ((heading, unit, _), series)) in
         names(families.keys().copied(), reserved).iter().zip(&families)
     {
-        let heading = heading.replace(|c: char| c.is_control() || c == '\\', " ");
-        let unit = if unit.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", unit.replace(|c: char| c.is_control() || c == '\\', " "))
-        };
-        write_family(&mut out, name, &format!("AMDuProfPcm's {heading}{unit}."), series);
+        let unit = if unit.is_empty() { String::new() } else { format!(" ({unit})") };
+        let help = format!("AMDuProfPcm's {heading}{unit}.").replace(char::is_control, " ");
+        let mut family = page.gauge(&format!("{PREFIX}{name}"), &help);
+        series.iter().for_each(|(scope, value)| family.value([("scope", scope)], *value));
     }
-    out
-}
-
-fn write_family(out: &mut String, name: &str, help: &str, series: &[(String, f64)]) {
-    if series.is_empty() {
-        return;
-    }
-    let kind = if matches!(name, "process_restarts_total" | "parse_errors_total") {
-        "counter"
-    } else {
-        "gauge"
-    };
-    // Writing to a string cannot fail.
-    let _ = writeln!(out, "# HELP amd_uprof_{name} {help}\n# TYPE amd_uprof_{name} {kind}");
-    for (labels, value) in series {
-        let _ = writeln!(out, "amd_uprof_{name}{labels} {value}");
-    }
+    page.finish()
 }
 
 /// A distinct name for each family, in order. Those that collide grow more specific until they do not.

@@ -65,7 +65,6 @@ impl Latest {
     }
 
     /// Says whether the source is running.
-    #[doc(hidden)]
     pub fn set_running(&self, running: bool) {
         self.state().health.running = running;
     }
@@ -77,7 +76,6 @@ impl Latest {
     }
 
     /// Counts a line or a reading that could not be used.
-    #[doc(hidden)]
     pub fn count_parse_error(&self) {
         self.state().health.parse_errors += 1;
     }

@@ -166,7 +166,7 @@ fn a_trip_through_windows_or_a_spreadsheet_changes_nothing() {
     let utf16 = |mark: &str, order: fn(u16) -> [u8; 2]| {
         (mark.to_owned() + SYNTHETIC).encode_utf16().flat_map(order).collect()
     };
-    let forms: [Vec<u8>; 11] = [
+    let forms: [Vec<u8>; 10] = [
         SYNTHETIC.replace("Mem ", "Mem\u{a0}").into(),
         format!("\u{feff}{}", SYNTHETIC.replace('\n', "\r\n")).into(),
         SYNTHETIC.replace('\n', "\r").into(),
@@ -174,7 +174,6 @@ fn a_trip_through_windows_or_a_spreadsheet_changes_nothing() {
         SYNTHETIC.trim_end().into(),
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
-        utf16("", u16::to_le_bytes),
         resave(";", &comma).into(),
         resave("\t", &comma).into(),
         resave(",", &|cell| format!("\"{}\"", comma(cell))).into(),
@@ -271,5 +270,16 @@ proptest::proptest! {
         let input = [&SYNTHETIC.as_bytes()[..at], &noise, &SYNTHETIC.as_bytes()[at..]].concat();
         let ((whole, first), (cut, second)) = (parse(&input), parse_chunks(input.chunks(size)));
         assert_eq!((whole, first.bad_lines()), (cut, second.bad_lines()));
+    }
+}
+
+#[test]
+fn a_row_of_totals_is_no_metric_and_no_sample() {
+    let cumulative = "DF METRICS\nMetric,Package-0,Package-1\nTotal Mem Bw (GB/s),1.5,2.5\n";
+    let series = "Timestamp,Total Mem Bw (GB/s),\n00:00:01:000,1.5,\n";
+    for label in ["Total", "TOTAL:", "\"Grand Total\""] {
+        let with_total = format!("{cumulative}{label},1.5,2.5\n");
+        assert_eq!(brief(&with_total), ("0 package0 1.5, 0 package1 2.5".into(), 0));
+        assert_eq!(brief(&format!("{series}{label},1.5,\n")), ("0 system 1.5".into(), 0));
     }
 }

@@ -1,7 +1,7 @@
 //! `profile`: where the CPU time goes.
 
 use perfscope_core::attr::{flag, pmu};
-use perfscope_core::{Error, Event, EventRequest, Result, Slot, StackRequest, Target};
+use perfscope_core::{Error, Event, EventRequest, Notice, Result, Slot, StackRequest, Target};
 use rustc_hash::FxHashMap;
 
 use crate::report::{Cell, Column, Frame, FrameKind, Profile, Report, Table, Unit};
@@ -83,6 +83,10 @@ impl CpuProfile {
 }
 
 impl Analyzer for CpuProfile {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks().timeline()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut needs = Needs::events([self.request.clone()]);
         needs.prefers_dwarf = true;
@@ -110,7 +114,10 @@ impl Analyzer for CpuProfile {
             )));
         }
         if !cx.origin().live && asked_hz != Self::DEFAULT_HZ && hz != Some(asked_hz) {
-            cx.notice(format!("the recording was sampled {rate}, which -F cannot change"));
+            cx.notice(Notice::new(
+                "rate_changed",
+                format!("the recording was sampled {rate}, which -F cannot change"),
+            ));
         }
         self.frequency_hz = hz.unwrap_or(asked_hz);
         let names: Vec<_> = slots.iter().map(|slot| slot.name.as_str()).collect();

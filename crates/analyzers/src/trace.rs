@@ -27,6 +27,10 @@ impl Trace {
 }
 
 impl Analyzer for Trace {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.events(true)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         if self.events.is_empty() {
             return Needs::events([

@@ -7,6 +7,8 @@ use std::process::ExitCode;
 
 use perfscope_core::ErrorKind;
 
+use crate::memory_limit::Limit;
+
 /// What every command returns.
 pub(crate) type Outcome = Result<ExitCode, Failure>;
 
@@ -15,12 +17,13 @@ pub(crate) type Outcome = Result<ExitCode, Failure>;
 pub(crate) struct Failure {
     message: String,
     status: u8,
+    kind: Option<ErrorKind>,
 }
 
 impl Failure {
     /// The work failed: status 1.
     pub(crate) fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), status: 1 }
+        Self { message: message.to_string(), status: 1, kind: None }
     }
 
     /// The command line is wrong: status 2.
@@ -32,10 +35,19 @@ impl Failure {
         Self { status, ..self }
     }
 
+    /// Whether the kernel would not or could not do it.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.kind, Some(ErrorKind::Permission | ErrorKind::Unsupported))
+    }
+
     /// Prints the message and gives the status to exit with.
     pub(crate) fn report(self) -> ExitCode {
         if self.status != 0 {
             notice(&self.message);
+        }
+        // A ring, a thread or a C library that gets no memory fails with whatever words it has.
+        if let (1, Some(limit)) = (self.status, Limit::on_address_space()) {
+            notice(format!("{limit}; if memory ran out, raise it"));
         }
         ExitCode::from(self.status)
     }
@@ -54,7 +66,7 @@ impl<E: Error + 'static> From<E> for Failure {
                 .filter_map(|cause| cause.downcast_ref::<io::Error>())
                 .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
         let kind = (&error as &dyn Error).downcast_ref().map(perfscope_core::Error::kind);
-        Self::new(&error).with_status(match kind {
+        Self { kind, ..Self::new(&error) }.with_status(match kind {
             // A reader that has seen enough, such as `head`, is not a failure.
             _ if closed_pipe => 0,
             Some(ErrorKind::Usage) => 2,

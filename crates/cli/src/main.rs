@@ -10,16 +10,21 @@ mod ftrace;
 mod hardware;
 mod in_kernel;
 mod install;
+mod log;
+mod memory_limit;
+mod notices;
 mod probes;
 mod query;
 mod record;
 mod remote;
 mod report;
 mod requests;
+mod results;
 mod sched;
 mod stat;
 mod symbols;
 mod system;
+mod values;
 
 use std::process::ExitCode;
 
@@ -63,9 +68,16 @@ groups! {
 }
 
 fn main() -> ExitCode {
+    memory_limit::watch();
     let words = analyze::join_call_graph_method(std::env::args_os());
     let command = command_line(words.get(1).and_then(|word| word.to_str()));
-    let outcome = command.try_get_matches_from(words).and_then(|matches| run(&matches));
+    let outcome = command.try_get_matches_from(words).and_then(|matches| {
+        // `doctor` looks before it sweeps. Without the privilege, the sweep is left to a later command.
+        if matches.subcommand_name() != Some("doctor") {
+            let _ = perfscope_tracefs::TraceFs::sweep_if_needed();
+        }
+        log::show_as_asked().map_or_else(|failure| Ok(Err(failure)), |()| run(&matches))
+    });
     outcome.unwrap_or_else(answer_for_clap).unwrap_or_else(failure::Failure::report)
 }
 

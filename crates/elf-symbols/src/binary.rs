@@ -6,10 +6,11 @@ use crate::demangle::{demangle, demangle_full};
 use crate::dwarf::{DebugInfo, Early};
 use crate::elf::symbols::{Symbol, SymbolKind, SymbolTable};
 use crate::elf::{Elf, sdt};
-use crate::frame::{Detail, Frame};
+use crate::frame::{Detail, Frame, Name};
+use crate::go::{GoSection, GoTable};
 use crate::notices::Notices;
-use crate::unwind::{CallFrames, Rule};
-use crate::{Arch, BuildId, DebugSearch, Error, FileKind, Frames, SdtProbe};
+use crate::unwind::{CallFrames, Guidance, Rule};
+use crate::{Arch, BuildId, DebugSearch, Error, FileKind, Frames, Notice, SdtProbe};
 
 /// An ELF file, for questions about its addresses and functions.
 ///
@@ -46,6 +47,9 @@ struct Parsed {
     early_dwarf: Option<Option<Early>>,
     eh_frame: Option<Option<CallFrames>>,
     debug_frame: Option<Option<CallFrames>>,
+    go: Option<Option<GoSection>>,
+    #[cfg(feature = "disassemble")]
+    linkage: Option<crate::flow::Linkage>,
     scratch: Vec<Frame>,
 }
 
@@ -99,7 +103,10 @@ impl Binary {
     pub(crate) fn new(elf: Elf, path: &Path, search: DebugSearch) -> Self {
         let mut notices = Notices::default();
         if let Some(damage) = elf.damage {
-            notices.add(format!("{}: {damage}, so names may be missing", path.display()));
+            notices.add(Notice::new(
+                "binary_damaged",
+                format!("{}: {damage}, so names may be missing", path.display()),
+            ));
         }
         Self { elf, path: path.to_owned(), search, notices, parsed: Parsed::default() }
     }
@@ -142,6 +149,11 @@ impl Binary {
     /// Whether this file itself has DWARF.
     pub fn has_dwarf(&self) -> bool {
         self.elf.has_dwarf()
+    }
+
+    /// Whether the file has been cut or rewritten since it was opened.
+    pub fn has_changed(&self) -> bool {
+        !self.elf.is_intact()
     }
 
     /// What is wrong with the file, if it is damaged, or was cut or rewritten after it was opened.
@@ -262,13 +274,18 @@ impl Binary {
             .map(|symbol| symbol.address)
     }
 
+    /// Its table of Go functions, if Go 1.18 or later built it.
+    pub fn go_table(&mut self) -> Option<GoTable<'_>> {
+        self.parsed.go.get_or_insert_with(|| GoSection::find(&self.elf)).as_ref()?.table()
+    }
+
     /// The sites of its static probes.
     pub fn sdt_probes(&self) -> Vec<SdtProbe> {
         sdt::probes(&self.elf)
     }
 
     /// What the user should know, such as that a debug file is damaged. Each is given once.
-    pub fn take_notices(&mut self) -> Vec<String> {
+    pub fn take_notices(&mut self) -> Vec<Notice> {
         self.notices.take()
     }
 
@@ -278,7 +295,7 @@ impl Binary {
         frames.push(symbol.map_or_else(Frame::default, |(symbol, name)| {
             Frame::named(name, address - symbol.address)
         }));
-        if detail.inlines || detail.lines {
+        if !self.describe_go(address, detail, &mut frames) && (detail.inlines || detail.lines) {
             self.load_dwarf();
             if let Some(Some(dwarf)) = &mut self.parsed.dwarf {
                 dwarf.describe(address, detail, &mut frames, &mut self.notices);
@@ -290,6 +307,27 @@ impl Binary {
         let found = Frames::take(&mut frames);
         self.parsed.scratch = frames;
         found
+    }
+
+    /// Puts the calls that Go has inlined before the real function, and says whether `address` is in Go code.
+    /// They cost little, and the hot function is usually one of them, so `detail` does not leave them out.
+    fn describe_go(&mut self, address: u64, detail: Detail, frames: &mut Vec<Frame>) -> bool {
+        let calls = self.go_table().map(|table| table.calls_at(address));
+        let Some(mut calls) = calls.map(Iterator::peekable) else { return false };
+        let Some(real) = calls.peek().and_then(|_| frames.pop()) else { return false };
+        frames.extend(calls.map(|call| {
+            let source = call.source.filter(|_| detail.lines);
+            let name = real.name.clone().filter(|_| !call.is_inlined);
+            Frame {
+                name: name.or_else(|| Some(Name::new(call.name))),
+                file: source.map(|(file, _)| String::from_utf8_lossy(file).into()),
+                line: source.map_or(0, |(_, line)| line),
+                inlined: call.is_inlined,
+                is_go: true,
+                ..real.clone()
+            }
+        }));
+        true
     }
 
     fn load_dwarf(&mut self) {
@@ -306,6 +344,7 @@ impl Binary {
     pub(crate) fn expect_dwarf(&mut self) -> bool {
         let is_news = self.parsed.dwarf.is_none() && self.parsed.early_dwarf.is_none();
         is_news
+            && self.go_table().is_none()
             && self
                 .parsed
                 .early_dwarf
@@ -319,21 +358,79 @@ impl Binary {
         let changed =
             [Some(&self.elf), debug_file].into_iter().flatten().find(|elf| !elf.is_intact());
         if let Some(elf) = changed {
-            self.notices.add(format!(
-                "{} was cut or overwritten while in use, so its names are lost",
-                elf.path.display()
+            self.notices.add(Notice::new(
+                "binary_changed",
+                format!(
+                    "{} was cut or overwritten while in use, so its names are lost",
+                    elf.path.display()
+                ),
             ));
         }
         changed.is_none()
     }
 
+    pub(crate) fn eh_frame(&mut self) -> Option<&mut CallFrames> {
+        self.parsed.eh_frame.get_or_insert_with(|| CallFrames::eh_frame(&self.elf)).as_mut()
+    }
+
+    #[cfg(feature = "disassemble")]
+    pub(crate) fn linkage(&mut self) -> (&crate::flow::Linkage, &Elf) {
+        (
+            self.parsed.linkage.get_or_insert_with(|| crate::flow::Linkage::read(&self.elf)),
+            &self.elf,
+        )
+    }
+
     /// Fills `rule` with the way to the caller of the code at `address`.
-    pub(crate) fn unwind_rule(&mut self, address: u64, rule: &mut Rule) -> bool {
-        let eh_frame = self.parsed.eh_frame.get_or_insert_with(|| CallFrames::eh_frame(&self.elf));
-        if eh_frame.as_mut().is_some_and(|frames| frames.rule(address, rule))
-            || rule.recognize(&self.elf, address)
-        {
-            return self.check_intact();
+    pub(crate) fn unwind_rule(
+        &mut self,
+        address: u64,
+        is_exact: bool,
+        rule: &mut Rule,
+    ) -> Guidance {
+        let mut found = self.tabled_rule(address, rule);
+        if found.is_none() && is_exact && self.elf.is_tail_call(address) {
+            rule.set_frameless(self.elf.arch());
+            found = Some(Guidance::Rule(()));
+        }
+        let found = found.or_else(|| self.derived_rule(address, is_exact, rule));
+        if !self.check_intact() {
+            return Guidance::NoRule;
+        }
+        found.unwrap_or_else(|| {
+            let text = format!(
+                "{} has code with no unwind table; if that keeps no frame pointer, its caller is missing from stacks",
+                self.path.display()
+            );
+            self.notices.add(Notice::new("unwind_table_missing", text));
+            Guidance::NoRule
+        })
+    }
+
+    #[cfg(feature = "disassemble")]
+    fn derived_rule(&mut self, address: u64, is_exact: bool, rule: &mut Rule) -> Option<Guidance> {
+        let function = self.function_at(address);
+        rule.derive(&self.elf, function, address, is_exact)
+    }
+
+    #[cfg(not(feature = "disassemble"))]
+    fn derived_rule(
+        &mut self,
+        _address: u64,
+        _is_exact: bool,
+        _rule: &mut Rule,
+    ) -> Option<Guidance> {
+        None
+    }
+
+    fn tabled_rule(&mut self, address: u64, rule: &mut Rule) -> Option<Guidance> {
+        if self.eh_frame().is_some_and(|frames| frames.rule(address, rule)) {
+            return Some(Guidance::Rule(()));
+        }
+        let go = self.parsed.go.get_or_insert_with(|| GoSection::find(&self.elf));
+        let go = go.as_ref().and_then(|section| rule.of_go(&self.elf, section.table()?, address));
+        if go.is_some() || rule.recognize(&self.elf, address) {
+            return go.or(Some(Guidance::Rule(())));
         }
         if self.parsed.debug_frame.is_none() {
             let own = CallFrames::debug_frame(&self.elf);
@@ -343,7 +440,7 @@ impl Binary {
             self.parsed.debug_frame = Some(own.or_else(|| CallFrames::debug_frame(&debug_file()?)));
         }
         let debug_frame = self.parsed.debug_frame.as_mut().and_then(Option::as_mut);
-        debug_frame.is_some_and(|frames| frames.rule(address, rule)) && self.check_intact()
+        debug_frame?.rule(address, rule).then_some(Guidance::Rule(()))
     }
 
     pub(crate) fn debug_elf(&mut self) -> Option<&Elf> {
@@ -351,15 +448,17 @@ impl Binary {
             let found = (!self.elf.has_dwarf())
                 .then(|| self.search.debug_file(&self.elf, &self.path, &mut self.notices))??;
             if let Some(damage) = found.damage {
-                self.notices
-                    .add(format!("{}: {damage}, so names may be missing", found.path.display()));
+                self.notices.add(Notice::new(
+                    "binary_damaged",
+                    format!("{}: {damage}, so names may be missing", found.path.display()),
+                ));
             }
             Some(found)
         };
         self.parsed.debug_file.get_or_insert_with(find).as_ref()
     }
 
-    fn symbols(&mut self) -> &mut SymbolTable {
+    pub(crate) fn symbols(&mut self) -> &mut SymbolTable {
         if self.parsed.symbols.is_none() {
             // A file that has its symbols is not worth a search, let alone a download.
             let mut extra = if self.elf.has_symtab() {
@@ -371,7 +470,9 @@ impl Binary {
                 extra = self
                     .elf
                     .mini_debug_info()
-                    .map_err(|error| self.notices.add(error))
+                    .map_err(|error| {
+                        self.notices.add(Notice::new("debug_info_unusable", error.to_string()))
+                    })
                     .ok()
                     .flatten();
             }

@@ -48,7 +48,7 @@ impl BuildId {
     }
 
     fn in_notes_file(path: &Path) -> Option<Self> {
-        elf::notes::build_id(&std::fs::read(path).ok()?, 4, object::Endianness::default())
+        elf::notes::build_id(&std::fs::read(path).ok()?, 4, goblin::container::Ctx::default())
     }
 
     /// The id's bytes.

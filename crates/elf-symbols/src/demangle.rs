@@ -1,12 +1,9 @@
 //! C++ and Rust names.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-
-/// Back references let a short mangled name expand without end.
-const MAX_NAME_BYTES: usize = 64 << 10;
+use symbolic_common::{Language, Name, NameMangling};
+use symbolic_demangle::{Demangle, DemangleOptions};
 
 /// The name that a profile shows: demangled, without C++ parameters or Rust's hash.
 /// Any other name comes back as it is.
@@ -15,7 +12,7 @@ const MAX_NAME_BYTES: usize = 64 << 10;
 /// assert_eq!(perfscope_symbols::demangle("_ZN5shape4areaEi"), "shape::area");
 /// ```
 pub fn demangle(name: &str) -> Cow<'_, str> {
-    demangle_with(name, &DemangleOptions::new().no_params().no_return_type())
+    demangle_with(name, DemangleOptions::name_only())
 }
 
 /// Like [`demangle`], but with C++ parameters, which tell overloads apart.
@@ -24,27 +21,18 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
 /// assert_eq!(perfscope_symbols::demangle_full("_ZN5shape4areaEi"), "shape::area(int)");
 /// ```
 pub fn demangle_full(name: &str) -> Cow<'_, str> {
-    demangle_with(name, &DemangleOptions::new())
+    demangle_with(name, DemangleOptions::complete())
 }
 
-fn demangle_with<'a>(name: &'a str, options: &DemangleOptions) -> Cow<'a, str> {
+fn demangle_with(name: &str, options: DemangleOptions) -> Cow<'_, str> {
     if !name.starts_with("_Z") && !name.starts_with("_R") {
         return name.into();
     }
     // `@plt` and symbol versions are no part of the mangling.
     let (mangled, suffix) = name.split_at(name.find('@').unwrap_or(name.len()));
-    let mut text = Capped(String::with_capacity(name.len()));
-    let written = match rustc_demangle::try_demangle(mangled) {
-        Ok(rust) if is_rust(mangled) => write!(text, "{rust:#}"),
-        _ => Symbol::new_with_options(
-            mangled.as_bytes(),
-            &ParseOptions::default().recursion_limit(160),
-        )
-        .map_or(Err(fmt::Error), |symbol| {
-            symbol.structured_demangle(&mut text, &options.recursion_limit(256))
-        }),
-    };
-    if written.is_ok() { (text.0 + suffix).into() } else { name.into() }
+    let language = if is_rust(mangled) { Language::Rust } else { Language::Cpp };
+    let shown = Name::new(mangled, NameMangling::Mangled, language).demangle(options);
+    shown.map_or(name.into(), |shown| (shown + suffix).into())
 }
 
 /// Rust's older mangling is valid C++ too. Its last component, a hash, gives it away.
@@ -54,15 +42,6 @@ fn is_rust(mangled: &str) -> bool {
         hash.is_some_and(|hash| hash[..16].iter().all(u8::is_ascii_hexdigit) && hash[16] == b'E')
     };
     mangled.starts_with("_R") || mangled.match_indices("17h").any(hash_follows)
-}
-
-struct Capped(String);
-
-impl Write for Capped {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() > MAX_NAME_BYTES { Err(fmt::Error) } else { Ok(()) }
-    }
 }
 
 #[cfg(test)]

@@ -17,6 +17,9 @@ pub enum Error {
     /// A file is not an ELF file, or is damaged.
     #[error("{}: {reason}", path.display())]
     Malformed { path: PathBuf, reason: String },
+    /// The file at a path is not the one that a process ran.
+    #[error("{}: {reason}", path.display())]
+    Changed { path: PathBuf, reason: String },
     /// Text that is not a build id.
     #[error("{0:?} is not a build id: expected an even number of hex digits, at most 64")]
     BuildId(String),
@@ -37,6 +40,9 @@ pub enum Error {
     /// A function could not be disassembled.
     #[error("cannot disassemble {function} in {}: {reason}", path.display())]
     Disassembly { path: PathBuf, function: String, reason: String },
+    /// A breakpoint at some place would not be safe, or would not see all that it should.
+    #[error("{0}")]
+    Unprobeable(String),
 }
 
 impl Error {

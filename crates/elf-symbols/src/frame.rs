@@ -36,6 +36,7 @@ pub struct Frame {
     pub(crate) line: u32,
     pub(crate) column: u32,
     pub(crate) inlined: bool,
+    pub(crate) is_go: bool,
 }
 
 impl Frame {
@@ -81,6 +82,11 @@ impl Frame {
     /// Whether the compiler inlined this function into the next frame.
     pub fn is_inlined(&self) -> bool {
         self.inlined
+    }
+
+    /// Whether Go's own table describes it.
+    pub fn is_go(&self) -> bool {
+        self.is_go
     }
 }
 

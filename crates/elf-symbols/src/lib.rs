@@ -10,7 +10,10 @@ mod disassemble;
 mod dwarf;
 mod elf;
 mod error;
+#[cfg(feature = "disassemble")]
+mod flow;
 mod frame;
+mod go;
 mod jit;
 mod kernel;
 mod location;
@@ -30,15 +33,21 @@ pub use build_id::BuildId;
 pub use demangle::{demangle, demangle_full};
 #[cfg(feature = "disassemble")]
 pub use disassemble::Instruction;
+pub use elf::dependencies::Dependencies;
+pub use elf::digest::{file_digest, rewritten_unix_ns};
 pub use elf::sdt::SdtProbe;
 pub use error::Error;
+#[cfg(feature = "disassemble")]
+pub use flow::{Destination, Endings, Entry, Jump};
 pub use frame::{Frame, Frames};
+pub use go::{GoCall, GoFunction, GoTable};
 #[doc(hidden)]
 pub use jit::JitSymbols;
 pub use location::Location;
 pub use module::Module;
+pub use perfscope_base::Notice;
 pub use process::mapping::{Mapping, executable_mappings};
 pub use search::DebugSearch;
 pub use store::{FileKind, Store, StoredFile};
 pub use symbolizer::{Symbolizer, SymbolizerBuilder};
-pub use unwind::{Registers, Unwound};
+pub use unwind::{NativeFrame, Registers, Unwound};

@@ -68,6 +68,12 @@ impl Location {
         self.module == ModuleId::NONE
     }
 
+    /// Whether both lie in one module.
+    #[inline]
+    pub fn is_in_module_of(self, other: Self) -> bool {
+        self.module == other.module && !self.is_unknown()
+    }
+
     /// Whether this is in the kernel, a kernel module or a BPF program.
     #[inline]
     pub fn is_kernel(self) -> bool {

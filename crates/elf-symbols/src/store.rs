@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 use std::{env, fmt};
+
+use perfscope_base::files::{self, Readers};
 
 use crate::elf::Elf;
 use crate::{BuildId, Error};
@@ -98,20 +99,10 @@ impl Store {
             .map(Self::at)
             .ok_or(Error::NoStore)?;
         let capacity = variable("PERFSCOPE_STORE_SIZE")
-            .map(|text| Self::parse_capacity(&text.to_string_lossy()))
+            .map(|text| text.to_string_lossy().into_owned())
+            .map(|text| perfscope_base::parse_size(&text).map_err(|_| Error::Size(text)))
             .transpose()?;
         Ok(store.capacity(capacity.unwrap_or(DEFAULT_CAPACITY)))
-    }
-
-    /// Reads a size in bytes, which may end in `K`, `M`, `G` or `T`.
-    #[doc(hidden)]
-    pub fn parse_capacity(text: &str) -> Result<u64, Error> {
-        let (digits, unit) =
-            text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
-        let power =
-            ["", "K", "M", "G", "T"].iter().position(|known| known.eq_ignore_ascii_case(unit));
-        let size = || digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power?));
-        size().ok_or_else(|| Error::Size(text.to_owned()))
     }
 
     /// Sets the cap in bytes, which each addition enforces. The default is 2 GiB.
@@ -165,7 +156,8 @@ impl Store {
                 self.publish(elf, copy.as_deref(), &path)
                     .map_err(|cause| Error::write(&path, cause))?;
                 let note = path.with_extension("origin");
-                fs::write(&note, origin.as_os_str().as_encoded_bytes())
+                files::create(&note)
+                    .and_then(|mut file| file.write_all(origin.as_os_str().as_encoded_bytes()))
                     .map_err(|cause| Error::write(&note, cause))?;
                 (copy, grew) = (Some(path), true);
             }
@@ -192,7 +184,7 @@ impl Store {
                     elf.path.display()
                 )));
             }
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            path.parent().map_or(Ok(()), |build| files::create_folder(build, Readers::Umask))?;
             fs::rename(&temporary, path)
         })();
         written.inspect_err(|_| drop(fs::remove_file(&temporary)))
@@ -202,7 +194,7 @@ impl Store {
     pub(crate) fn temporary_path(&self) -> io::Result<PathBuf> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         // The files may come from programs that other users cannot read.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        files::create_folder(&self.folder, Readers::Owner)?;
         let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         Ok(self.folder.join(format!(
             "partial-{}-{nanos}-{}",

@@ -1,5 +1,16 @@
 //! `struct perf_event_attr` and its bits, as `perf_event_open(2)` describes them.
 
+/// The events of `perf-event2`, which convert into an [`Attr`].
+///
+/// ```
+/// use perfscope_core::EventRequest;
+/// use perfscope_core::attr::events::Software;
+///
+/// let faults = EventRequest::pmu("faults", Software::PAGE_FAULTS.into());
+/// assert_eq!(faults.name(), "faults");
+/// ```
+pub use perf_event::events;
+
 /// The kernel's description of one event. The layout is that of `PERF_ATTR_SIZE_VER8`.
 ///
 /// Unions go by the name of their most general member.
@@ -90,7 +101,7 @@ pub mod pmu {
 pub mod software {
     constants!(u64, "PERF_COUNT_SW_":
         CPU_CLOCK = 0, TASK_CLOCK = 1, PAGE_FAULTS = 2, CONTEXT_SWITCHES = 3, CPU_MIGRATIONS = 4,
-        PAGE_FAULTS_MIN = 5, PAGE_FAULTS_MAJ = 6, DUMMY = 9,
+        PAGE_FAULTS_MIN = 5, PAGE_FAULTS_MAJ = 6, DUMMY = 9, BPF_OUTPUT = 10,
     );
 }
 
@@ -124,10 +135,12 @@ pub mod flag {
     constants!(u64, "":
         DISABLED = 1, INHERIT = 1 << 1, PINNED = 1 << 2, EXCLUSIVE = 1 << 3, EXCLUDE_USER = 1 << 4,
         EXCLUDE_KERNEL = 1 << 5, EXCLUDE_HV = 1 << 6, EXCLUDE_IDLE = 1 << 7, MMAP = 1 << 8, COMM = 1 << 9,
-        FREQ = 1 << 10, ENABLE_ON_EXEC = 1 << 12, TASK = 1 << 13, WATERMARK = 1 << 14, PRECISE_IP = 3 << 15,
+        FREQ = 1 << 10, INHERIT_STAT = 1 << 11, ENABLE_ON_EXEC = 1 << 12, TASK = 1 << 13, WATERMARK = 1 << 14,
+        PRECISE_IP = 3 << 15,
         MMAP_DATA = 1 << 17, SAMPLE_ID_ALL = 1 << 18, EXCLUDE_HOST = 1 << 19, EXCLUDE_GUEST = 1 << 20,
         EXCLUDE_CALLCHAIN_KERNEL = 1 << 21, EXCLUDE_CALLCHAIN_USER = 1 << 22, MMAP2 = 1 << 23,
         COMM_EXEC = 1 << 24, USE_CLOCKID = 1 << 25, CONTEXT_SWITCH = 1 << 26, NAMESPACES = 1 << 28,
         KSYMBOL = 1 << 29, BPF_EVENT = 1 << 30, CGROUP = 1 << 32, TEXT_POKE = 1 << 33, BUILD_ID = 1 << 34,
+        DEFER_CALLCHAIN = 1 << 38, DEFER_OUTPUT = 1 << 39,
     );
 }

@@ -89,6 +89,8 @@ pub struct Origin {
     pub wall_clock_offset_ns: Option<i64>,
     /// The target's threads at the start, if it was tasks and not the machine.
     pub target_tids: Option<Vec<u32>>,
+    /// The one of them that is a launched command. Until its exec it is a copy of the reader, and not the target's.
+    pub awaited_exec: Option<u32>,
     /// The target's CPUs, if it was not all.
     pub target_cpus: Option<CpuSet>,
     /// The process that read the rings. Its system calls are an echo of the tracing, and are left out.

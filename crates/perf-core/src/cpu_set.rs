@@ -24,6 +24,11 @@ impl CpuSet {
         .parse()
     }
 
+    /// Another of the kernel's lists, such as `present`.
+    pub(crate) fn listed(list: &str) -> Option<Self> {
+        std::fs::read_to_string(format!("/sys/devices/system/cpu/{list}")).ok()?.parse().ok()
+    }
+
     /// Whether `cpu` is a member.
     #[inline]
     pub fn contains(&self, cpu: u32) -> bool {

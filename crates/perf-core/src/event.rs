@@ -118,6 +118,9 @@ pub struct Event<'a> {
     pub payload: &'a [u8],
     /// Return addresses, leaf first, with [markers](Privilege::from_callchain_marker) between levels.
     pub callchain: Words<'a>,
+    /// The whole user stack as [`MixedFrame`](crate::MixedFrame)s, leaf first, if a language's runtime was read for
+    /// it. It stands in for the user part of `callchain`, and for unwinding.
+    pub mixed_stack: Words<'a>,
     /// The whole record and its layout, if the event came as a perf record.
     pub(crate) record: Option<(&'a [u8], &'a SampleLayout)>,
 }
@@ -125,6 +128,10 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// A CPU, pid or tid that is not known. The kernel gives it for a task that has been reaped.
     pub const UNKNOWN: u32 = u32::MAX;
+
+    /// `PERF_CONTEXT_USER_DEFERRED`. A [`callchain`](Self::callchain) ends in it if its user frames were
+    /// to be taken later, and never came.
+    pub const USER_FRAMES_MISSING: u64 = -640i64 as u64;
 
     /// An event from a source that has no perf records.
     #[inline]
@@ -148,7 +155,25 @@ impl<'a> Event<'a> {
             period: 1,
             payload,
             callchain: Words::default(),
+            mixed_stack: Words::default(),
             record: None,
+        }
+    }
+
+    /// The callchain with its leaf only once. Some kernels, Linux 5.10 among them, give a tracepoint's twice.
+    /// Addresses before the first marker are of the event's own level.
+    #[inline]
+    pub fn frames(&self) -> Words<'a> {
+        match self.callchain.0 {
+            [marker, leaf, rest @ ..]
+                if rest.first() == Some(leaf)
+                    && self.privilege == Privilege::Kernel
+                    && Privilege::from_callchain_marker(u64::from_ne_bytes(*marker))
+                        == Some(Privilege::Kernel) =>
+            {
+                Words(rest)
+            }
+            _ => self.callchain,
         }
     }
 
@@ -161,5 +186,29 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn record(&self) -> Option<&'a [u8]> {
         self.record.map(|(bytes, _)| bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_doubled_leaf_in_the_kernel_is_dropped() {
+        let [kernel, user] = [-128i64, -512].map(|marker| marker as u64);
+        let frames = |privilege, chain: &[u64]| {
+            let bytes: Vec<_> = chain.iter().flat_map(|word| word.to_ne_bytes()).collect();
+            let mut event = Event::new(0, 0, 0, 1, 1, &[]);
+            (event.privilege, event.callchain) = (privilege, Words::new(&bytes));
+            event.frames().iter().collect::<Vec<_>>()
+        };
+        assert_eq!(frames(Privilege::Kernel, &[kernel, 7, 7, 8, user, 9]), [7, 8, user, 9]);
+        for (privilege, recursion) in [
+            (Privilege::Kernel, [kernel, 7, 8, 8]),
+            (Privilege::Kernel, [user, 7, 7, 8]),
+            (Privilege::User, [user, 7, 7, 8]),
+        ] {
+            assert_eq!(frames(privilege, &recursion), recursion);
+        }
     }
 }

@@ -107,17 +107,21 @@ pub struct Exclude {
 
 /// A loaded BPF program.
 #[derive(Clone, Debug)]
-pub(crate) struct Program(Arc<OwnedFd>);
+pub(crate) struct Program {
+    pub(crate) code: Arc<OwnedFd>,
+    /// Set if it decides nothing, and only leads to a program that may come later.
+    pub(crate) junction: Option<Arc<crate::live::gate::Junction>>,
+}
 
 impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.code.as_fd()
     }
 }
 
 impl PartialEq for Program {
     fn eq(&self, other: &Self) -> bool {
-        self.0.as_raw_fd() == other.0.as_raw_fd()
+        self.code.as_raw_fd() == other.code.as_raw_fd()
     }
 }
 
@@ -228,7 +232,7 @@ impl EventRequest {
     #[must_use]
     #[cfg_attr(not(feature = "bpf"), allow(dead_code))]
     pub(crate) fn with_bpf_filter(self, program: Arc<OwnedFd>) -> Self {
-        Self { program: Some(Program(program)), ..self }
+        Self { program: Some(Program { code: program, junction: None }), ..self }
     }
 
     /// Takes a stack with each sample, or none.
@@ -250,7 +254,6 @@ impl EventRequest {
     }
 
     /// Says that its samples' addresses are never named, so that no mappings are needed for it.
-    #[doc(hidden)]
     #[must_use]
     pub fn without_addresses(self) -> Self {
         Self { is_without_addresses: true, ..self }

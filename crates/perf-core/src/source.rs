@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use crate::forward::PeerTotals;
-use crate::{Catalog, Event, Result, SideBand};
+use crate::{Catalog, Event, Launched, Notice, Result, SideBand};
 
 /// A span of time in which records were dropped.
 ///
@@ -21,12 +21,20 @@ pub struct Loss {
     pub count: u64,
     /// Whether they were [`SideBand`] records and not samples.
     pub side_band: bool,
+    /// Whether a live source had no events there, as on a CPU that had just come online. Nobody knows how many
+    /// there would have been, so `count` is 1.
+    pub unwatched: bool,
 }
 
 impl Loss {
     /// Lost samples.
     pub fn new(start_ns: u64, end_ns: u64, cpu: u32, count: u64) -> Self {
-        Self { start_ns, end_ns: end_ns.max(start_ns), cpu, count, side_band: false }
+        let end_ns = end_ns.max(start_ns);
+        Self { start_ns, end_ns, cpu, count, side_band: false, unwatched: false }
+    }
+
+    pub(crate) fn unwatched(start_ns: u64, end_ns: u64, cpu: u32) -> Self {
+        Self { unwatched: true, ..Self::new(start_ns, end_ns, cpu, 1) }
     }
 }
 
@@ -72,7 +80,7 @@ pub trait Sink {
     fn snapshot(&mut self, _snapshot: &Snapshot<'_>) {}
 
     /// Something that the user should be told, such as a fallback that was taken.
-    fn notice(&mut self, _text: &str) {}
+    fn notice(&mut self, _notice: &Notice) {}
 }
 
 /// How far a [`Source`] has come.
@@ -105,6 +113,12 @@ pub trait Source {
     /// Asks for an early end. Further calls of `advance` deliver what is under way, then `Ended`.
     fn stop(&mut self);
 
+    /// Hands over the launched command if it is running, so that [`stop`](Self::stop) does not end it.
+    /// A source that wraps another must pass this on.
+    fn take_command(&mut self) -> Option<Launched> {
+        None
+    }
+
     /// How the launched command ended, as a shell would say, if it ended by itself.
     fn exit_status(&self) -> Option<u8> {
         None
@@ -124,6 +138,8 @@ pub struct Totals {
     pub events: u64,
     /// Samples that the kernel produced and we did not get.
     pub lost: u64,
+    /// The part of `lost` that stands for [unwatched](field@Loss::unwatched) spans.
+    pub unwatched: u64,
     /// Names, mappings, forks and exits that we did not get.
     pub lost_side_band: u64,
     /// Samples that came after a later one.
@@ -137,5 +153,6 @@ impl Totals {
     pub fn add_loss(&mut self, loss: &Loss) {
         let total = if loss.side_band { &mut self.lost_side_band } else { &mut self.lost };
         *total = total.saturating_add(loss.count);
+        self.unwatched += u64::from(loss.unwatched);
     }
 }

@@ -1,5 +1,7 @@
 //! Durations as people type them, and the clock that stamps events.
 
+use std::sync::LazyLock;
+
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{Error, Result};
@@ -54,9 +56,21 @@ pub fn parse_duration_ns(text: &str, bare: TimeUnit) -> Result<u64> {
     i64::try_from(nanos).map(|nanos| nanos as u64).map_err(|_| refuse("it is too large"))
 }
 
-/// `CLOCK_MONOTONIC`, which live events are stamped with from Linux 4.1 on.
+/// The machine's `CLOCK_MONOTONIC`, which live events are stamped with from Linux 4.1 on. In a time namespace it
+/// differs from what the process itself reads.
 pub fn monotonic_ns() -> u64 {
-    read_ns(ClockId::Monotonic)
+    static AHEAD_NS: LazyLock<i64> = LazyLock::new(|| namespace_offset_ns().unwrap_or(0));
+    read_ns(ClockId::Monotonic).wrapping_sub(*AHEAD_NS as u64)
+}
+
+fn namespace_offset_ns() -> Option<i64> {
+    // The file describes the namespace of our children, which an `unshare` without a fork makes another.
+    let namespace = |name| std::fs::read_link(format!("/proc/self/ns/{name}")).ok();
+    (namespace("time")? == namespace("time_for_children")?).then_some(())?;
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let offset = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut parts = offset.split_whitespace().map(|part| part.parse::<i64>().ok());
+    parts.next()??.checked_mul(1_000_000_000)?.checked_add(parts.next()??)
 }
 
 pub(crate) fn realtime_ns() -> u64 {

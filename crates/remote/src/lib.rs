@@ -12,7 +12,6 @@ mod wire;
 pub use agent::Agent;
 pub use client::{Client, ClientBuilder, Merged, Query};
 pub use collector::{Collector, CollectorOptions};
-#[doc(hidden)]
 pub use moment::{parse_moment, parse_span};
 pub use task::Task;
 pub use token::Token;

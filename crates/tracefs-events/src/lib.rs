@@ -7,6 +7,7 @@ mod expr;
 mod format;
 pub mod ftrace;
 mod glob;
+mod leftovers;
 mod owner;
 mod print;
 mod probe;
@@ -16,8 +17,8 @@ mod tracefs;
 pub use error::{Error, Result};
 pub use expr::{Environment, EvalError, Expression, Input, NoEnvironment, Scope};
 pub use format::{EventFormat, Field, IntArray, IntField, Layout, TextField, Value};
-#[doc(hidden)]
 pub use glob::glob_match;
+pub use leftovers::Leftovers;
 pub use print::Printer;
 pub use probe::{Probe, ProbeKind, TemporaryProbes};
 pub use tracefs::TraceFs;

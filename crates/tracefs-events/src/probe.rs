@@ -1,9 +1,11 @@
 //! The entries of `kprobe_events` and `uprobe_events`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use crate::control_file::{self, Mode};
 use crate::expr::token::is_word_byte;
+use crate::ftrace::undo::Undo;
 use crate::{Error, EventFormat, Result, TraceFs, owner};
 
 /// Where a probe sits.
@@ -90,6 +92,13 @@ impl Probe {
         owner::is_temporary(&self.group)
     }
 
+    /// A uprobe's file, and the offset in it.
+    pub fn file_and_offset(&self) -> Option<(&Path, u64)> {
+        let (path, offset) = self.location.rsplit_once(":0x")?;
+        let offset = u64::from_str_radix(offset.split('(').next()?, 16).ok()?;
+        (self.kind == ProbeKind::User).then_some((Path::new(path), offset))
+    }
+
     fn parse(kind: ProbeKind, line: &str) -> Option<Self> {
         let mut words = line.split_ascii_whitespace();
         let (letter, event) = words.next()?.split_once(':')?;
@@ -138,6 +147,18 @@ impl std::fmt::Display for Probe {
 }
 
 impl TraceFs {
+    /// Refuses while kprobes are switched off. The kernel then takes a kprobe, and never fires it.
+    pub fn check_kprobes_fire() -> Result<()> {
+        let switches = ["/proc/sys/kernel/ftrace_enabled", "/sys/kernel/debug/kprobes/enabled"];
+        let is_off = |path: &&str| std::fs::read(path).is_ok_and(|text| text.starts_with(b"0"));
+        switches.into_iter().find(is_off).map_or(Ok(()), |path| {
+            let message = format!(
+                "kprobes do not fire while {path} is 0; switch it on with `echo 1 > {path}`"
+            );
+            Err(Error::Refused { message })
+        })
+    }
+
     /// Whether the kernel has this kind of probe.
     pub(crate) fn supports_probes(&self, kind: ProbeKind) -> bool {
         // A refusal to look is not a no: the next call will report it.
@@ -164,8 +185,8 @@ impl TraceFs {
 
     /// Adds probes in one system call for each kind, so that no signal can leave an event with only some of its
     /// places. If one is refused, those before it stay.
-    #[doc(hidden)]
     pub fn add_probes(&self, probes: &[Probe]) -> Result<()> {
+        probes.iter().for_each(|probe| tracing::debug!(%probe, "adding a probe"));
         probes.iter().try_for_each(Probe::check)?;
         // A kernel that does not know the count takes no notice of the name that follows it.
         let takes_count = probes.iter().any(|probe| probe.max_active.is_some())
@@ -180,6 +201,9 @@ impl TraceFs {
                 );
                 return Err(Error::Refused { message });
             }
+            if same_kind[0].kind == ProbeKind::Kernel {
+                Self::check_kprobes_fire()?;
+            }
             let line = |probe: &Probe| {
                 let max_active = probe.max_active.filter(|_| takes_count);
                 Probe { max_active, ..probe.clone() }.to_string() + "\n"
@@ -192,6 +216,7 @@ impl TraceFs {
 
     /// Removes the probe's event, in all its places. The kernel refuses while the event is open or enabled.
     pub fn remove_probe(&self, probe: &Probe) -> Result<()> {
+        tracing::debug!(%probe, "removing a probe");
         Probe { location: "-".to_owned(), arguments: Vec::new(), ..probe.clone() }.check()?;
         control_file::write(
             self.path(),
@@ -214,13 +239,15 @@ pub struct TemporaryProbes {
     tracefs: TraceFs,
     group: String,
     events: Vec<Probe>,
+    _journal: Undo,
 }
 
 impl TemporaryProbes {
     /// Sweeps away what killed runs left behind, and picks a group name.
     pub fn new(tracefs: &TraceFs) -> Result<Self> {
         tracefs.sweep_probes()?;
-        Ok(Self { tracefs: tracefs.clone(), group: owner::temporary_name(), events: Vec::new() })
+        let (group, _journal) = (owner::temporary_name(), Undo::journaled());
+        Ok(Self { tracefs: tracefs.clone(), group, events: Vec::new(), _journal })
     }
 
     /// The system that the events appear in.
@@ -239,27 +266,57 @@ impl TemporaryProbes {
         format
     }
 
+    /// Adds the places of one event to this group at once, and gives its format. If the kernel refuses one, there
+    /// is no event.
+    pub fn add_all(&mut self, name: &str, places: &[Probe]) -> Result<EventFormat> {
+        let own = |probe: &Probe| Probe { name: name.into(), ..probe.clone().group(&self.group) };
+        let places: Vec<_> = places.iter().map(own).collect();
+        self.events.extend(places.first().cloned());
+        let added = self.tracefs.add_probes(&places);
+        added
+            .and_then(|()| self.tracefs.format(&self.group, name))
+            .inspect_err(|_| self.remove(name))
+    }
+
+    /// Removes an event now. If it is still open, that is left to the drop.
+    pub fn remove(&mut self, name: &str) {
+        let folder = self.tracefs.path().join("events").join(&self.group).join(name);
+        self.events.retain(|event| {
+            event.name != name || self.tracefs.remove_probe(event).is_err() && folder.exists()
+        });
+    }
+
     /// How often the kernel could not run the kprobe of this name, on the whole machine: it was hit inside another
     /// probe, or its function had more calls under way than [`Probe::max_active`].
     pub fn missed(&self, name: &str) -> Result<u64> {
-        if !self.events.iter().any(|event| event.kind == ProbeKind::Kernel && event.name == name) {
+        self.count(ProbeKind::Kernel, "kprobe_profile", name)
+    }
+
+    /// How often the uprobe of this name was hit, in whatever process.
+    pub fn hits(&self, name: &str) -> Result<u64> {
+        self.count(ProbeKind::User, "uprobe_profile", name)
+    }
+
+    /// The sum of a profile's last column.
+    fn count(&self, kind: ProbeKind, profile: &str, name: &str) -> Result<u64> {
+        if !self.events.iter().any(|event| event.kind == kind && event.name == name) {
             return Ok(0);
         }
         let read = |file| control_file::read(&self.tracefs.path().join(file));
         // The profile names no groups, but lists the probes in the same order, if none comes or goes meanwhile.
         for _ in 0..10 {
-            let (list, profile) = (read("kprobe_events")?, read("kprobe_profile")?);
-            if list != read("kprobe_events")? {
+            let (list, profile) = (read(kind.file())?, read(profile)?);
+            if list != read(kind.file())? {
                 continue;
             }
-            let missed = list.lines().zip(profile.lines()).filter_map(|(definition, counts)| {
-                Probe::parse(ProbeKind::Kernel, definition)
+            let counts = list.lines().zip(profile.lines()).filter_map(|(definition, counts)| {
+                Probe::parse(kind, definition)
                     .filter(|probe| probe.group == self.group && probe.name == name)?;
                 counts.split_ascii_whitespace().nth(2)?.parse::<u64>().ok()
             });
-            return Ok(missed.sum());
+            return Ok(counts.sum());
         }
-        Err(Error::Refused { message: "the machine's kprobes keep changing".to_owned() })
+        Err(Error::Refused { message: "the machine's probes keep changing".to_owned() })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::error::nearest;
 use crate::glob::is_glob;
 use crate::{Error, EventFormat, Layout, Result, glob_match};
 
-const USUAL_PLACE: &str = "/sys/kernel/tracing";
+pub(crate) const USUAL_PLACE: &str = "/sys/kernel/tracing";
 const DEBUGFS_PLACE: &str = "/sys/kernel/debug";
 
 /// A mounted tracefs, or a copy of one.
@@ -41,9 +41,7 @@ impl TraceFs {
 
     fn find() -> Result<Option<Self>> {
         let mut refusal = None;
-        let mounts = std::iter::once_with(|| {
-            mount_points(&fs::read_to_string("/proc/mounts").unwrap_or_default())
-        });
+        let mounts = std::iter::once_with(mount_points);
         for path in std::iter::once(PathBuf::from(USUAL_PLACE)).chain(mounts.flatten()) {
             match fs::metadata(path.join("events")) {
                 Ok(_) => return Ok(Some(Self { path })),
@@ -115,7 +113,6 @@ impl TraceFs {
     }
 
     /// The error for an event, or a pattern, that matches nothing. It names the nearest event.
-    #[doc(hidden)]
     pub fn unknown_event(&self, system: &str, name: &str) -> Error {
         let events = match self.event_names() {
             Ok(events) => events,
@@ -168,13 +165,11 @@ pub(crate) fn subdirectories(parent: &Path, pattern: &str) -> Result<Vec<String>
 }
 
 /// The places that /proc/mounts suggests, tracefs before debugfs.
-fn mount_points(mounts: &str) -> Vec<PathBuf> {
+fn mount_points() -> Vec<PathBuf> {
+    let mounts = perfscope_base::proc::mounts().unwrap_or_default();
     let of_type = |wanted: &'static str| {
-        mounts.lines().filter_map(move |line| {
-            let mut words = line.split(' ').skip(1);
-            let place = words.next()?;
-            (words.next()? == wanted).then(|| PathBuf::from(place.replace("\\040", " ")))
-        })
+        let found = mounts.iter().filter(move |(mount, _)| mount.fs_vfstype == wanted);
+        found.map(|(_, place)| place.clone())
     };
     of_type("tracefs").chain(of_type("debugfs").map(|place| place.join("tracing"))).collect()
 }

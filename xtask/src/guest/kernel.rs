@@ -7,11 +7,14 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use super::debian::Archive;
+use crate::places;
 use crate::process::Checked;
-use crate::{packages, places};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Series {
+    #[value(name = "5.10")]
+    V5_10,
     #[value(name = "6.1")]
     V6_1,
     #[value(name = "6.12")]
@@ -23,20 +26,26 @@ pub(crate) enum Series {
 impl Series {
     pub(crate) fn name(self) -> &'static str {
         match self {
+            Self::V5_10 => "5.10",
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
             Self::V6_12Rt => "6.12-rt",
         }
     }
 
+    fn archive(self) -> Result<Archive> {
+        if self == Self::V5_10 { Archive::suite("bullseye") } else { Archive::this_machine() }
+    }
+
     /// The package of the newest image in the series.
-    fn image_package(self) -> Result<String> {
+    fn image_package(self, archive: &Archive) -> Result<String> {
         let meta = match self {
-            Self::V6_1 => "linux-image-amd64".to_owned(),
+            Self::V5_10 | Self::V6_1 => "linux-image-amd64".to_owned(),
             _ => format!("linux-image-{}-amd64", self.name()),
         };
         let prefix = format!("linux-image-{}.", self.name().trim_end_matches("-rt"));
-        let package = dependencies(&meta)?.into_iter().find(|package| package.starts_with(&prefix));
+        let package =
+            archive.dependencies(&meta)?.into_iter().find(|package| package.starts_with(&prefix));
         package.with_context(|| {
             format!("apt has no {} kernel behind {meta}; guests need Debian 12", self.name())
         })
@@ -44,6 +53,7 @@ impl Series {
 }
 
 pub(super) struct Kernel {
+    series: Series,
     /// As `uname -r` prints it.
     pub(super) release: String,
     /// The package's files.
@@ -53,13 +63,9 @@ pub(super) struct Kernel {
 impl Kernel {
     pub(super) fn fetch(series: Series) -> Result<Self> {
         let tree = places::cached_folder(&format!("kernel-{}", series.name()), |tree| {
-            let attempt = || {
-                series
-                    .image_package()
-                    .and_then(|package| unpack(&[&package], tree).map(|()| package))
-            };
-            let package =
-                attempt().or_else(|_| packages::update_lists().and_then(|()| attempt()))?;
+            let archive = series.archive()?;
+            let package = series.image_package(&archive)?;
+            archive.unpack(&[&package], tree)?;
             let release = package.trim_start_matches("linux-image-");
             if !tree.join("lib").exists() {
                 std::os::unix::fs::symlink("usr/lib", tree.join("lib"))?;
@@ -68,7 +74,7 @@ impl Kernel {
             write_index(&tree.join("lib/modules").join(release), &tree.join("index"))?;
             Ok(fs::write(tree.join("release"), release)?)
         })?;
-        Ok(Self { release: fs::read_to_string(tree.join("release"))?, tree })
+        Ok(Self { series, release: fs::read_to_string(tree.join("release"))?, tree })
     }
 
     pub(super) fn image(&self) -> PathBuf {
@@ -84,7 +90,11 @@ impl Kernel {
         let entry = format!("module-{}", places::fingerprint((name, source, &self.release)));
         let folder = places::cached_folder(&entry, |folder| {
             fs::write(folder.join(format!("{name}.c")), source)?;
-            fs::write(folder.join("Kbuild"), format!("obj-m := {name}.o\n"))?;
+            // Linux 5.10 would ask for C89.
+            fs::write(
+                folder.join("Kbuild"),
+                format!("obj-m := {name}.o\nccflags-y := -std=gnu11\n"),
+            )?;
             let mut make = Command::new("make");
             make.arg("-C").arg(self.headers()?).arg(format!("M={}", folder.display()));
             // Type information for a module would need pahole and the kernel's own vmlinux.
@@ -96,7 +106,8 @@ impl Kernel {
     fn headers(&self) -> Result<PathBuf> {
         let package = format!("linux-headers-{}", self.release);
         let tree = places::cached_folder(&package, |tree| {
-            let parts = dependencies(&package).with_context(|| {
+            let archive = self.series.archive()?;
+            let parts = archive.dependencies(&package).with_context(|| {
                 format!(
                     "apt no longer has {package}; remove {} to get the current kernel",
                     self.tree.display()
@@ -107,11 +118,17 @@ impl Kernel {
             };
             let wanted: Vec<_> =
                 parts.iter().chain([&package]).map(String::as_str).filter(is_needed).collect();
-            unpack(&wanted, tree)?;
-            let makefile = tree.join("usr/src").join(&package).join("Makefile");
-            let moved = fs::read_to_string(&makefile)?
-                .replace("/usr/src", &format!("{}/usr/src", tree.display()));
-            Ok(fs::write(makefile, moved)?)
+            archive.unpack(&wanted, tree)?;
+            let edit = |file: &str, old: &str, new: &str| {
+                let path = tree.join("usr/src").join(&package).join(file);
+                anyhow::Ok(fs::write(&path, fs::read_to_string(&path)?.replace(old, new))?)
+            };
+            edit("Makefile", "/usr/src", &format!("{}/usr/src", tree.display()))?;
+            // Debian 11's compiler is not to be had here.
+            if self.series == Series::V5_10 {
+                edit(".kernelvariables", "gcc-10", "gcc")?;
+            }
+            Ok(())
         })?;
         Ok(tree.join("usr/src").join(package))
     }
@@ -130,26 +147,4 @@ fn write_index(modules: &Path, index: &Path) -> Result<()> {
     };
     let relative = fs::read_to_string(modules.join("modules.dep"))?;
     Ok(fs::write(index.join("modules.dep"), relative.lines().map(absolute).collect::<String>())?)
-}
-
-fn dependencies(package: &str) -> Result<Vec<String>> {
-    let listing = Command::new("apt-cache").env("LC_ALL", "C").args(["depends", package]).read()?;
-    Ok(listing
-        .lines()
-        .filter_map(|line| Some(line.split_once("Depends: ")?.1.to_owned()))
-        .collect())
-}
-
-fn unpack(packages: &[&str], tree: &Path) -> Result<()> {
-    eprintln!("xtask: fetching {}", packages.join(" "));
-    let downloads = tempfile::tempdir()?;
-    Command::new("apt-get")
-        .args(["-qq", "download"])
-        .args(packages)
-        .current_dir(&downloads)
-        .read()?;
-    for archive in fs::read_dir(&downloads)? {
-        Command::new("dpkg-deb").arg("-x").arg(archive?.path()).arg(tree).read()?;
-    }
-    Ok(())
 }

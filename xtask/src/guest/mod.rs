@@ -1,5 +1,7 @@
 //! `cargo xtask guest`: one command on a real Debian kernel, under software emulation and with no network.
 
+mod debian;
+mod emulator;
 mod initramfs;
 mod kernel;
 
@@ -7,7 +9,6 @@ use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -23,8 +24,7 @@ pub(crate) const TIMED_OUT: u8 = 124;
 /// The exit status when the guest failed, rather than the command.
 pub(crate) const BROKEN: u8 = 125;
 
-const QEMU: &str = "qemu-system-x86_64";
-/// Longer than a boot on a busy host.
+/// Longer than a boot.
 const SILENCE: Duration = Duration::from_secs(90);
 const GUEST_QUEUE: &str = "/run/build-queue";
 
@@ -49,9 +49,6 @@ pub(crate) struct Options {
     /// Virtual CPUs
     #[arg(long, default_value_t = 2)]
     cpus: u32,
-    /// Emulate all CPUs on one thread: they take turns, but never see half-patched kernel code
-    #[arg(long)]
-    one_thread: bool,
     /// Memory, as QEMU writes it
     #[arg(long, default_value = "5G")]
     memory: String,
@@ -85,11 +82,23 @@ impl Options {
 /// The guest went down before its command ended. It holds the end of the console.
 #[derive(Debug, thiserror::Error)]
 #[error("the guest stopped before its command ended\n{0}")]
-pub(crate) struct Crashed(String);
+pub(crate) struct Crashed(pub(crate) String);
+
+impl Crashed {
+    /// Whether a CPU ran into a breakpoint that patching had taken out of the kernel's code again. No real CPU can.
+    pub(crate) fn is_emulators_fault(&self) -> bool {
+        self.0.contains(" int3: 0000 [#1]")
+    }
+}
+
+/// Downloads what a guest needs, unless that was done before.
+pub(crate) fn fetch(series: Series) -> Result<()> {
+    emulator::fetch().and_then(|_| Kernel::fetch(series)).map(drop)
+}
 
 /// Boots the guest and returns the command's exit status.
 pub(crate) fn run(options: &Options) -> Result<u8> {
-    for program in [QEMU, "busybox"] {
+    for program in ["qemu-system-x86_64", "busybox"] {
         ensure!(need::program(program).is_ok(), "{program} is missing; run cargo xtask setup");
     }
     let share = options.share.as_deref().map(shared_folder).transpose()?;
@@ -107,9 +116,10 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
     let console = options.console.clone().unwrap_or(folder.join("console"));
     let follow = |name| File::create(folder.join(name)).and_then(|_| File::open(folder.join(name)));
     let (mut stdout, mut stderr) = (follow("stdout")?, follow("stderr")?);
-    let mut qemu = qemu(options, &kernel, folder, &console, share.as_deref()).start()?;
+    let mut qemu =
+        emulator::command(options, &kernel, folder, &console, share.as_deref())?.start()?;
     let start = Instant::now();
-    let mut last_beat = (None, start);
+    let mut last_beat = (None, start, 0);
     loop {
         let ended = qemu.0.try_wait()?.is_some();
         io::copy(&mut stdout, &mut io::stdout())?;
@@ -126,14 +136,18 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
             );
             return Ok(TIMED_OUT);
         }
+        let waited_ns = emulator::waited_ns(qemu.0.id());
         if let Some(file) = &options.heartbeat {
             let beat = fs::read(file).ok();
+            // A guest that a busy host does not run has not frozen.
+            let starved = Duration::from_nanos(waited_ns.saturating_sub(last_beat.2));
             if beat != last_beat.0 {
-                last_beat = (beat, Instant::now());
-            } else if last_beat.1.elapsed() > SILENCE {
+                last_beat = (beat, Instant::now(), waited_ns);
+            } else if last_beat.1.elapsed() > SILENCE + starved.min(4 * SILENCE) {
                 return Err(Crashed(last_lines(&console) + "it froze\n").into());
             }
         }
+        host::tell_stalls(&queue, waited_ns)?;
         host::serve(&queue, |name, source| {
             kernel.build_module(name, source).map_err(|error| format!("{error:#}"))
         })?;
@@ -189,60 +203,10 @@ fn job(options: &Options, share: Option<&Path>) -> Result<String> {
     Ok(job)
 }
 
-fn qemu(
-    options: &Options,
-    kernel: &Kernel,
-    folder: &Path,
-    console: &Path,
-    share: Option<&Path>,
-) -> Command {
-    let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
-    let export = |tag: &str, path: &Path, mode: &str| {
-        let folder = format!(
-            "local,mount_tag={tag},path={},security_model=none,multidevs=remap{mode}",
-            escaped(path)
-        );
-        ["-virtfs".to_owned(), folder]
-    };
-    let mut qemu = Command::new(QEMU);
-    qemu.stdin(Stdio::null());
-    qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-cpu", "max"]);
-    qemu.args(["-accel", if options.one_thread { "tcg,thread=single" } else { "tcg" }]);
-    qemu.args(["-smp", &options.cpus.to_string(), "-m", &options.memory]);
-    qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(folder.join("initramfs"));
-    // On a busy host the clock source's watchdog would give up the TSC, and the crypto self-tests take seconds.
-    let parameters =
-        "console=ttyS0 quiet oops=panic panic=-1 tsc=reliable no_timer_check cryptomgr.notests";
-    qemu.arg("-append").arg(format!("{parameters} {}", options.append));
-    qemu.arg("-serial").arg(format!("file:{}", console.display()));
-    qemu.args(export("root", Path::new("/"), ",readonly=on")).args(export(
-        "queue",
-        &folder.join("queue"),
-        "",
-    ));
-    qemu.args(share.into_iter().flat_map(|path| export("shared", path, "")));
-    qemu.args(["-device", "virtio-serial-pci,id=ports,max_ports=8"]);
-    if let Some(milliseconds) = options.disk {
-        let latency_ns = u64::from(milliseconds) * 1_000_000;
-        qemu.arg("-blockdev").arg(format!(
-            "null-co,node-name=vda,size={},read-zeroes=on,latency-ns={latency_ns}",
-            1 << 30
-        ));
-        qemu.args(["-device", "virtio-blk-pci,drive=vda"]);
-    }
-    // The caller's ports come before ours, so that once `status` has its name they all have.
-    qemu.args(&options.qemu);
-    for port in ["stdout", "stderr", "status"] {
-        qemu.arg("-chardev").arg(format!("file,id={port},path={}", escaped(&folder.join(port))));
-        qemu.arg("-device").arg(format!("virtserialport,bus=ports.0,chardev={port},name={port}"));
-    }
-    qemu
-}
-
 fn last_lines(console: &Path) -> String {
     let text = String::from_utf8_lossy(&fs::read(console).unwrap_or_default()).into_owned();
     let lines: Vec<_> = text.lines().collect();
-    lines[lines.len().saturating_sub(40)..]
+    lines[lines.len().saturating_sub(120)..]
         .iter()
         .map(|line| format!("console: {line}\n"))
         .collect()

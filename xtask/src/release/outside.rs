@@ -11,7 +11,9 @@ use super::{LIBRARIES, VERSION};
 use crate::places;
 use crate::process::{Checked, cargo};
 
+const NAME: &str = "outside-analyzer";
 const ANALYZER: &str = "examples/write_analyzer.rs";
+const USES: [&str; 3] = ["perfscope-analyzers", "perfscope-core", "perfscope-tracefs"];
 const MOST_LINES: usize = 49;
 
 /// A folder with every package unpacked in it, and a Cargo configuration that puts them in the registry's place.
@@ -48,6 +50,12 @@ impl Outside {
 
     /// Builds a program that depends on these packages, with their default features.
     pub(super) fn build(&self, name: &str, uses: &[&str], source: &str) -> Result<PathBuf> {
+        self.write(name, uses, source)?;
+        self.cargo(name).args(["build", "--quiet"]).read()?;
+        Ok(places::target().join("debug").join(name))
+    }
+
+    fn write(&self, name: &str, uses: &[&str], source: &str) -> Result<()> {
         let mut manifest = format!(
             "[package]\nname = \"{name}\"\nedition = \"2024\"\n\n[workspace]\n\n\
              [profile.dev.package.\"*\"]\ndebug = false\n\n[dependencies]\n"
@@ -58,20 +66,21 @@ impl Outside {
         write_if_changed(&folder.join("src/main.rs"), source)?;
         // Start from the versions that the product is tested with.
         fs::copy(places::workspace().join("Cargo.lock"), folder.join("Cargo.lock"))?;
-        self.cargo(name).args(["build", "--quiet"]).read()?;
-        Ok(places::target().join("debug").join(name))
+        Ok(())
     }
 
-    pub(super) fn build_analyzer(&self) -> Result<PathBuf> {
-        let source = fs::read_to_string(places::workspace().join(ANALYZER))?;
-        ensure!(source.lines().count() <= MOST_LINES, "{ANALYZER} has over {MOST_LINES} lines");
-        let uses = ["perfscope-analyzers", "perfscope-core", "perfscope-tracefs"];
-        self.build("outside-analyzer", &uses, &source)
+    /// Whether the packages are whole, and enough with their default features. It takes a third of a build's time.
+    pub(super) fn check_analyzer(&self) -> Result<()> {
+        self.write(NAME, &USES, &analyzer()?)?;
+        // A build folder of its own keeps it from holding up the doctests.
+        let mut cargo = self.cargo(NAME);
+        cargo.args(["check", "--quiet", "--target-dir"]).arg(places::target().join("outside"));
+        cargo.quietly()
     }
 
     /// The analyzer finds the bytes that `printf` writes, live and in perf's recording.
     pub(super) fn try_analyzer(&self) -> Result<()> {
-        let (program, scratch) = (self.build_analyzer()?, tempfile::tempdir()?);
+        let (program, scratch) = (self.build(NAME, &USES, &analyzer()?)?, tempfile::tempdir()?);
         let recording = scratch.path().join("perf.data");
         let mut perf = Command::new("perf");
         perf.args(["record", "-N", "-e", "syscalls:sys_exit_write", "-o"]).arg(&recording);
@@ -84,6 +93,12 @@ impl Outside {
         }
         Ok(())
     }
+}
+
+fn analyzer() -> Result<String> {
+    let source = fs::read_to_string(places::workspace().join(ANALYZER))?;
+    ensure!(source.lines().count() <= MOST_LINES, "{ANALYZER} has over {MOST_LINES} lines");
+    Ok(source)
 }
 
 /// A package that has not changed keeps its files' times, and so its build.

@@ -1,12 +1,12 @@
 //! Building the tests and examples, and finding what is in them.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::Options;
+use crate::artifacts::{Artifacts, Program};
 use crate::process::{Checked, cargo};
 
 /// Where a test runs, which its function's name decides.
@@ -55,13 +55,13 @@ impl Suite {
 #[derive(Default)]
 pub(super) struct Built {
     pub(super) suites: Vec<Suite>,
-    pub(super) examples: Vec<PathBuf>,
+    pub(super) artifacts: Artifacts,
 }
 
-/// `cargo test` for the chosen packages. With none chosen, every stage uses one feature set and so one build.
-pub(super) fn cargo_test(options: &Options) -> Command {
+/// A Cargo command for the chosen packages. With none chosen, every stage uses one feature set and so one build.
+pub(super) fn cargo_for(verb: &str, options: &Options) -> Command {
     let mut command = cargo();
-    command.arg("test");
+    command.arg(verb);
     if options.package.is_empty() {
         command.args(["--workspace", "--all-features"]);
     } else if options.all_features {
@@ -73,43 +73,30 @@ pub(super) fn cargo_test(options: &Options) -> Command {
 }
 
 pub(super) fn build(options: &Options) -> Result<Built> {
-    let mut command = cargo_test(options);
-    command
-        .args(options.test.iter().flat_map(|test| ["--test", test]))
-        .args(options.lib.then_some("--lib"));
-    let messages = command
-        .args(["--no-run", "--message-format=json-render-diagnostics"])
-        .stderr(Stdio::inherit())
-        .read()?;
-
-    let mut built = Built::default();
-    for message in messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
-        let text = |pointer| message.pointer(pointer).and_then(Value::as_str);
-        let (Some(program), Some(manifest), Some(target)) =
-            (text("/executable"), text("/manifest_path"), text("/target/name"))
-        else {
-            continue;
-        };
-        if message["profile"]["test"] == true {
-            let folder = Path::new(manifest).with_file_name("");
-            let name = format!("{}/{target}", folder.file_name().unwrap_or_default().display());
-            let listing = Command::new(program)
-                .args(["--list", "--format=terse"])
-                .args(&options.filter)
-                .read()?;
-            let tests = listing
-                .lines()
-                .filter_map(|line| line.strip_suffix(": test"))
-                .map(String::from)
-                .collect();
-            built.suites.push(Suite { name, program: program.into(), folder, tests });
-        } else if text("/target/kind/0") == Some("example") {
-            built.examples.push(program.into());
-        }
+    let mut command = cargo_for("build", options);
+    command.args(options.test.iter().flat_map(|test| ["--test", test]));
+    if options.lib {
+        command = cargo_for("test", options);
+        command.args(["--no-run", "--lib"]);
+    } else if options.test.is_empty() {
+        command.args(["--all-targets", "--keep-going"]);
     }
-    built.suites.sort_by(|a, b| a.name.cmp(&b.name));
-    built.examples.sort();
-    Ok(built)
+    let mut artifacts = Artifacts::of(&mut command)?;
+    let mut suites = Vec::new();
+    for Program { name, file, folder } in std::mem::take(&mut artifacts.tests) {
+        let name = format!("{}/{name}", folder.file_name().unwrap_or_default().display());
+        let mut list = Command::new(&file);
+        let listing = list.args(["--list", "--format=terse"]).args(&options.filter).read()?;
+        let tests = listing.lines().filter_map(|line| line.strip_suffix(": test"));
+        suites.push(Suite {
+            name,
+            program: file,
+            folder,
+            tests: tests.map(String::from).collect(),
+        });
+    }
+    suites.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Built { suites, artifacts })
 }
 
 #[cfg(test)]

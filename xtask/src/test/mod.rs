@@ -1,22 +1,22 @@
 //! `cargo xtask test`.
 
 mod build;
+mod guests;
+mod ledger;
 mod stages;
+mod summary;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::thread;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use self::build::{Built, Kind};
+use self::ledger::Ledger;
 use self::stages::Runner;
-use crate::guest::Series;
-use crate::{fuzz, packages, release};
-
-const FUZZ_SECONDS: u32 = 3;
+use crate::guest::{self, Series};
+use crate::{docs, fuzz, packages, release};
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Options {
@@ -56,21 +56,25 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Stage {
+    /// No warning in the build, which .ci/run has clippy do
+    Lints,
     /// Tests with no prefix
     Plain,
     /// `live_` and `host_` tests on this kernel, one at a time
     Live,
     /// Doctests
     Doc,
+    /// No warning from rustdoc
+    Rustdoc,
     /// Every example
     Examples,
     /// ruff and mypy
     Python,
     /// `live_` and `guest_` tests in guests
     Guests,
-    /// Each fuzz target, briefly
+    /// Each fuzz target, on its seeds and on changes of them
     Fuzz,
-    /// Licences, a program built against the packages, and the interfaces against the last release
+    /// Licences, a program compiled against the packages, and the interfaces against the last release
     Release,
 }
 
@@ -91,127 +95,80 @@ impl Options {
                 (self.full || self.guest.is_empty()) && !one_target && self.package.is_empty()
             }
             Stage::Guests => self.full,
-            Stage::Examples | Stage::Python | Stage::Fuzz | Stage::Release => {
-                self.full && everything
-            }
+            _ => self.full && everything,
         }
-    }
-}
-
-/// How each stage went.
-#[derive(Default)]
-struct Ledger(Vec<(String, Duration, Result<()>)>);
-
-impl Ledger {
-    fn stage(&mut self, name: &str, work: impl FnOnce() -> Result<()>) -> bool {
-        println!("\n=== {name}");
-        let start = Instant::now();
-        let result = work();
-        let passed = result.is_ok();
-        self.0.push((name.to_owned(), start.elapsed(), result));
-        passed
-    }
-
-    fn close(self) -> Result<()> {
-        println!();
-        for (name, time, result) in &self.0 {
-            let outcome = result
-                .as_ref()
-                .map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".to_owned());
-            println!("{name:<14} {:>7.1} s  {outcome}", time.as_secs_f64());
-        }
-        println!(
-            "{:<14} {:>7.1} s",
-            "total",
-            self.0.iter().map(|(_, time, _)| time.as_secs_f64()).sum::<f64>()
-        );
-        let failed: Vec<_> = self
-            .0
-            .iter()
-            .filter(|(.., result)| result.is_err())
-            .map(|(name, ..)| &**name)
-            .collect();
-        ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
-        Ok(())
     }
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let mut ledger = Ledger::default();
-    if options.full && !ledger.stage("packages", packages::install) {
-        return ledger.close();
-    }
-    let mut built = Built::default();
-    let build = || {
-        built = build::build(options)?;
-        let any = built.suites.iter().any(|suite| {
-            !suite.tests(&[Kind::Plain, Kind::Live, Kind::Host, Kind::Guest]).is_empty()
+    let ledger = Ledger::new();
+    let Some(built) = prepare(options, &ledger) else { return ledger.close() };
+    let logs = tempfile::tempdir()?;
+    let runner = Runner { options, built: &built, logs: &logs.path().canonicalize()? };
+    let stage = |stage, name, work: &dyn Fn() -> Result<()>| {
+        options.wants(stage).then(|| ledger.stage(name, work));
+    };
+    let aside = |stage, name, work: &dyn Fn() -> Result<String>| {
+        options.wants(stage) && ledger.aside(name, work)
+    };
+    let interfaces = || {
+        if options.wants(Stage::Rustdoc) || options.wants(Stage::Release) {
+            ledger.aside("rustdoc", || docs::as_json().map(|_| "no warning".into()));
+        }
+        // A warning does not keep rustdoc from writing.
+        aside(Stage::Release, "semver", &|| {
+            release::semver::check(&docs::folder(), &built.artifacts)
         });
-        ensure!(
-            any || options.filter.is_empty(),
-            "no test's name contains {}",
-            options.filter.join(" or ")
-        );
+        aside(Stage::Fuzz, "fuzz", &|| fuzz::replay(&built.artifacts));
+    };
+    let others = || {
+        aside(Stage::Release, "packages", &release::check_packages);
+        aside(Stage::Python, "python", &stages::python);
+    };
+
+    stage(Stage::Lints, "lints", &|| {
+        ensure!(built.artifacts.warnings.is_empty(), "{}", built.artifacts.warnings.concat());
         Ok(())
-    };
-    let needs_build = [Stage::Plain, Stage::Live, Stage::Examples, Stage::Guests]
-        .map(|stage| options.wants(stage));
-    if needs_build.contains(&true) && !ledger.stage("build", build) {
-        return ledger.close();
-    }
-
-    let skips = tempfile::tempdir()?;
-    let runner = Runner { options, built: &built, skips: &skips.path().canonicalize()? };
-    let mut stage = |stage, name: &str, work: &dyn Fn() -> Result<()>| {
-        options.wants(stage) && ledger.stage(name, work)
-    };
-    let fuzzing = || fuzz::Options { targets: Vec::new(), seconds: FUZZ_SECONDS, release: false };
-    stage(Stage::Plain, "plain tests", &|| runner.here(&[Kind::Plain]));
-    stage(Stage::Live, "live tests", &|| runner.here(&[Kind::Live, Kind::Host]));
-    // Not before the live tests: however nice, a compiler can hold a CPU long enough to spoil a planted share.
-    // The stages that need these builds report it if they fail.
-    let [fuzzes, releases] = [Stage::Fuzz, Stage::Release].map(|stage| options.wants(stage));
-    let builds = std::thread::spawn(move || {
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
-        let _ = (fuzzes.then(|| fuzz::build(&fuzzing())), releases.then(release::build));
     });
-    stage(Stage::Doc, "doctests", &|| runner.doctests());
-    stage(Stage::Examples, "examples", &|| runner.examples());
-    stage(Stage::Python, "python", &stages::python);
-    let kernels =
-        if options.guest.is_empty() { &[Series::V6_1, Series::V6_12][..] } else { &options.guest };
-    stage(Stage::Guests, "guests", &|| runner.in_guests(kernels));
-    drop(builds.join());
-    stage(Stage::Fuzz, "fuzz", &|| fuzz::run(&fuzzing()));
-    stage(Stage::Release, "release", &release::check);
-
-    print_skips(&runner, kernels);
+    // These come first and alone: however nice, a compiler can hold a CPU long enough to spoil a planted share.
+    stage(Stage::Live, "live tests", &|| runner.here(&[Kind::Live, Kind::Host]));
+    thread::scope(|scope| {
+        scope.spawn(|| at_low_priority(interfaces));
+        scope.spawn(|| at_low_priority(others));
+        stage(Stage::Plain, "plain tests", &|| runner.here(&[Kind::Plain]));
+        stage(Stage::Doc, "doctests", &|| runner.doctests());
+        stage(Stage::Examples, "examples", &|| runner.examples());
+        stage(Stage::Guests, "guests", &|| guests::run(&runner));
+    });
+    summary::print(&runner);
     ledger.close()
 }
 
-fn print_skips(runner: &Runner, kernels: &[Series]) {
-    let mut by_reason = BTreeMap::<String, BTreeSet<String>>::new();
-    for place in kernels.iter().map(|kernel| kernel.name()).chain(["here"]) {
-        let log = fs::read_to_string(runner.skips.join(place)).unwrap_or_default();
-        for (test, reason) in log.lines().filter_map(|line| line.split_once('\t')) {
-            let reason = if place == "here" {
-                reason.to_owned()
-            } else {
-                format!("{reason} (in the {place} guest)")
-            };
-            by_reason.entry(reason).or_default().insert(test.to_owned());
-        }
+/// Builds, while a full run fetches what it lacks.
+fn prepare(options: &Options, ledger: &Ledger) -> Option<Built> {
+    let install = || {
+        packages::install()?;
+        guests::KERNELS.into_iter().try_for_each(guest::fetch).map(|()| "all is there".into())
+    };
+    let build = || {
+        let built = build::build(options)?;
+        let all = [Kind::Plain, Kind::Live, Kind::Host, Kind::Guest];
+        let any = built.suites.iter().any(|suite| !suite.tests(&all).is_empty());
+        let filter = &options.filter;
+        ensure!(any || filter.is_empty(), "no test's name contains {}", filter.join(" or "));
+        Ok(built)
+    };
+    if options.only == [Stage::Python] && !options.full {
+        return Some(Built::default());
     }
-    if !runner.options.wants(Stage::Guests) {
-        for test in runner.built.suites.iter().flat_map(|suite| suite.tests(&[Kind::Guest])) {
-            by_reason
-                .entry("needs a guest: cargo xtask test --full".to_owned())
-                .or_default()
-                .insert(test.to_owned());
-        }
-    }
-    for (reason, tests) in by_reason {
-        println!("\nskipped {}: {reason}", tests.len());
-        tests.iter().for_each(|test| println!("    {test}"));
-    }
+    thread::scope(|scope| {
+        scope.spawn(|| options.full && ledger.aside("install", install));
+        ledger.stage("build", build)
+    })
+}
+
+/// For this thread and what it starts, so that it takes the time that the tests leave.
+fn at_low_priority(work: impl FnOnce()) {
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
+    work();
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
-/// `6.1`, `6.12` or `6.12-rt` inside a guest started by `cargo xtask`.
+/// `5.10`, `6.1`, `6.12` or `6.12-rt` inside a guest started by `cargo xtask`.
 pub fn guest_kernel() -> Option<String> {
     std::env::var("PERFSCOPE_GUEST").ok().filter(|kernel| !kernel.is_empty())
 }

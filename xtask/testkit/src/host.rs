@@ -17,12 +17,31 @@ pub const QUEUE_VARIABLE: &str = "PERFSCOPE_BUILD_QUEUE";
 /// Names the host's cache in a guest, where the user id may differ.
 pub const CACHE_VARIABLE: &str = "PERFSCOPE_TESTKIT_CACHE";
 
+const STALLS: &str = "stalls";
+
 /// Long enough to download a kernel's headers.
 const BUILD_LIMIT: Duration = Duration::from_secs(600);
 
 /// The folder of compiled workloads.
 pub fn cache() -> PathBuf {
     crate::cache::root()
+}
+
+/// Tells a guest how long its CPUs have waited for the host's, in all.
+pub fn tell_stalls(queue: &Path, waited_ns: u64) -> io::Result<()> {
+    publish(&queue.join(STALLS), &(waited_ns + crate::disturbance::stolen_ns()).to_string())
+}
+
+/// In a guest, what the host has last told.
+pub(crate) fn stalls_ns() -> Option<u64> {
+    let queue = PathBuf::from(std::env::var_os(QUEUE_VARIABLE)?);
+    let mut told = None;
+    // A read fails if the host replaces the file meanwhile.
+    crate::wait_until("the host tells of stalls", || {
+        told = fs::read_to_string(queue.join(STALLS)).ok().and_then(|text| text.parse().ok());
+        told.is_some()
+    });
+    told
 }
 
 /// Has the host build `request`, and copies the result into `folder`.

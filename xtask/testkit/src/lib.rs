@@ -6,6 +6,7 @@
 //! | read public test files | [`corpus!`], [`unpack`] |
 //! | plant a known answer | [`Workload`], [`Guard`], [`kernel_module`] |
 //! | run the built binary | [`perfscope!`], [`Run`] |
+//! | measure again if the machine spoiled a run | [`undisturbed`] |
 //! | limit memory and time | [`within`], [`Run::within`] |
 //! | count allocations | [`CountingAllocator`], [`allocations_during`] |
 //!
@@ -26,6 +27,7 @@
 mod allocator;
 mod cache;
 mod corpus;
+mod disturbance;
 mod guard;
 #[doc(hidden)]
 pub mod host;
@@ -40,6 +42,7 @@ pub use allocator::{
     CountingAllocator, allocations_during, process_allocations, thread_allocations,
 };
 pub use corpus::{corpus, files_in, unpack};
+pub use disturbance::{Doubt, undisturbed};
 pub use guard::{Guard, Signal, guest_kernel, patience, wait_until};
 pub use limits::within;
 pub use output::Output;

@@ -44,6 +44,19 @@ pub fn which(name: &str) -> Option<PathBuf> {
         .find(is_program)
 }
 
+/// A version of a language's runtime, as a line of `xtask/packages/DOMAIN.runtimes.txt` names it: `python=3.14`.
+pub fn runtime(spec: &str) -> Need {
+    that(runtime_programs(spec).exists(), format!("needs {spec}: cargo xtask setup"))
+}
+
+/// The folder of that runtime's programs.
+pub fn runtime_programs(spec: &str) -> PathBuf {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|base| !base.is_empty());
+    let base = chosen
+        .map_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"), PathBuf::from);
+    base.join("perfscope-dev").join(spec.replace('=', "-")).join("prefix/bin")
+}
+
 /// A file or folder.
 pub fn path(path: impl AsRef<Path>) -> Need {
     that(path.as_ref().exists(), format!("needs {}", path.as_ref().display()))
@@ -54,13 +67,25 @@ pub fn guest() -> Need {
     that(guest_kernel().is_some(), "needs a guest: cargo xtask test --guest 6.12")
 }
 
-/// One guest kernel, such as `6.12`. Skipping in another guest is no failure.
+/// One guest kernel, such as `6.12`. In another guest the test is left out, which is no skip.
 pub fn kernel(version: &str) -> Need {
     guest()?;
     if guest_kernel().as_deref() == Some(version) {
         return Ok(());
     }
-    Err(Unmet { kind: SkipKind::Optional, reason: format!("runs in the {version} guest only") })
+    Err(Unmet { kind: SkipKind::Elsewhere, reason: format!("runs in the {version} guest only") })
+}
+
+/// Linux `version` or later, such as `5.18`. In an older guest the test is left out, which is no skip.
+pub fn since(version: &str) -> Need {
+    let numbers = |text: &str| -> Vec<u32> {
+        text.split(['.', '-']).map_while(|number| number.parse().ok()).collect()
+    };
+    if numbers(&rustix::system::uname().release().to_string_lossy()) >= numbers(version) {
+        return Ok(());
+    }
+    let kind = if guest_kernel().is_some() { SkipKind::Elsewhere } else { SkipKind::Missing };
+    Err(Unmet { kind, reason: format!("needs Linux {version}") })
 }
 
 /// At least `count` CPUs that this process may run on.
@@ -80,7 +105,7 @@ pub fn tracepoint(event: &str) -> Need {
     that(folder.exists(), format!("needs the tracepoint {event}"))
 }
 
-fn tracefs() -> Result<&'static Path, Unmet> {
+pub(crate) fn tracefs() -> Result<&'static Path, Unmet> {
     root()?;
     let places = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(Path::new);
     let find = || places.into_iter().find(|place| place.join("events").is_dir());

@@ -1,4 +1,4 @@
-//! Skips that are seen: the test harness has no such outcome, so they go to a log that xtask reads.
+//! Skips and retries that are seen: the test harness has no such outcomes, so they go to a log that xtask reads.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -8,8 +8,10 @@ use std::io::Write;
 pub enum SkipKind {
     /// Something that a full run provides is missing.
     Missing,
-    /// The corpus is absent, or the test belongs to another guest.
+    /// The corpus is absent.
     Optional,
+    /// The test belongs to another guest. That is no skip, as long as some guest runs it.
+    Elsewhere,
 }
 
 /// Logs the running test as skipped, or fails it in a full run.
@@ -17,22 +19,28 @@ pub enum SkipKind {
 pub fn record_skip(kind: SkipKind, reason: &str) {
     let is_full = std::env::var_os("PERFSCOPE_FULL").is_some_and(|value| value == "1");
     assert!(!(is_full && kind == SkipKind::Missing), "a skip is a failure in a full run: {reason}");
+    log(if kind == SkipKind::Elsewhere { "elsewhere" } else { "skipped" }, reason);
+}
+
+/// Adds a line of three columns to the log: what happened, to which test, and why.
+#[track_caller]
+pub(crate) fn log(what: &str, reason: &str) {
     let thread = std::thread::current();
     let test = match thread.name() {
         Some(name) if name != "main" => name.to_owned(),
         _ => std::panic::Location::caller().to_string(),
     };
-    let line = format!("{test}\t{}\n", reason.replace('\n', " "));
+    let line = format!("{what}\t{test}\t{}\n", reason.replace('\n', " "));
     // Not `eprintln!`, which the harness hides when a test passes.
-    let written = match std::env::var_os("PERFSCOPE_SKIP_LOG") {
+    let written = match std::env::var_os("PERFSCOPE_TEST_LOG") {
         Some(log) => OpenOptions::new()
             .create(true)
             .append(true)
             .open(log)
             .and_then(|mut log| log.write_all(line.as_bytes())),
-        None => std::io::stderr().write_all(format!("SKIPPED {line}").as_bytes()),
+        None => std::io::stderr().write_all(line.as_bytes()),
     };
-    written.expect("record the skip");
+    written.expect("write the test log");
 }
 
 /// Returns from the test, with a recorded skip, unless every need is met. The needs are in [`need`](crate::need).

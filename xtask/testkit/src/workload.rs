@@ -33,6 +33,11 @@ impl Workload {
         Self::new(name, "c++", "cpp", source)
     }
 
+    /// A Go program. Its flags are those of `go build`, and it uses cgo only if it imports "C".
+    pub fn go(name: &str, source: &str) -> Self {
+        Self::new(name, "go", "go", source).no_default_flags()
+    }
+
     /// A program for any compiler that takes `SOURCE -o NAME`; `rustc` needs [`Workload::no_default_flags`].
     pub fn new(name: &str, compiler: &str, extension: &str, source: &str) -> Self {
         Self {
@@ -92,6 +97,18 @@ impl Workload {
         Some(Self { name, compiler, defaults, flags, files })
     }
 
+    fn command(&self) -> Command {
+        let (mut command, (source, text)) = (Command::new(&self.compiler), &self.files[0]);
+        if std::path::Path::new(source).extension().is_some_and(|extension| extension == "go") {
+            let uses_cgo = if text.contains("import \"C\"") { "1" } else { "0" };
+            command.env("CGO_ENABLED", uses_cgo).env("CC", "cc").env_remove("GOROOT");
+            command.arg("build").args(&self.flags).args(["-o", &self.name, source]);
+        } else {
+            command.args(&self.defaults).arg(source).args(&self.flags).args(["-o", &self.name]);
+        }
+        command
+    }
+
     pub(crate) fn compile(&self) -> Result<PathBuf, String> {
         // Debug information records the folder, so compile in the final one and mark the end with a file.
         let folder = cache::entry(&self.name, self, |folder| {
@@ -104,15 +121,9 @@ impl Workload {
                 std::fs::File::create(folder.join(".lock")).map_err(|error| error.to_string())?;
             lock.lock().map_err(|error| error.to_string())?;
             if !done.exists() {
-                let mut compiler = Command::new(&self.compiler);
-                compiler
-                    .current_dir(&folder)
-                    .args(&self.defaults)
-                    .arg(&self.files[0].0)
-                    .args(&self.flags);
                 // The host compiles in a fraction of an emulated guest's time, but cannot see files made in the guest.
                 if host::build(&self.to_request(), &folder).is_err() {
-                    run_tool(compiler.arg("-o").arg(&self.name))?;
+                    run_tool(self.command().current_dir(&folder))?;
                 }
                 std::fs::write(done, "").map_err(|error| error.to_string())?;
             }

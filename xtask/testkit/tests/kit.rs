@@ -6,7 +6,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use perfscope_testkit::{
-    Guard, Run, Signal, Workload, guest_kernel, kernel_module, require, scratch, wait_until,
+    Doubt, Guard, Run, Signal, Workload, guest_kernel, kernel_module, require, scratch,
+    undisturbed, wait_until,
 };
 
 #[test]
@@ -93,4 +94,23 @@ fn memory_past_the_limit_is_refused() {
         assert!(Vec::<u8>::new().try_reserve(16 << 20).is_ok());
         assert!(Vec::<u8>::new().try_reserve(128 << 20).is_err());
     });
+}
+
+#[test]
+#[should_panic(expected = "a time is off by")]
+fn an_error_that_no_stall_explains_is_not_measured_again() {
+    undisturbed(|| Err::<(), _>(Doubt::Stall(3_600_000_000_000, "an hour".into())));
+}
+
+#[test]
+fn guest_missing_switches_are_not_blamed_on_a_kernel_that_gave_them_all() {
+    require!(kernel("6.12"));
+    let mut runs = 0;
+    let attempt = || {
+        runs += 1;
+        Run::new("true").success();
+        Err::<(), _>(Doubt::MissedSwitches(String::new()))
+    };
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| undisturbed(attempt)));
+    assert!(outcome.is_err() && runs == 1, "{runs} runs");
 }

@@ -44,6 +44,7 @@ impl Child {
             None => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
         };
         let (stderr, childs_stderr) = io::pipe()?;
+        tracing::info!(program = ?tool.program(), "starting the tool");
         let mut command = Command::new(tool.program());
         command
             .args(tool.arguments())

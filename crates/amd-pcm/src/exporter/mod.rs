@@ -22,5 +22,5 @@ pub use server::Server;
 pub use supervisor::{Notice, StartError, Supervisor};
 pub use tool::{Tool, UnclosedQuote};
 
-/// The longest that either loop sleeps before it looks at its flag to stop.
+/// The longest that the supervisor sleeps before it looks at its flag to stop.
 const TICK: rustix::event::Timespec = rustix::event::Timespec { tv_sec: 0, tv_nsec: 200_000_000 };

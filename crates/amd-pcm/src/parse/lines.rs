@@ -3,42 +3,35 @@
 /// A time series of 768 cores and every metric group has rows of about 3 MB.
 pub(super) const MAX_LINE: usize = 8 << 20;
 
-#[derive(Clone, Copy, Debug, Default)]
-enum Encoding {
-    #[default]
-    Undecided,
-    Utf8,
-    Utf16(fn([u8; 2]) -> u16),
-}
-
-#[derive(Debug, Default)]
 pub(super) struct Lines {
-    encoding: Encoding,
-    half_unit: Option<u8>,
-    high_surrogate: Option<u16>,
+    /// It reads UTF-16 where a byte-order mark says so.
+    decoder: encoding_rs::Decoder,
     line: Vec<u8>,
     too_long: bool,
     after_return: bool,
 }
 
+impl Default for Lines {
+    fn default() -> Self {
+        let decoder = encoding_rs::UTF_8.new_decoder();
+        Self { decoder, line: Vec::new(), too_long: false, after_return: false }
+    }
+}
+
+impl std::fmt::Debug for Lines {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lines").finish_non_exhaustive()
+    }
+}
+
 impl Lines {
     /// Gives each line that `bytes` completes, or `None` for one past [`MAX_LINE`].
-    pub(super) fn push(&mut self, bytes: &[u8], each: &mut dyn FnMut(Option<&str>)) {
-        for &byte in bytes {
-            match (self.encoding, self.half_unit.take()) {
-                (Encoding::Utf8, _) => self.byte(byte, each),
-                (_, None) => self.half_unit = Some(byte),
-                (Encoding::Utf16(unit), Some(first)) => self.unit(unit([first, byte]), each),
-                (Encoding::Undecided, Some(first)) => {
-                    // Reports begin with ASCII, so UTF-16 shows even without its mark.
-                    self.encoding = match [first, byte] {
-                        [0xff, 0xfe] | [1..0x80, 0] => Encoding::Utf16(u16::from_le_bytes),
-                        [0xfe, 0xff] | [0, 1..0x80] => Encoding::Utf16(u16::from_be_bytes),
-                        _ => Encoding::Utf8,
-                    };
-                    self.push(&[first, byte], each);
-                }
-            }
+    pub(super) fn push(&mut self, mut bytes: &[u8], each: &mut dyn FnMut(Option<&str>)) {
+        let mut text = [0; 1024];
+        while !bytes.is_empty() {
+            let (_, read, written, _) = self.decoder.decode_to_utf8(bytes, &mut text, false);
+            text[..written].iter().for_each(|&byte| self.byte(byte, each));
+            bytes = &bytes[read..];
         }
     }
 
@@ -53,18 +46,6 @@ impl Lines {
         each((!self.too_long).then_some(text.trim_start_matches('\u{feff}')));
         self.line.clear();
         self.too_long = false;
-    }
-
-    fn unit(&mut self, unit: u16, each: &mut dyn FnMut(Option<&str>)) {
-        let high = self.high_surrogate.take();
-        if (0xd800..0xdc00).contains(&unit) {
-            self.high_surrogate = Some(unit);
-            return;
-        }
-        for character in char::decode_utf16(high.into_iter().chain([unit])) {
-            let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
-            character.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| self.byte(byte, each));
-        }
     }
 
     fn byte(&mut self, byte: u8, each: &mut dyn FnMut(Option<&str>)) {

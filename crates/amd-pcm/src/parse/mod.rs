@@ -167,6 +167,8 @@ impl Reader {
         if first.eq_ignore_ascii_case("AMDuProfPcm Report") {
             self.preamble = Preamble::default();
             self.restart(Place::Preamble);
+        } else if self.is_in_table() && is_total(first) && !is_text {
+            // Its numbers add up other rows, which have been read.
         } else if let Some((key, value)) = preamble::fact(row) {
             return self.fact(key, &value);
         } else if is_text
@@ -194,6 +196,10 @@ impl Reader {
         Ok(())
     }
 
+    fn is_in_table(&self) -> bool {
+        matches!(self.place, Place::Series(_) | Place::Cumulative(_))
+    }
+
     fn restart(&mut self, place: Place) {
         (self.place, self.sections, self.scopes, self.scopes_are_new) = (place, None, None, false);
     }
@@ -206,7 +212,7 @@ impl Reader {
             self.restart(Place::Topology);
         } else if lower.starts_with("abbreviation") {
             self.restart(Place::Abbreviations);
-        } else if matches!(self.place, Place::Series(_) | Place::Cumulative(_)) {
+        } else if self.is_in_table() {
             return Err("it is not a row of the table".to_owned());
         } else if matches!(self.place, Place::Topology) {
             self.place = Place::Preamble;
@@ -236,8 +242,7 @@ impl Reader {
     fn is_series_header(&self, row: &Cells<'_>) -> bool {
         let is_expected = matches!(self.place, Place::Header) || self.scopes_are_new;
         // Such as "progress 50%", which must not displace the table around it.
-        let in_table = matches!(self.place, Place::Series(_) | Place::Cumulative(_));
-        let is_stray = in_table && !is_expected && row.filled().count() == 1;
+        let is_stray = self.is_in_table() && !is_expected && row.filled().count() == 1;
         let is_prose = row.filled().any(|cell| {
             cell.contains(": ") || cell.contains(|c: char| c.is_control() || c == '\u{fffd}')
         });
@@ -310,6 +315,14 @@ fn is_decoration(line: &str) -> bool {
     let is_rule =
         (line.contains("---") || line.contains("===")) && line.chars().all(|c| "-=+| ".contains(c));
     is_rule || line.starts_with("sep=") || line == "\x1a"
+}
+
+/// The label of a row that a spreadsheet's user has added below a table.
+fn is_total(cell: &str) -> bool {
+    let label = cell.trim_end_matches(':');
+    ["total", "totals", "subtotal", "grand total", "sum"]
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(label))
 }
 
 fn is_message(line: &str) -> bool {

@@ -27,9 +27,9 @@ const BYTES_PER_EVENT: f64 = 64.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Group {
-    /// The data fabric; on Zen 5 without its PMU, the memory controllers.
+    /// The data fabric; from Zen 4 on, without its PMU, the memory controllers.
     Memory,
-    /// The memory controllers of Zen 5.
+    /// The memory controllers, from Zen 4 on.
     Umc,
 }
 
@@ -46,7 +46,8 @@ pub enum Error {
         "the kernel has no {0} PMU; try `modprobe amd_uncore`. Virtual machines seldom have one"
     )]
     NoPmu(&'static str),
-    #[error("the events of the amd_umc PMU are known for Zen 5 only; use the `memory` group")]
+    /// The processor is older than Zen 4.
+    #[error("the memory controllers have counters only from Zen 4 on; use the `memory` group")]
     UmcNeedsZen5,
     #[error(
         "{term}={value:#x} does not fit the format of {pmu}; this processor needs a newer kernel"
@@ -61,7 +62,8 @@ pub enum Error {
 fn remedy(error: &io::Error) -> &'static str {
     match error.kind() {
         io::ErrorKind::PermissionDenied => {
-            "; this needs root, CAP_PERFMON, or kernel.perf_event_paranoid at most 0"
+            "; this needs root, kernel.perf_event_paranoid at most 0, or CAP_PERFMON; \
+             where that sysctl is above 2, as on Debian, it takes CAP_SYS_ADMIN"
         }
         _ => "",
     }

@@ -16,6 +16,7 @@ const REMOTE_WRITE: &str = "Remote DRAM Write Data Bytes (GB/s)";
 /// A unit mask, and the columns that its count adds to.
 type Traffic = (u64, &'static [&'static str]);
 
+/// The kernel's tables have only their sum, 0x38. docs/amd-pcm.md names the sources of the two halves.
 const ZEN2: &[Traffic] = &[(0x30, &[TOTAL, READ]), (0x08, &[TOTAL, WRITE])];
 const ZEN4: &[Traffic] = &[
     (0x7fe, &[TOTAL, READ, LOCAL_READ]),
@@ -59,13 +60,13 @@ pub(super) fn plan(root: &Path, group: Group) -> Result<(&'static str, Vec<Plann
             (0..channels).map(|channel| first + channel * CHANNEL_STRIDE).collect();
         return Ok(("DF METRICS", counters(&fabric, &events, "umask", traffic)?));
     }
-    let controllers =
-        if generation == Generation::Zen5 { Pmu::find(root, "amd_umc")? } else { Vec::new() };
+    let has_controllers = generation != Generation::Zen2Or3;
+    let controllers = if has_controllers { Pmu::find(root, "amd_umc")? } else { Vec::new() };
     match group {
         _ if !controllers.is_empty() => {
             Ok(("UMC METRICS", counters(&controllers, &[CAS_COMMANDS], "rdwrmask", CONTROLLER)?))
         }
-        Group::Umc if generation != Generation::Zen5 => Err(Error::UmcNeedsZen5),
+        Group::Umc if !has_controllers => Err(Error::UmcNeedsZen5),
         Group::Umc => Err(Error::NoPmu("amd_umc")),
         Group::Memory => Err(Error::NoPmu("amd_df")),
     }

@@ -74,14 +74,14 @@ fn zen4_and_zen5_split_the_event_and_the_mask() {
 }
 
 #[test]
-fn zen5_without_the_fabric_uses_the_controllers() {
-    let machine = Machine::new(0x1a, 0x11).pmu("amd_umc_0", 12, "0", CONTROLLER).pmu(
-        "amd_umc_12",
-        13,
-        "64",
-        CONTROLLER,
-    );
-    assert_eq!([machine.configs(0), machine.configs(1)], [[0x10a, 0x20a]; 2]);
+fn zen4_and_zen5_without_the_fabric_use_the_controllers() {
+    for family in [0x19, 0x1a] {
+        let machine = Machine::new(family, 0x11).pmu("amd_umc_0", 12, "0", CONTROLLER);
+        let machine = machine.pmu("amd_umc_12", 13, "64", CONTROLLER);
+        assert_eq!([machine.configs(0), machine.configs(1)], [[0x10a, 0x20a]; 2]);
+        let both = machine.pmu("amd_df", 11, "0,64", NEW_FABRIC);
+        assert_eq!(plan::plan(both.0.path(), Group::Umc).unwrap().0, "UMC METRICS");
+    }
 }
 
 #[test]
@@ -92,7 +92,8 @@ fn what_is_not_known_is_refused() {
         assert!(refusal.contains(&format!("family {family:#x}, model {model:#x}")), "{refusal}");
     }
     assert!(Machine::new(0x19, 0x11).refusal(Group::Memory).contains("modprobe amd_uncore"));
-    assert!(Machine::new(0x19, 0x11).refusal(Group::Umc).contains("Zen 5 only"));
+    assert!(Machine::new(0x19, 0x11).refusal(Group::Umc).contains("no amd_umc PMU"));
+    assert!(Machine::new(0x19, 0x01).refusal(Group::Umc).contains("from Zen 4 on"));
     assert!(
         Machine::new(0x19, 0x11)
             .pmu("amd_df", 11, "0", OLD_FABRIC)

@@ -16,8 +16,8 @@ use super::switch_records::interval;
 use super::trail::{Piece, Trail};
 use super::waits::Waiting;
 use crate::report::Timeline;
-use crate::sched::holders::{CpuHistory, Holder};
-use crate::sched::model::{Interval, State, Thread};
+use crate::task_model::holders::{CpuHistory, Holder};
+use crate::task_model::{Interval, State, Thread};
 use crate::{Context, StackId};
 
 /// The pieces that all trails share, at 32 bytes each.
@@ -34,6 +34,8 @@ pub(super) struct Task {
     pub(super) thread: Thread,
     pub(super) wanted: bool,
     pub(super) state: State,
+    /// Since when it is known to have been in that state.
+    pub(super) entered_ns: u64,
     /// Whether [`Pauses`] counts it as having work.
     active: bool,
     /// The time before which its trail is empty.
@@ -130,6 +132,7 @@ impl Account {
             thread: *thread,
             wanted: false,
             state: State::Unknown,
+            entered_ns: first_ns,
             active: false,
             first_ns,
             cursor_ns: first_ns,
@@ -227,6 +230,14 @@ impl Account {
         (self.tasks[place].parent, self.tasks[place].unseen_since_ns) = (parent, None);
     }
 
+    /// The command has begun. What its thread did as a copy of us is no part of its path.
+    pub(super) fn launched(&mut self, kernel_tid: u32) {
+        if let Some(place) = self.find(kernel_tid) {
+            let task = &mut self.tasks[place];
+            (task.trail, task.first_ns) = (Trail::default(), task.cursor_ns);
+        }
+    }
+
     /// Books an interval that has ended, or that a report or a gap has cut.
     pub(super) fn step(&mut self, thread: &Thread, interval: &Interval, cx: &mut Context<'_>) {
         let place = self.place_of(thread, cx.span().start);
@@ -278,6 +289,9 @@ impl Account {
         self.switches += u64::from(leaves && task.wanted);
         if matches!(state, State::Running | State::Unknown) && state != task.state {
             task.waiting.clear();
+        }
+        if state != task.state {
+            task.entered_ns = time_ns;
         }
         (task.state, task.paused_ns) = (state, self.pauses.until(time_ns));
     }

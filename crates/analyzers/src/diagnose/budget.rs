@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::cause::Activity;
 use super::quota::{Quotas, Suspect};
 use crate::report::{Cell, Column, Table};
-use crate::sched::model::Thread;
+use crate::task_model::Thread;
 use crate::{TaskName, row};
 
 /// The threads that have a row of their own. The least busy of those that have ended share one.

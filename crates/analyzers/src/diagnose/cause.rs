@@ -136,7 +136,9 @@ pub(super) struct CauseId(u32);
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
     pub(super) own_ns: u64,
-    /// That, unless it is a sleep, and what others did for them while they could not be woken.
+    /// The time that it filled in their waits for other tasks, where that is not some thread's own.
+    pub(super) followed_ns: u64,
+    /// The first, unless it is a sleep, and what others did for them while they could not be woken.
     pub(super) busy_ns: u64,
     /// Samples, or waits that ended.
     pub(super) count: u64,

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::blocked;
 use super::budget::Part;
 use super::cause::{Activity, Cause, CauseId, Rival, Until};
 use super::culprit::Namer;
@@ -226,6 +227,7 @@ pub(super) fn report(
 
     let mut report = Report::new();
     let (mut tables, mut later) = (vec![account.budgets.take_table(&account.quotas)], Vec::new());
+    tables.extend(blocked::table(account, &mut namer, cx));
     tables.push(verdict.causes());
     // What qualifies the numbers belongs with the findings, where it is read.
     let exact = coverage.report([]).items.into_iter().filter(|item| matches!(item, Item::Table(_)));

@@ -28,6 +28,9 @@ const RUNTIME_NAMES: [&str; 11] = [
     "__",
 ];
 
+/// In the path of a language's standard library or of an installed package.
+const PACKAGE_FOLDERS: [&str; 2] = ["/lib/python3", "<frozen "];
+
 fn file_name(frame: &Frame) -> &[u8] {
     frame.module.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }
@@ -47,6 +50,12 @@ fn is_own(frame: &Frame) -> bool {
         || begins(file_name(frame), &RUNTIME_FILES)
         || begins(&frame.name, &RUNTIME_NAMES)
         || frame.name.ends_with(b"@plt"))
+}
+
+/// Under a language's own function, the native frames are those of its runtime and of libraries.
+fn is_own_source(frame: &Frame) -> bool {
+    let is_in = |folder: &&str| memchr::memmem::find(&frame.module, folder.as_bytes()).is_some();
+    frame.kind.is_language() && is_own(frame) && !PACKAGE_FOLDERS.iter().any(is_in)
 }
 
 fn shown(frame: &Frame) -> String {
@@ -120,7 +129,9 @@ impl<'a> Namer<'a> {
         }
         let frames = entries.iter().flat_map(|entry| &self.frames[entry]);
         let user = || frames.clone().filter(|frame| frame.kind != FrameKind::Kernel);
-        let own = user().position(is_own);
+        let own = (user().position(is_own_source))
+            .or_else(|| user().position(|frame| frame.kind.is_language() && is_own(frame)))
+            .or_else(|| user().position(is_own));
         let library = user().take(own.unwrap_or(0)).filter(|frame| has_name(frame)).last();
         let is_kernel_work = cause.activity == Activity::Kernel;
         let function = own

@@ -2,6 +2,7 @@
 //!
 //! System calls and page faults are not traced, since a storm of them would then measure the tracing.
 
+use perfscope_core::attr::events::Software;
 use perfscope_core::attr::{flag, pmu, sample, software};
 use perfscope_core::{Attr, EventRequest, Rate, Result, Slot, StackRequest, Target, Unwind};
 use perfscope_symbols::{Arch, Registers};
@@ -9,8 +10,8 @@ use perfscope_tracefs::IntField;
 
 use super::registers;
 use crate::StackOptions;
-use crate::sched::leaving::LeavingStacks;
-use crate::sched::model::{TaskFields, Watch};
+use crate::task_model::leaving::LeavingStacks;
+use crate::task_model::{TaskFields, Watch};
 
 /// In a virtual machine each sample costs the program about 35 µs.
 const SAMPLES_HZ: u64 = 701;
@@ -45,13 +46,13 @@ pub(super) fn requests(target: &Target) -> Vec<EventRequest> {
         vec![clock.with_stack(stack(None)), cycles.with_stack(stack(None)).fallback()];
     requests.extend(watch().requests());
 
-    let mut switches = Attr::new(pmu::SOFTWARE, software::CONTEXT_SWITCHES);
+    let mut switches = Attr::from(Software::CONTEXT_SWITCHES);
     switches.sample_regs_user = registers::mask();
     switches.sample_type = if switches.sample_regs_user == 0 { 0 } else { sample::REGS_USER };
     // Not a second `context-switches`: Linux 6.12 mixes up the samples of two events of one software kind.
     let mut unwound = LeavingStacks::request().with_stack(stack(Some(SWITCH_STACK_BYTES)));
     unwound.rate = Rate::Frequency(UNWOUND_SWITCHES_HZ);
-    let mut faults = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS);
+    let mut faults = Attr::from(Software::PAGE_FAULTS);
     faults.flags = flag::CONTEXT_SWITCH;
     let mut faults =
         EventRequest::pmu("page-faults", faults).with_stack(stack(Some(SWITCH_STACK_BYTES)));
@@ -114,7 +115,7 @@ pub(super) fn assign(slots: &[Slot]) -> Result<(Vec<Role>, Vec<Slot>)> {
         let int = |name| Ok::<_, perfscope_core::Error>(slot.require_format()?.int_field(name)?);
         let name = slot.format.as_ref().map(|format| format.name());
         roles.push(match (name, slot.attr.config) {
-            _ if is_taken || has_clock => Role::Unused,
+            _ if is_taken && name != Some("sched_migrate_task") || has_clock => Role::Unused,
             _ if slot.request < BEFORE_MODEL => Role::Sample,
             _ if of_model.contains(&slot.request) => {
                 let mut own = slot.clone();

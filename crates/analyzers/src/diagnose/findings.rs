@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::cause::{Activity, Cause, Kind, Rival, Tally, Until};
 use super::culprit::{Namer, Place, task};
-use crate::render::number::scaled;
+use crate::render::scaled;
 use crate::report::{Cell, Column, Table, Unit};
 use crate::{Context, row};
 
@@ -157,12 +157,16 @@ impl Verdict<'_> {
 
     fn evidence(&self, kind: Kind, lines: &[&Line]) -> Vec<String> {
         // The path may hold only a part of a cause's time, and then has that part of its count.
-        let part = |line: &Line| (line.spent_ns as f64 / line.tally.own_ns as f64).min(1.0);
+        let whole_ns = |line: &Line| line.tally.own_ns.saturating_add(line.tally.followed_ns);
+        let part = |line: &Line| (line.spent_ns as f64 / whole_ns(line) as f64).min(1.0);
         let counted: f64 = lines.iter().map(|line| line.tally.count as f64 * part(line)).sum();
         let all: u64 = lines.iter().map(|line| line.tally.count).sum();
         let is_part = counted < 0.98 * all as f64;
         let (count, about) = if is_part { (counted.round() as u64, "about ") } else { (all, "") };
-        let longest = |line: &&Line| line.tally.longest_ns.min(line.spent_ns);
+        // A wait for another task may be made of several causes.
+        let most_ns =
+            |line: &Line| if line.tally.followed_ns > 0 { spent(lines) } else { line.spent_ns };
+        let longest = |line: &&Line| line.tally.longest_ns.min(most_ns(line));
         let longest_ns = lines.iter().map(longest).max().unwrap_or(0);
         let mut facts = vec![duration(spent(lines))];
         match (kind, count) {

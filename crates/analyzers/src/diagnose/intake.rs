@@ -1,7 +1,7 @@
 //! Turns events into the steps of an [`Account`].
 
 use perfscope_core::attr::{flag, pmu, sample};
-use perfscope_core::{Attr, Error, Event, Loss, Result, Scope, SideBand, Slot};
+use perfscope_core::{Attr, Error, Event, Loss, Result, Scope, SideBand, Slot, UnderWay};
 use rustc_hash::FxHashMap;
 
 use super::account::Account;
@@ -13,7 +13,7 @@ use super::shape::{Shapes, Wait};
 use super::signs::Sign;
 use super::switch_records::SwitchRecords;
 use super::twins::Twins;
-use crate::sched::model::{Coverage, Gaps, MAX_CPUS, Model, State, Thread};
+use crate::task_model::{Coverage, Gaps, MAX_CPUS, Model, State, Thread};
 use crate::{Context, StackId};
 
 const MAX_TIMER_FUNCTIONS: usize = 4096;
@@ -298,6 +298,13 @@ impl Intake {
         let Some((place, stack)) = place.and_then(|place| Some((place, cx.stack(event)?))) else {
             return;
         };
+        // The same event twice is another switch, and the kernel has left out the way back from the first.
+        let source = 1 << (event.index % 64);
+        if self.account.tasks[place].waiting.sources & source != 0 {
+            self.account.bridge(place, event.time_ns, cx);
+            self.account.tasks[place].waiting.clear();
+        }
+        self.account.tasks[place].waiting.sources |= source;
         let shape = self.shapes.of(stack, cx);
         let registers = CallRegisters::read(event, attr.sample_regs_user, &cx.origin().arch);
         let site = shape.user_leaf.zip(registers.map(|it| it.stack_pointer));
@@ -310,9 +317,26 @@ impl Intake {
                 site.and_then(|site| self.twins.complete(site, stack, cx)).or(Some(stack));
         }
         waiting.wait = waiting.wait.or(shape.wait);
+        self.weigh_futex(place, [event.pid, event.tid], registers.map(|it| it.arguments));
+    }
+
+    /// Takes the stack and the call of a thread that was found blocked.
+    fn found(&mut self, kernel_tid: u32, record: &UnderWay<'_>, cx: &mut Context<'_>) {
+        let Some(place) = self.account.find(kernel_tid) else { return };
+        let waiting = &mut self.account.tasks[place].waiting;
+        waiting.stack = cx.stack_under_way(record);
+        waiting.wait = waiting.stack.and_then(|stack| self.shapes.of(stack, cx).wait);
+        waiting.call = record.call.and_then(|(number, _)| cx.syscall_name_in(record.pid, number));
+        let arguments = record.call.map(|(_, [first, second, third, ..])| [first, second, third]);
+        self.weigh_futex(place, [record.pid, record.tid], arguments);
+    }
+
+    /// Tells a wait for a lock from the other waits on a futex.
+    fn weigh_futex(&mut self, place: usize, [pid, tid]: [u32; 2], arguments: Option<[u64; 3]>) {
+        let waiting = &mut self.account.tasks[place].waiting;
         if waiting.wait == Some(Wait::Futex) && waiting.futex.is_none() {
-            waiting.futex = registers.map(|it| FutexWait::new(event.pid, it.arguments));
-            if waiting.futex.is_some_and(|wait| self.account.futexes.is_lock(&wait, event.tid)) {
+            waiting.futex = arguments.map(|arguments| FutexWait::new(pid, arguments));
+            if waiting.futex.is_some_and(|wait| self.account.futexes.is_lock(&wait, tid)) {
                 waiting.wait = Some(Wait::Lock);
             }
         }
@@ -336,6 +360,17 @@ impl Intake {
 
     pub(super) fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
         let Some((records, _)) = &mut self.records else {
+            let found = self.model.side_band(time_ns, record, cx);
+            self.take_intervals(cx);
+            if let SideBand::Name { tid, exec: true, .. } = *record
+                && cx.origin().awaited_exec == Some(tid)
+                && !self.model.intervals().is_empty()
+            {
+                self.account.launched(tid);
+            }
+            if let Some((thread, record)) = found {
+                self.found(thread.kernel_tid, &record, cx);
+            }
             if let SideBand::Exit { tid, .. } = *record
                 && let Some(place) =
                     self.account.find(tid).filter(|_| !cx.origin().in_pid_namespace)
@@ -351,11 +386,23 @@ impl Intake {
             SideBand::Fork { pid, tid, .. } if time_ns > 0 => (pid, tid, State::Runnable),
             SideBand::Name { pid, tid, exec: true, .. } => (pid, tid, State::Running),
             SideBand::Exit { pid, tid } => (pid, tid, State::Dead),
+            SideBand::UnderWay(UnderWay { pid, tid, state, .. })
+                if State::from_letter(state).is_blocked()
+                    && records.state(tid) == State::Unknown =>
+            {
+                (pid, tid, State::from_letter(state))
+            }
             _ => return,
         };
         let is_blind = time_ns < self.account.sighted_ns && next != State::Dead;
         if is_blind || [0, Event::UNKNOWN].contains(&tid) || !cx.target().has_thread(tid) {
             return;
+        }
+        if let SideBand::UnderWay(record) = record {
+            let since_ns = self.account.sighted_ns.max(cx.span().start);
+            records.change(pid, tid, cx.task_name(tid), next, since_ns);
+            self.take_records(cx);
+            return self.found(tid, record, cx);
         }
         records.change(pid, tid, cx.task_name(tid), next, time_ns);
         if let (SideBand::Fork { .. }, Some((thread, _))) = (record, records.intervals.last()) {

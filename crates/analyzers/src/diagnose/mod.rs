@@ -13,6 +13,7 @@
 //! ```
 
 mod account;
+mod blocked;
 mod budget;
 mod cause;
 mod conclude;
@@ -43,7 +44,7 @@ use crate::{Analyzer, Context, Needs, StackId};
 /// Other threads may outlast the main one by this, or by a twentieth of the run, as a process is torn down.
 const TEARDOWN_NS: u64 = 50_000_000;
 
-/// Reports the tables `finding`, `thread` and `cause`, with profiles and a timeline.
+/// Reports the tables `finding`, `thread`, `blocked` and `cause`, with profiles and a timeline.
 ///
 /// If the target began as one thread and ended with it, shares are of that thread's critical path.
 /// Otherwise they are of the time in which threads had work, and of the pauses in which none had.
@@ -112,7 +113,7 @@ impl Diagnose {
 
 impl Analyzer for Diagnose {
     fn needs(&self, target: &Target) -> Needs {
-        Needs::events(events::requests(target))
+        Needs::events(events::requests(target)).with_under_way()
     }
 
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
@@ -121,8 +122,9 @@ impl Analyzer for Diagnose {
         let is_whole = self.intake.account.sees_wakers && cx.origin().target_cpus.is_none();
         let account = &mut self.intake.account;
         account.timeline = cx.wants().timeline.then(|| Timeline::new("Threads"));
+        let is_own = |tid| cx.target().has_thread(tid) || cx.target().awaited_exec() == Some(tid);
         account.root_tid = match cx.origin().target_tids.as_deref() {
-            Some(&[only]) if is_whole && cx.target().has_thread(only) => Some(only),
+            Some(&[only]) if is_whole && is_own(only) => Some(only),
             _ => None,
         };
         Ok(())

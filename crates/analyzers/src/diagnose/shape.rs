@@ -67,6 +67,27 @@ const MARKS: [(Mark, &[&str]); 8] = [
     (Mark::Wait(Wait::Child), &["do_wait", "kernel_clone"]),
 ];
 
+/// `/proc` leaves the scheduler's own functions off a stack, and with them most of those above. These call them.
+const LEAF_WAITS: [(Wait, &[&str]); 3] = [
+    (Wait::Timer, &["hrtimer_nanosleep"]),
+    (
+        Wait::Disk,
+        &[
+            "folio_wait_",
+            "wait_on_page_",
+            "__folio_lock",
+            "__lock_page",
+            "__wait_on_buffer",
+            "__lock_buffer",
+            "__iomap_dio_rw",
+            "iomap_dio_rw",
+            "rq_qos_wait",
+            "blk_mq_get_tag",
+        ],
+    ),
+    (Wait::Lock, &["posix_lock_inode_wait"]),
+];
+
 /// What a blocked thread waits in.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Wait {
@@ -203,6 +224,13 @@ impl Shapes {
                 .extend(entries.get(depth + 1).filter(|it| it.is_caller).map(|it| it.location));
         }
         let wait = wait.or(call.filter(|&call| self.calls[call] == "flock").map(|_| Wait::Lock));
+        let wait = wait.or_else(|| {
+            let leaf = cx.symbolizer().resolve(entries[..depth].first()?.location);
+            let name = leaf.function().name()?;
+            let found =
+                LEAF_WAITS.iter().find(|(_, all)| all.iter().any(|it| name.starts_with(it)));
+            found.map(|&(wait, _)| wait)
+        });
         let shape = Shape { activity, wait, call, user_leaf };
         if self.of_stacks.len() <= stack.index() {
             self.of_stacks.resize(stack.index() + 1, None);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::sched::model::MAX_CPUS;
+use crate::task_model::MAX_CPUS;
 
 /// A wakeup that comes later than this after a sign is not explained by it.
 const FRESH_NS: u64 = 1_000_000;

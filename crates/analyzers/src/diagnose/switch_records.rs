@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::TaskName;
-use crate::sched::model::{Cause, Interval, State, Thread};
+use crate::task_model::{Cause, Interval, State, Thread};
 
 #[derive(Debug, Default)]
 pub(super) struct SwitchRecords {

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::account::Account;
 use super::budget::Part;
-use super::cause::{Activity, Cause, CauseId, Rival, Until};
+use super::cause::{Activity, Cause, CauseId, Kind, Rival, Until};
 use super::futex::FutexWait;
 use super::shape::Wait;
 use super::signs::Sign;
 use super::trail::{Piece, scale};
 use crate::report::Unit;
-use crate::sched::holders::Holder;
-use crate::sched::model::{self, Interval, State};
+use crate::task_model::holders::Holder;
+use crate::task_model::{self as model, Interval, State};
 use crate::{Context, StackId};
 
 /// A CPU that idles for longer than this beside a runnable task is not merely slow to wake.
@@ -26,7 +26,11 @@ const GENERATIONS: usize = 16;
 pub(super) struct Waiting {
     /// The stack that it left the CPU with.
     pub(super) stack: Option<StackId>,
+    /// A bit for each event that has given one.
+    pub(super) sources: u64,
     pub(super) wait: Option<Wait>,
+    /// The system call that it was found in.
+    pub(super) call: Option<&'static str>,
     pub(super) futex: Option<FutexWait>,
     pub(super) sign: Option<Sign>,
     /// The device that it last sent a request to, and whether that was since its last wait.
@@ -57,7 +61,8 @@ impl Retrying {
 impl Waiting {
     /// The task is back on a CPU.
     pub(super) fn clear(&mut self) {
-        (self.stack, self.wait, self.futex, self.sign) = (None, None, None, None);
+        (self.stack, self.wait, self.futex, self.sign, self.call) = Default::default();
+        self.sources = 0;
     }
 
     pub(super) fn stacks(&self) -> impl Iterator<Item = StackId> {
@@ -170,7 +175,8 @@ impl Account {
         let (stack, waits_in, futex) = (waiting.stack, waiting.wait, waiting.futex);
         let ended = !interval.next.is_blocked() && interval.next != State::Unknown;
         let waker = interval.waker.filter(|_| ended);
-        let is_cut = interval.next == State::Unknown || ended && waker.is_none();
+        let is_cut = interval.next == State::Unknown
+            || ended && waker.is_none() && interval.next != State::Dead;
         let is_sender = |tid| waiting.sign == Some(Sign::Packet(tid));
         let by_task = waker
             .filter(|waker| !waker.is_interrupt() || is_sender(waker.kernel_tid()))
@@ -205,7 +211,9 @@ impl Account {
             }),
         };
         let cause = self.cause(place, activity, stack);
-        self.count(place, cause, &wait, ended, cx);
+        if !matches!(activity, Activity::Sleep(Until::Task(_))) {
+            self.count(place, cause, &wait, ended, cx);
+        }
 
         let woken_ns = waker.map_or(wait.end, |waker| waker.time_ns.clamp(wait.start, wait.end));
         // Trails reach back only to the start of the report.
@@ -236,6 +244,10 @@ impl Account {
             task.budget.add(Part::Task, if task.wanted { piece.spent_ns } else { 0 });
             self.advance(place, Part::Task, wait.end);
         } else {
+            // Such a wait is no pause, so it would otherwise be in no finding.
+            if is_deep && self.tasks[place].wanted && matches!(activity, Activity::Sleep(_)) {
+                self.causes.tally(cause).busy_ns += piece.spent_ns;
+            }
             self.spend(place, cause, wait.end);
         }
         self.followed.push(piece);
@@ -299,6 +311,7 @@ impl Account {
         self.gather(waker, span.clone(), wait, GENERATIONS, &mut followed);
         let (stack, task) = (self.causes.get(wait).stack, &mut self.tasks[place]);
         let (own, mut disk_ns) = (task.cursor_ns..span.end, 0);
+        let is_wanted = task.wanted;
         task.trail.cut(span.start);
         for piece in &mut followed {
             let cause = self.causes.get(piece.cause);
@@ -314,7 +327,32 @@ impl Account {
         let part = if is_disk { Part::Disk } else { Part::Task };
         task.budget.add(part, if task.wanted { own.end - own.start } else { 0 });
         self.advance(place, part, own.end);
+        if is_wanted {
+            self.count_followed(&followed, wait, self.tasks[waker].wanted);
+        }
         self.followed = followed;
+    }
+
+    /// Counts a wait for another task once under each kind of waiting that filled it, for as long as that did.
+    /// The target's threads count their own waits, those for outsiders included.
+    fn count_followed(&mut self, pieces: &[Piece], wait: CauseId, waker_is_wanted: bool) {
+        for kind in [Kind::RunQueue, Kind::Io, Kind::Lock, Kind::Sleep] {
+            let (mut length_ns, mut largest) = (0, None);
+            for piece in pieces {
+                let cause = self.causes.get(piece.cause);
+                let is_uncounted = piece.cause == wait || cause.outsider && !waker_is_wanted;
+                if is_uncounted && cause.activity.kind() == Some(kind) {
+                    length_ns += piece.spent_ns;
+                    largest = largest.max(Some((piece.spent_ns, piece.cause)));
+                    self.causes.tally(piece.cause).followed_ns += piece.spent_ns;
+                }
+            }
+            if let Some((_, cause)) = largest {
+                let tally = self.causes.tally(cause);
+                (tally.count, tally.longest_ns) =
+                    (tally.count + 1, tally.longest_ns.max(length_ns));
+            }
+        }
     }
 
     /// Before a task was born, the wait for it was a wait for its parent.

@@ -1,9 +1,12 @@
 //! What an analyzer is.
 
 use perfscope_core::forward::{Endpoint, Pull};
-use perfscope_core::{Event, EventRequest, Loss, Result, SideBand, Slot, Snapshot, Target};
+use perfscope_core::{
+    Event, EventKind, EventRequest, Loss, Result, SideBand, Slot, Snapshot, Target,
+};
+use perfscope_tracefs::glob_match;
 
-use super::{Context, StackId, TypedEvent};
+use super::{Context, Gives, StackId, TypedEvent};
 use crate::report::Report;
 
 /// Turns events into reports. It never touches `/proc`, a clock or a descriptor, and so runs unchanged
@@ -13,6 +16,11 @@ use crate::report::Report;
 pub trait Analyzer {
     /// The events that it wants.
     fn needs(&self, target: &Target) -> Needs;
+
+    /// What it may give besides tables. An export that needs something else is refused before the run.
+    fn gives(&self) -> Gives {
+        Gives::ANYTHING
+    }
 
     /// Resolves its fields, once. There is a slot for each event that a request matched.
     fn bind(&mut self, _slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
@@ -49,6 +57,7 @@ pub trait Analyzer {
 
     /// Lets a long run free stacks: it drops what it has cached by [`StackId`], and lists the ids that it
     /// still needs. All others become invalid, and are given out again. With `None`, all stay.
+    /// An analyzer that takes no ids, and only prints events, need not say so.
     fn release_stacks(&mut self) -> Option<Vec<StackId>> {
         None
     }
@@ -67,10 +76,14 @@ pub struct Needs {
     pub requests: Vec<EventRequest>,
     /// For a process or command, unwind user stacks by DWARF unless the user says otherwise.
     pub prefers_dwarf: bool,
+    /// Its stacks come in bursts, so where rings are small, less of each is copied.
+    pub(crate) copies_in_bursts: bool,
     /// Follow code mappings although no event takes a stack.
     pub mappings: bool,
     /// Deliver mappings of data too.
     pub data_mappings: bool,
+    /// Tell what the target's threads have [under way](perfscope_core::UnderWay), with stacks if an event takes any.
+    pub under_way: bool,
     /// The `exec=` expressions of each request.
     pub(super) side_effects: Vec<(usize, String)>,
     /// The requests with `pull=`, and those with `push=`.
@@ -82,6 +95,21 @@ impl Needs {
     /// Needs these events.
     pub fn events(requests: impl IntoIterator<Item = EventRequest>) -> Self {
         Self { requests: requests.into_iter().collect(), ..Self::default() }
+    }
+
+    /// The same, and what the target's threads have under way.
+    #[must_use]
+    pub fn with_under_way(self) -> Self {
+        Self { under_way: true, ..self }
+    }
+
+    /// Whether some request names this tracepoint, or has a glob that matches it.
+    pub fn has_tracepoint(&self, its_system: &str, its_name: &str) -> bool {
+        self.requests.iter().any(|request| {
+            matches!(&request.kind, EventKind::Tracepoint { system, name }
+                if glob_match(system.as_bytes(), its_system.as_bytes())
+                    && glob_match(name.as_bytes(), its_name.as_bytes()))
+        })
     }
 
     /// Adds an event that the user typed, and gives its request to adjust. The frame sees to `exec=`, `push=` and `pull=`.

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use perfscope_core::{Catalog, Error, Event, Origin, Result, Slot, TargetTasks, Totals};
+use perfscope_core::{
+    Catalog, Error, Event, Notice, Origin, Result, Slot, TargetTasks, Totals, UnderWay,
+};
 use perfscope_symbols::Symbolizer;
 use perfscope_tracefs::{Environment, Expression, Input};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,7 +36,7 @@ pub struct Context<'a> {
     pub(super) stopping: bool,
     /// The first slow pair of this batch.
     pub(super) slow: Option<Range<u64>>,
-    pub(super) noticed: FxHashSet<String>,
+    pub(super) noticed: FxHashSet<Notice>,
     /// How often each expression has failed, and why it did first.
     pub(super) faults: FxHashMap<String, (u64, String)>,
 }
@@ -91,7 +93,23 @@ impl Context<'_> {
 
     /// A system call's name on the machine that the events come from.
     pub fn syscall_name(&self, number: i64) -> Option<&'static str> {
-        super::syscall_name(&self.origin().arch, number)
+        super::syscall_name(&self.origin().arch, false, number)
+    }
+
+    /// A system call's name in a process, which may run a 32-bit program with numbers of its own.
+    pub fn syscall_name_in(&self, pid: u32, number: i64) -> Option<&'static str> {
+        super::syscall_name(&self.origin().arch, self.is_32_bit(pid), number)
+    }
+
+    /// Whether a process runs a 32-bit program. Its mappings tell.
+    #[inline]
+    pub(crate) fn is_32_bit(&self, pid: u32) -> bool {
+        self.names.narrow.has(pid)
+    }
+
+    /// Says whose numbers `syscall_name` takes in an expression that has no event.
+    pub(crate) fn name_calls_as(&mut self, is_32_bit: bool) {
+        self.names.is_narrow = is_32_bit;
     }
 
     /// The address spaces, and the names of what is in them.
@@ -107,6 +125,7 @@ impl Context<'_> {
     /// Evaluates an expression over an event. A fault such as a division by zero gives `None`, and is counted and reported.
     #[inline]
     pub fn eval(&mut self, expression: &Expression, event: &Event<'_>) -> Option<i64> {
+        self.names.is_narrow = self.is_32_bit(event.pid);
         let outcome = expression.eval(&input(event), &mut self.names);
         outcome.map_err(|cause| self.fault(expression.source(), &cause)).ok()
     }
@@ -118,6 +137,7 @@ impl Context<'_> {
         event: &Event<'_>,
         text: &mut Vec<u8>,
     ) -> bool {
+        self.names.is_narrow = self.is_32_bit(event.pid);
         let outcome = expression.eval_text(&input(event), &mut self.names, text);
         outcome.map_err(|cause| self.fault(expression.source(), &cause)).is_ok()
     }
@@ -151,9 +171,20 @@ impl Context<'_> {
     }
 
     fn take_stack(&mut self, event: &Event<'_>, strays: Strays) -> Option<StackId> {
-        let attr = &self.catalog.events.get(event.index)?.attr;
-        let Names { symbolizer, python, .. } = &mut self.names;
-        self.stacks.take(event, attr, symbolizer, python.as_ref(), strays)
+        let described = self.catalog.events.get(event.index)?;
+        self.stacks.take(event, described, &mut self.names.symbolizer, strays)
+    }
+
+    /// Whether the event's stack has the frames of a language's runtime.
+    #[inline]
+    pub(crate) fn is_mixed(&self, event: &Event<'_>) -> bool {
+        self.stacks.is_mixed(event)
+    }
+
+    /// The stack of a thread that was found blocked, if the source read any of it.
+    pub fn stack_under_way(&mut self, thread: &UnderWay<'_>) -> Option<StackId> {
+        let is_narrow = self.is_32_bit(thread.pid);
+        self.stacks.of_blocked(thread, is_narrow, &mut self.names.symbolizer)
     }
 
     /// A stack of one frame: the event's instruction pointer.
@@ -171,12 +202,17 @@ impl Context<'_> {
         self.stacks.intern(entries)
     }
 
+    /// The function at a frame, if it is one of a language's runtime, such as Python's.
+    pub fn language_frame(&self, entry: StackEntry) -> Option<&Frame> {
+        self.names.language_frame(entry).map(|(frame, _)| frame)
+    }
+
     /// The functions at one frame, innermost inline first.
     pub fn frames_at(&mut self, entry: StackEntry) -> Vec<Frame> {
         if entry == StackEntry::CUT {
             return vec![Frame::new("[cut]")];
         }
-        if let Some(frame) = self.names.python_frame(entry) {
+        if let Some(frame) = self.language_frame(entry) {
             return vec![frame.clone()];
         }
         let symbolizer = &mut self.names.symbolizer;
@@ -187,6 +223,7 @@ impl Context<'_> {
             let kind = match function {
                 _ if is_kernel => FrameKind::Kernel,
                 _ if function.is_inlined() => FrameKind::Inlined,
+                _ if function.is_go() => FrameKind::Go,
                 _ if module.is_some_and(|module| module.is_jit()) => FrameKind::Jit,
                 _ => FrameKind::User,
             };
@@ -311,13 +348,13 @@ impl Context<'_> {
         }
     }
 
-    /// Tells the user something that is not a result. The same text is told once.
-    pub fn notice(&mut self, text: impl AsRef<str>) {
+    /// Tells the user something that is not a result: a [`Notice`], or bare text. The same text is told once.
+    pub fn notice(&mut self, notice: impl Into<Notice>) {
         const MAX_REMEMBERED: usize = 4096;
-        let text = text.as_ref();
-        if !self.noticed.contains(text) {
-            self.output.notice(text);
-            self.noticed.extend((self.noticed.len() < MAX_REMEMBERED).then(|| text.to_owned()));
+        let notice = notice.into();
+        if !self.noticed.contains(&notice) {
+            self.output.notice(&notice);
+            self.noticed.extend((self.noticed.len() < MAX_REMEMBERED).then_some(notice));
         }
     }
 

@@ -2,13 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use perfscope_core::{Event, Loss, Selection, SideBand, Sink, Snapshot, Totals};
+use perfscope_core::{Event, Loss, Notice, Selection, SideBand, Sink, Snapshot, Totals};
 use perfscope_tracefs::Expression;
 use rustc_hash::FxHashMap;
 
 use super::{Analyzer, Context, Decoration, Tap};
-use crate::report::{Cell, Column, Report, Table};
-use crate::row;
+use crate::report::{Report, Summary};
 
 /// A longer silence in a recording gets one report, not one an interval.
 const MAX_EMPTY_TICKS: u64 = 1000;
@@ -22,7 +21,7 @@ pub(super) struct Driver<'a, 'b> {
     pub(super) taps: &'b mut [Box<dyn Tap>],
     pub(super) schedule: Schedule,
     pub(super) events_left: u64,
-    /// Whether an event has nowhere to go but the analyzer: no taps, `exec=`, `-N`, `-vv` or Python frames.
+    /// Whether an event has nowhere to go but the analyzer: no taps, `exec=`, `-N` or `-vv`.
     pub(super) is_plain: bool,
     /// The totals at the last tick.
     pub(super) reported: Totals,
@@ -43,6 +42,11 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
+    /// How much of the duration remains at this time.
+    pub(super) fn left_ns(&self, time_ns: u64) -> Option<u64> {
+        self.duration_ns.map(|_| self.deadline_ns.saturating_sub(time_ns))
+    }
+
     pub(super) fn new(interval_ns: Option<u64>, duration_ns: Option<u64>) -> Self {
         Self { interval_ns, duration_ns, ..Self::default() }
     }
@@ -92,7 +96,8 @@ impl Driver<'_, '_> {
     /// Ends a batch. Where there are reports, stacks are freed after those, when the fewest are held.
     pub(super) fn idle(&mut self) {
         self.analyzer.idle(&mut self.cx);
-        if self.schedule.interval_ns.is_none() && self.cx.stacks.has_doubled() {
+        let is_due = self.schedule.interval_ns.is_none() || self.cx.stacks.is_filling();
+        if is_due && self.cx.stacks.has_doubled() {
             self.cx.stacks.sweep(self.analyzer.release_stacks());
         }
     }
@@ -129,20 +134,29 @@ impl Driver<'_, '_> {
             let has_rings = self.cx.origin().live
                 && self.cx.catalog.events.iter().any(|event| !event.ids.is_empty());
             let fix = if has_rings { "; a filter or a larger -m would help" } else { "" };
-            missed.push(format!("lost {lost} events ({share:.1}%), which these results lack{fix}"));
+            let text = if lost > now.unwatched - before.unwatched {
+                format!("lost {lost} events ({share:.1}%), which these results lack{fix}")
+            } else {
+                "part of the target was not watched all the time, so these results may lack events"
+                    .into()
+            };
+            missed.push(Notice::loss("events_lost", text));
         }
         if now.throttled > before.throttled {
             let times = now.throttled - before.throttled;
-            missed.push(format!("the kernel throttled sampling {times} times, which biases these results; sample less often"));
+            let text = format!(
+                "the kernel throttled sampling {times} times, which biases these results; sample less often"
+            );
+            missed.push(Notice::loss("throttled", text));
         }
         let has_tables = report.tables().next().is_some();
-        for text in missed {
-            self.cx.output.notice(&text);
+        for notice in missed {
+            self.cx.output.notice(&notice);
             if has_tables {
-                report.note(text);
+                report.note(notice);
             }
         }
-        report.totals = Some(now);
+        report.so_far = Some(summary_of(now));
         report.span.get_or_insert(self.cx.span());
         report.wall_clock = report.wall_clock.or(self.cx.wall_clock(self.cx.span.end));
         self.cx.print_report(&report);
@@ -152,7 +166,7 @@ impl Driver<'_, '_> {
     #[inline(never)]
     fn route(&mut self, event: &Event<'_>) {
         let cx = &mut self.cx;
-        let (mut admitted, mut is_python) = (None, false);
+        let mut admitted = None;
         for slot in self.selection.slots_of(event.index) {
             if slot.is_tested() {
                 let verdict = if slot.concerns(event, cx.target()) {
@@ -163,10 +177,6 @@ impl Driver<'_, '_> {
                 if matches!(verdict, None | Some(0)) {
                     continue;
                 }
-            }
-            if cx.names.python.as_mut().is_some_and(|python| python.event(slot, event)) {
-                is_python = true;
-                continue;
             }
             if let Some(expressions) = self.side_effects.get(slot.number) {
                 expressions.iter().for_each(|expression| _ = cx.eval(expression, event));
@@ -183,15 +193,13 @@ impl Driver<'_, '_> {
             }
             self.events_left -= 1;
             self.cx.stopping |= self.events_left == 0;
-        } else if is_python {
-            self.tap(|tap| tap.event(event));
         }
     }
 
     /// Passes on what the symbolizer has to say and what `printf` wrote.
     pub(super) fn forward_messages(&mut self, at_end: bool) {
-        for text in self.cx.names.symbolizer.take_notices() {
-            self.cx.notice(text);
+        for notice in self.cx.names.symbolizer.take_notices() {
+            self.cx.notice(notice);
         }
         self.forward_printed(at_end);
     }
@@ -216,44 +224,35 @@ impl Driver<'_, '_> {
         let mut faults: Vec<_> = self.cx.faults.drain().collect();
         faults.sort();
         for (source, (count, cause)) in faults {
-            self.cx.notice(format!(
-                "'{source}' failed for {count} events, which were left out: {cause}"
+            self.cx.notice(Notice::loss(
+                "expression_failed",
+                format!("'{source}' failed for {count} events, which were left out: {cause}"),
             ));
-        }
-        if let Some(text) = self.cx.names.python.as_ref().and_then(|python| python.notice()) {
-            self.cx.notice(text);
         }
         if totals.events > 0 && self.cx.target().is_absent() {
-            self.cx
-                .notice("the tasks or CPUs that were asked for fired no event in this recording");
-        }
-        if let lost @ 1.. = totals.lost_side_band {
-            self.cx.notice(format!("lost {lost} records of names, mappings and forks; some tasks or functions may lack names"));
-        }
-        if let overflowed @ 1.. = self.cx.stacks.overflowed {
-            self.cx.notice(format!(
-                "there were too many distinct stacks; {overflowed} were cut to their first frame"
+            self.cx.notice(Notice::new(
+                "target_absent",
+                "the tasks or CPUs that were asked for fired no event in this recording",
             ));
         }
-        let counters =
-            ["events", "lost", "late", "throttled", "lost_side_band"].map(Column::counter);
-        let mut table = Table::new("summary")
-            .with_columns(counters)
-            .column(Column::counter("duration_ns"))
-            .hidden_in_text();
-        let duration = Cell::Nanos(
-            self.cx.span.end.saturating_sub(self.schedule.start_ns.unwrap_or(u64::MAX)),
-        );
-        table.push(row![
-            totals.events,
-            totals.lost,
-            totals.late,
-            totals.throttled,
-            totals.lost_side_band,
-            duration
-        ]);
+        if let lost @ 1.. = totals.lost_side_band {
+            self.cx.notice(Notice::loss("side_band_lost", format!("lost {lost} records of names, mappings and forks; some tasks or functions may lack names")));
+        }
+        if let overflowed @ 1.. = self.cx.stacks.overflowed {
+            self.cx.notice(Notice::loss("too_many_stacks", format!(
+                "there were too many distinct stacks; {overflowed} were cut to their first frame"
+            )));
+        }
+        let duration_ns =
+            self.cx.span.end.saturating_sub(self.schedule.start_ns.unwrap_or(u64::MAX));
+        let table = summary_of(totals).with("duration_ns", duration_ns).table();
         self.cx.print_report(&Report::new().with(table));
     }
+}
+
+fn summary_of(totals: Totals) -> Summary {
+    Summary::new(totals.events, totals.lost, totals.late, totals.throttled)
+        .with("lost_side_band", totals.lost_side_band)
 }
 
 impl Sink for Driver<'_, '_> {
@@ -296,13 +295,13 @@ impl Sink for Driver<'_, '_> {
         self.tap(|tap| tap.lost(loss));
         if self.cx.verbosity > 0 && loss.count > 0 {
             let Loss { count, cpu, start_ns, end_ns, .. } = *loss;
-            self.cx.output.notice(&format!(
-                "lost {count} records on CPU {cpu} between {start_ns} and {end_ns} ns"
+            self.cx.output.notice(&Notice::progress(
+                "gap",
+                format!("lost {count} records on CPU {cpu} between {start_ns} and {end_ns} ns"),
             ));
         }
         // A gap's count can follow the gap itself, and then voids nothing more.
         if !loss.side_band && self.gap_ends_ns.insert(loss.cpu, loss.end_ns) != Some(loss.end_ns) {
-            self.cx.names.python.iter_mut().for_each(|python| python.lost());
             self.analyzer.lost(loss, &mut self.cx);
         }
     }
@@ -317,9 +316,9 @@ impl Sink for Driver<'_, '_> {
         }
     }
 
-    fn notice(&mut self, text: &str) {
-        self.cx.notice(text);
-        self.tap(|tap| tap.notice(text));
+    fn notice(&mut self, notice: &Notice) {
+        self.cx.notice(notice);
+        self.tap(|tap| tap.notice(notice));
     }
 }
 
@@ -338,7 +337,7 @@ impl Sink for LateLosses<'_, '_, '_> {
         }
     }
 
-    fn notice(&mut self, text: &str) {
-        self.0.notice(text);
+    fn notice(&mut self, notice: &Notice) {
+        self.0.notice(notice);
     }
 }

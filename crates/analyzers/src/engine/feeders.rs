@@ -1,6 +1,7 @@
 //! Analyzers that stand in an event list and feed their samples to another, as in `profile/-F 500 -g/untraced/`.
 
-use perfscope_core::attr::{pmu, sample, software};
+use perfscope_core::attr::events::Software;
+use perfscope_core::attr::sample;
 use perfscope_core::{Attr, Error, EventRequest, EventSpec, Rate, Result, StackRequest};
 
 use crate::CpuProfile;
@@ -10,7 +11,7 @@ pub(super) fn requests(spec: &EventSpec) -> Result<Vec<EventRequest>> {
     let mut requests = match spec.name() {
         "profile" => vec![EventRequest::cpu_time(CpuProfile::DEFAULT_HZ)],
         "page-faults" => {
-            let mut attr = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS);
+            let mut attr = Attr::from(Software::PAGE_FAULTS);
             attr.sample_type = sample::ADDR;
             vec![EventRequest::pmu("page-faults", attr)]
         }

@@ -6,30 +6,29 @@ use std::path::Path;
 use std::sync::Arc;
 
 use perfscope_core::forward::{Endpoint, LinkOptions, PeerTotals, Peers, Pull, Pusher};
-use perfscope_core::{Catalog, Error, Event, Loss, Result, Selection, SideBand, Sink, Snapshot};
+use perfscope_core::{
+    Catalog, Error, Event, Loss, Notice, Result, Selection, SideBand, Sink, Snapshot,
+};
 
 use super::driver::Driver;
 use super::names::PeerTask;
-use super::{Context, Needs, Tap, TaskName};
-use crate::record::Recorder;
+use super::{Context, Needs, Recorder, Tap, TaskName};
 use crate::report::{Cell, Column, Report, Table};
 use crate::row;
 
 impl Needs {
     /// Each place that events are pulled from, once.
-    #[doc(hidden)]
     pub fn pulls(&self) -> Vec<&Pull> {
         distinct(&self.pulled)
     }
 
     /// Each place that events are pushed to, once.
-    #[doc(hidden)]
     pub fn pushes(&self) -> Vec<&Endpoint> {
         distinct(&self.pushed)
     }
 
     /// For each request, its place among the `pulls`.
-    pub(super) fn peer_numbers(&self) -> Vec<Option<usize>> {
+    pub(crate) fn peer_numbers(&self) -> Vec<Option<usize>> {
         let (pulls, mut numbers) = (self.pulls(), vec![None; self.requests.len()]);
         for (request, pull) in &self.pulled {
             numbers[*request] = pulls.iter().position(|&known| known == pull);
@@ -118,7 +117,10 @@ pub(super) fn open_pushes(
             }
             None => {
                 let pusher = Pusher::open(endpoint, options, &own)?;
-                cx.notice(format!("{name}: pushing at {}", pusher.address()));
+                cx.notice(Notice::progress(
+                    "pushing",
+                    format!("{name}: pushing at {}", pusher.address()),
+                ));
                 Destination::Link(Some(Box::new(pusher)))
             }
         };
@@ -181,17 +183,17 @@ impl Tap for PushTap {
         self.give(|link| link.lost(loss), |file| file.lost(loss))
     }
 
-    fn notice(&mut self, text: &str) -> Result<()> {
-        self.give(|_| {}, |file| file.notice(text))
+    fn notice(&mut self, notice: &Notice) -> Result<()> {
+        self.give(|link| link.notice(notice), |file| file.notice(notice))
     }
 
     fn flush(&mut self, until_ns: u64) -> Result<()> {
         self.give(|link| link.flush(until_ns), |file| file.flush(until_ns))
     }
 
-    fn take_notices(&mut self) -> Vec<String> {
+    fn take_notices(&mut self) -> Vec<Notice> {
         let Destination::Link(Some(pusher)) = &mut self.destination else { return Vec::new() };
-        pusher.take_notices().iter().map(|text| format!("{}: {text}", self.name)).collect()
+        pusher.take_notices().iter().map(|notice| notice.about(&self.name)).collect()
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Result<()> {
@@ -199,8 +201,8 @@ impl Tap for PushTap {
             Destination::Link(pusher) => pusher.take(),
             Destination::File(recorder) => return recorder.finish(cx),
         };
-        for text in pusher.map(|pusher| pusher.finish(cx.span().end)).unwrap_or_default() {
-            cx.notice(format!("{}: {text}", self.name));
+        for notice in pusher.map(|pusher| pusher.finish(cx.span().end)).unwrap_or_default() {
+            cx.notice(notice.about(&self.name));
         }
         Ok(())
     }
@@ -237,8 +239,8 @@ impl Sink for WithPeers<'_, '_, '_> {
         self.0.snapshot(snapshot);
     }
 
-    fn notice(&mut self, text: &str) {
-        self.0.notice(text);
+    fn notice(&mut self, notice: &Notice) {
+        self.0.notice(notice);
     }
 }
 
@@ -258,11 +260,16 @@ pub(super) fn report_peers(peers: &[PeerTotals], cx: &mut Context<'_>) {
         cells.extend(row![totals.events, totals.lost, totals.reconnections, totals.early]);
         cells.extend(row![totals.clock_offset_ns, totals.clock_error_ns.map(Cell::Nanos)]);
         table.push(cells);
-        if totals.early > 0 && totals.clock_error_ns.is_none() {
+        if totals.early > 0 {
             let (endpoint, early) = (&peer.endpoint, totals.early);
-            cx.notice(format!(
+            let text = format!(
                 "pull={endpoint}: {early} events from before the run's start were left out"
-            ));
+            );
+            // Only a measured clock proves that they lie outside the run.
+            cx.notice(match totals.clock_error_ns {
+                Some(_) => Notice::new("peer_began_earlier", text),
+                None => Notice::loss("peer_early_events", text),
+            });
         }
     }
     cx.print_report(&Report::new().with(table));

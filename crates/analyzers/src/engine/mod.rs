@@ -1,26 +1,33 @@
 //! The frame that every analyzer runs in.
 
 mod analyzer;
+mod calls;
 mod context;
 mod driver;
 mod feeders;
 mod forwarding;
+mod gives;
 mod held;
+mod languages;
 mod names;
 mod output;
 mod print;
+pub(crate) mod recorder;
 mod run;
+mod spared;
 mod stacks;
 mod tasks;
 mod typed;
 
 pub use analyzer::{Analyzer, Needs};
+pub(crate) use calls::syscall_name;
 pub use context::Context;
+pub use gives::Gives;
 pub use held::HeldEvent;
 pub(crate) use held::History;
-pub(crate) use names::syscall_name;
 pub use output::{Collected, Output, Tap, Wants};
 pub use print::Decoration;
+pub(crate) use recorder::Recorder;
 pub use run::{Finished, Run, StackOptions};
 pub use stacks::{StackEntry, StackId};
 pub use tasks::TaskName;

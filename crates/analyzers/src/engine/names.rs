@@ -11,30 +11,10 @@ use perfscope_symbols::{Arch, BuildId, Frames, Mapping, Symbolizer, SymbolizerBu
 use perfscope_tracefs::Environment;
 
 use super::StackEntry;
+use super::calls::{NarrowProcesses, syscall_name};
+use super::languages::LanguageFrames;
 use super::tasks::{TaskName, Tasks};
-use crate::probes::PythonStacks;
 use crate::report::Frame;
-
-/// A system call's name on a machine, as `uname -m` names it.
-pub(crate) fn syscall_name(arch: &str, number: i64) -> Option<&'static str> {
-    let number = usize::try_from(number).ok()?;
-    macro_rules! on {
-        ($table:ident) => {
-            syscalls::$table::Sysno::new(number).map(|call| call.name())
-        };
-    }
-    match if arch.is_empty() { std::env::consts::ARCH } else { arch } {
-        "x86_64" => on!(x86_64),
-        "aarch64" | "arm64" => on!(aarch64),
-        "x86" | "i386" | "i486" | "i586" | "i686" => on!(x86),
-        "riscv64" => on!(riscv64),
-        "ppc64" | "ppc64le" | "powerpc64" => on!(powerpc64),
-        "s390x" => on!(s390x),
-        "loongarch64" => on!(loongarch64),
-        arm if arm.starts_with("arm") => on!(arm),
-        _ => None,
-    }
-}
 
 /// The task that fired a pulled event. Nothing else of its host has a name here.
 pub(super) struct PeerTask {
@@ -48,12 +28,17 @@ pub(super) struct Names {
     pub(super) tasks: Tasks,
     pub(super) target: TargetTasks,
     pub(super) symbolizer: Symbolizer,
-    pub(super) python: Option<PythonStacks>,
+    languages: LanguageFrames,
     /// What `printf` has written and the output has not yet taken.
     pub(super) printed: Vec<u8>,
     /// Set while a pulled event is in hand.
     pub(super) peer: Option<PeerTask>,
+    pub(super) narrow: NarrowProcesses,
+    /// Whether the expression in hand is about a 32-bit program.
+    pub(super) is_narrow: bool,
     arch: String,
+    /// Unix time minus event time, in a live run.
+    live_offset_ns: Option<i64>,
     idle_name: TaskName,
     last_symbol: Option<Frames>,
 }
@@ -74,9 +59,11 @@ impl Names {
             tasks: Tasks::default(),
             target,
             symbolizer,
-            python: None,
+            languages: LanguageFrames::default(),
             printed: Vec::new(),
             peer: None,
+            narrow: NarrowProcesses::default(),
+            is_narrow: false,
             arch: origin.arch.clone(),
             // A pid namespace numbers every task outside it 0, like the idle task.
             idle_name: TaskName::new(if origin.in_pid_namespace {
@@ -84,6 +71,7 @@ impl Names {
             } else {
                 b"swapper"
             }),
+            live_offset_ns: origin.wall_clock_offset_ns.filter(|_| origin.live),
             last_symbol: None,
         }
     }
@@ -96,13 +84,14 @@ impl Names {
         }
     }
 
-    pub(super) fn python_frame(&self, entry: StackEntry) -> Option<&Frame> {
-        self.python.as_ref()?.function(entry.python_number()?)
+    pub(super) fn language_frame(&self, entry: StackEntry) -> Option<(&Frame, &[u8])> {
+        self.languages.get(entry.language_number()?)
     }
 
     pub(super) fn observe(&mut self, time_ns: u64, record: &SideBand<'_>) {
-        self.python.iter_mut().for_each(|python| python.observe(record));
+        self.languages.observe(record);
         self.target.observe(record);
+        self.narrow.observe(record);
         match *record {
             SideBand::Name { pid, tid, name, exec } => {
                 self.tasks.set(pid, tid, TaskName::new(name));
@@ -131,7 +120,9 @@ impl Names {
                         .fold(mapping.inode(major, minor, inode), Mapping::inode_generation),
                     None => mapping.build_id(map.build_id.and_then(BuildId::new)),
                 };
-                self.symbolizer.map(map.pid, &mapping);
+                let live = self.live_offset_ns.filter(|_| time_ns != 0);
+                let before = map.before_unix_ns.or_else(|| time_ns.checked_add_signed(live?));
+                self.symbolizer.map(map.pid, &mapping.digest(map.digest).before_unix_ns(before));
             }
             SideBand::KernelSymbol { address, removed: true, .. } => {
                 self.symbolizer.kernel_symbol_removed(address)
@@ -159,7 +150,10 @@ impl Environment for Names {
     }
 
     fn syscall_name(&mut self, number: i64) -> Option<&str> {
-        syscall_name(self.peer.as_ref().map_or(&self.arch, |task| &task.peer.arch), number)
+        match &self.peer {
+            Some(task) => syscall_name(&task.peer.arch, false, number),
+            None => syscall_name(&self.arch, self.is_narrow, number),
+        }
     }
 
     fn print(&mut self, text: &[u8]) {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 
-use perfscope_core::{Catalog, Error, Event, Loss, Result, SideBand, Snapshot};
+use perfscope_core::{Catalog, Error, Event, Loss, Notice, Result, SideBand, Snapshot};
 
 use super::Context;
 use crate::render::Renderer;
@@ -52,7 +52,7 @@ pub trait Output {
     }
 
     /// Something that is not a result, such as a fallback that was taken or events that were lost.
-    fn notice(&mut self, _text: &str) {}
+    fn notice(&mut self, _notice: &Notice) {}
 
     /// A batch is over: what is buffered should be shown.
     fn flush(&mut self) -> Result<()> {
@@ -69,7 +69,7 @@ fn written(outcome: std::io::Result<()>) -> Result<()> {
     outcome.map_err(|cause| Error::io("write the output", cause))
 }
 
-/// Notices become lines of text, and rows of the table `note` in JSON and CSV.
+/// Notices become lines of text, and in JSON and CSV rows of the table `note`.
 impl<W: Write> Output for Renderer<W> {
     fn report(&mut self, report: &Report) -> Result<()> {
         written(Renderer::report(self, report))
@@ -91,11 +91,9 @@ impl<W: Write> Output for Renderer<W> {
         written(Renderer::flush(self).and_then(|()| self.get_mut().write_all(bytes)))
     }
 
-    fn notice(&mut self, text: &str) {
-        let mut report = Report::new();
-        report.note(text);
+    fn notice(&mut self, notice: &Notice) {
         // A writer that fails here fails again at the next report.
-        let _ = Renderer::report(self, &report);
+        let _ = Renderer::notice(self, notice).and_then(|()| Renderer::flush(self));
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -110,7 +108,7 @@ pub struct Collected {
     /// One for each interval, and last the summary.
     pub reports: Vec<Report>,
     /// The notices, in order.
-    pub notices: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 impl Collected {
@@ -126,8 +124,8 @@ impl Output for Collected {
         Ok(())
     }
 
-    fn notice(&mut self, text: &str) {
-        self.notices.push(text.to_owned());
+    fn notice(&mut self, notice: &Notice) {
+        self.notices.push(notice.clone());
     }
 }
 
@@ -156,7 +154,7 @@ pub trait Tap {
     fn lost(&mut self, loss: &Loss) -> Result<()>;
 
     /// What the source has to say of its events, such as that it sees only user code.
-    fn notice(&mut self, _text: &str) -> Result<()> {
+    fn notice(&mut self, _notice: &Notice) -> Result<()> {
         Ok(())
     }
 
@@ -170,7 +168,7 @@ pub trait Tap {
     fn flush(&mut self, until_ns: u64) -> Result<()>;
 
     /// What the user should be told, since the last call.
-    fn take_notices(&mut self) -> Vec<String> {
+    fn take_notices(&mut self) -> Vec<Notice> {
         Vec::new()
     }
 

@@ -132,7 +132,9 @@ impl Context<'_> {
 
     /// Prints an event now, with its stack if the slot's request asked for one. It allocates nothing.
     pub fn print_event(&mut self, slot: &Slot, event: &Event<'_>, decoration: Decoration<'_>) {
+        let was_lent = self.stacks.is_lent;
         let stack = self.shown_stack(slot, event);
+        self.stacks.is_lent = was_lent;
         self.print(slot.number, event, self.name_at(slot.number, event), stack, decoration);
     }
 
@@ -235,12 +237,8 @@ fn describe(entry: StackEntry, names: &mut Names, each: &mut dyn FnMut(StackFram
     if entry == StackEntry::CUT {
         return each(StackFrame { name: b"[cut]", ..StackFrame::default() });
     }
-    if let Some(frame) = names.python_frame(entry) {
-        return each(StackFrame {
-            name: &frame.name,
-            module: &frame.file,
-            ..StackFrame::default()
-        });
+    if let Some((frame, place)) = names.language_frame(entry) {
+        return each(StackFrame { name: &frame.name, module: place, ..StackFrame::default() });
     }
     let symbolizer = &mut names.symbolizer;
     let (location, step_back) = (entry.location, u64::from(entry.is_caller));

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use perfscope_core::attr::sample;
 use perfscope_core::forward::LinkOptions;
 use perfscope_core::{
-    Attr, Catalog, Error, EventKind, EventRequest, Exclude, LiveSource, Progress, Result,
+    Attr, Catalog, Error, EventKind, EventRequest, Exclude, LiveSource, Notice, Progress, Result,
     Selection, Source, Target, TargetTasks, Totals, Unwind,
 };
 use perfscope_symbols::{Arch, Registers, Symbolizer, SymbolizerBuilder};
@@ -15,8 +15,8 @@ use super::driver::{Driver, LateLosses, Schedule};
 use super::forwarding::{WithPeers, open_pushes, report_peers};
 use super::names::Names;
 use super::print::SlotPrinter;
-use super::{Analyzer, Context, Needs, Output, Tap, compile};
-use crate::probes::{InstalledProbes, PythonStacks};
+use super::spared::Spared;
+use super::{Analyzer, Context, Gives, Needs, Output, Tap, compile};
 
 /// The user's say on the stacks that an analyzer asks for. `None` leaves the analyzer's choice.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,12 +24,18 @@ use crate::probes::{InstalledProbes, PythonStacks};
 pub struct StackOptions {
     /// How user frames are found.
     pub unwind: Option<Unwind>,
+    /// The most frames that the kernel takes, for events that set no limit of their own.
+    pub max_depth: Option<u16>,
     /// Whether to take user frames.
     pub user: Option<bool>,
     /// Whether to take kernel frames.
     pub kernel: Option<bool>,
-    /// Add the Python functions that the thread is in, as the outermost frames.
+    /// Take user frames, and so Python's functions, even where the analyzer would not.
     pub python: bool,
+    /// Leave out the frames of languages' runtimes. A live run then reads no runtime.
+    pub native_only: bool,
+    /// Keep the native frames of an interpreter's own loop and calls, among those of the language.
+    pub interpreter: bool,
 }
 
 impl StackOptions {
@@ -180,10 +186,15 @@ impl Run {
         let mut needs = analyzer.needs(&self.target);
         let is_program = self.target.is_tasks() && self.target.cgroups.is_empty();
         let by_dwarf = needs.prefers_dwarf && is_program && Registers::perf_mask(Arch::host()) != 0;
-        let unwind = self.stacks.unwind.or(by_dwarf.then(|| StackOptions::dwarf(None)));
+        let stack_size = needs.copies_in_bursts.then(LiveSource::stack_size_for_bursts);
+        let unwind = self.stacks.unwind.or(by_dwarf.then(|| StackOptions::dwarf(stack_size)));
         for stack in needs.requests.iter_mut().filter_map(|request| request.stack.as_mut()) {
             stack.unwind = unwind.unwrap_or(stack.unwind);
-            stack.user = self.stacks.user.unwrap_or(stack.user || self.stacks.unwind.is_some());
+            stack.max_depth = stack.max_depth.or(self.stacks.max_depth);
+            stack.user = self
+                .stacks
+                .user
+                .unwrap_or(stack.user || self.stacks.unwind.is_some() || self.stacks.python);
             stack.kernel = self.stacks.kernel.unwrap_or(stack.kernel);
         }
         for request in &mut needs.requests {
@@ -192,49 +203,25 @@ impl Run {
                 request.exclude = self.exclude.unwrap_or(request.exclude);
             }
         }
+        // They show which processes are 32-bit, and so number their calls otherwise.
+        needs.mappings |= needs.has_tracepoint("raw_syscalls", "sys_enter")
+            || needs.has_tracepoint("raw_syscalls", "sys_exit");
         #[cfg(feature = "bpf")]
         self.bpf_filter.iter().for_each(|filter| filter.apply(&mut needs.requests));
         needs
     }
 
-    /// Runs on this machine's kernel.
-    pub fn live(self, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
-        let mut needs = self.needs(analyzer);
-        if self.stacks.python {
-            needs.requests.extend(PythonStacks::requests(Some(&self.target))?);
-        }
-        let numbers = needs.peer_numbers();
-        let is_local = |&(position, _): &(usize, _)| numbers[position].is_none();
-        let (places, mut local): (Vec<_>, Vec<_>) =
-            needs.requests.iter().cloned().enumerate().filter(is_local).unzip();
-        if local.is_empty() && !numbers.is_empty() {
-            return self.pull_alone(&needs, analyzer, output);
-        }
-        // Declared before the source, so that the events are closed before their probes are removed.
-        let probes = InstalledProbes::install(&mut local)?;
-        for (&position, request) in places.iter().zip(&local) {
-            needs.requests[position] = request.clone();
-        }
-        probes.notices().iter().for_each(|text| output.notice(text));
-        let mut stacks = needs.requests.iter().filter_map(|request| request.stack);
-        let copies_stacks = stacks.any(|stack| matches!(stack.unwind, Unwind::Dwarf { .. }));
-        let mut source = LiveSource::builder(self.target.clone())
-            .ring_pages(self.ring_pages)
-            .wakeup_percent(self.wakeup_percent)
-            .mappings(needs.mappings)
-            // perf finds a recording's unwind tables through its data mappings.
-            .data_mappings(needs.data_mappings || copies_stacks && !self.taps.is_empty())
-            .open(&local)?;
-        let finished = self.drive_with_peers(&mut source, &needs, analyzer, output);
-        probes.final_notices().iter().for_each(|text| output.notice(text));
-        finished
+    /// What this run of the analyzer may give besides tables.
+    pub fn gives(&self, analyzer: &dyn Analyzer) -> Gives {
+        let takes_stacks = self.needs(analyzer).requests.iter().any(|it| it.stack.is_some());
+        analyzer.gives().events(self.verbosity > 1).taking_stacks(takes_stacks)
     }
 
     fn link_options(&self) -> LinkOptions {
         self.link.clone().stop_flag(Arc::clone(&self.stop))
     }
 
-    fn pull_alone(
+    pub(crate) fn pull_alone(
         self,
         needs: &Needs,
         analyzer: &mut dyn Analyzer,
@@ -252,7 +239,7 @@ impl Run {
         self.drive(&mut source, needs, analyzer, output)
     }
 
-    fn drive_with_peers(
+    pub(crate) fn drive_with_peers(
         self,
         local: &mut dyn Source,
         needs: &Needs,
@@ -273,10 +260,7 @@ impl Run {
         analyzer: &mut dyn Analyzer,
         output: &mut dyn Output,
     ) -> Result<Finished> {
-        let mut needs = self.needs(analyzer);
-        if self.stacks.python {
-            needs.requests.extend(PythonStacks::requests(None)?);
-        }
+        let needs = self.needs(analyzer);
         self.drive_with_peers(source, &needs, analyzer, output)
     }
 
@@ -288,6 +272,7 @@ impl Run {
         output: &mut dyn Output,
     ) -> Result<Finished> {
         let catalog = source.catalog().clone();
+        let _span = tracing::info_span!("run", live = catalog.origin.live).entered();
         let target = TargetTasks::new(&catalog, &self.target)?;
         let selection =
             Selection::with_peers(&needs.requests, &needs.peer_numbers(), &catalog, &target)?;
@@ -326,18 +311,11 @@ impl Run {
         };
         introduce(&selection, &needs.requests, &mut cx);
         if catalog.origin.lacks_processes && !self.target.pids.is_empty() {
-            cx.notice(
-                "the trace does not say which threads a process has, so -p takes its first thread and \
-                 those that sched:sched_process_fork shows it starting; name older ones with -t",
-            );
+            cx.notice(Notice::new("threads_unknown", "the trace does not say which threads a process has, so -p takes its first thread and \
+                 those that sched:sched_process_fork shows it starting; name older ones with -t"));
         }
-        let mut slots = selection.slots();
-        if self.stacks.python {
-            cx.names.python = Some(PythonStacks::new(slots)?);
-            // Its requests came last, and are not the analyzer's.
-            slots = &slots[..slots.len() - PythonStacks::EVENTS];
-        }
-        analyzer.bind(slots, &mut cx)?;
+        cx.stacks.options = self.stacks;
+        analyzer.bind(selection.slots(), &mut cx)?;
         let side_effects =
             selection.slots().iter().filter(|_| !needs.side_effects.is_empty()).map(|slot| {
                 let own = needs.side_effects.iter().filter(|(request, _)| *request == slot.request);
@@ -354,8 +332,7 @@ impl Run {
             is_plain: self.taps.is_empty()
                 && needs.side_effects.is_empty()
                 && self.max_events.is_none()
-                && self.verbosity < 2
-                && cx.names.python.is_none(),
+                && self.verbosity < 2,
             analyzer,
             cx,
             selection,
@@ -371,6 +348,7 @@ impl Run {
             driver.tap(|tap| tap.started(start_ns));
         }
         pump(source, &mut driver, &self.stop, &self.describe);
+        let spared = Spared::after_failure(source, &mut driver);
         source.stop();
         if catalog.origin.live && driver.cx.stopping && driver.cx.failure.is_none() {
             while let Ok(Progress::Until(_)) = source.advance(&mut LateLosses(&mut driver), 0) {}
@@ -388,6 +366,10 @@ impl Run {
         driver.publish(report);
         report_peers(&source.peers(), &mut driver.cx);
         driver.summarize();
+        if let Some(command) = spared {
+            command.wait(&self.stop, driver.cx.output);
+        }
+        tracing::info!(totals = ?driver.cx.totals, "finished");
         let finished = Finished { totals: driver.cx.totals, exit_status: source.exit_status() };
         driver.cx.failure.map_or(Ok(finished), Err)
     }
@@ -416,17 +398,15 @@ fn as_tapped(catalog: &Catalog, selection: &Selection) -> Catalog {
 }
 
 fn introduce(selection: &Selection, requests: &[EventRequest], cx: &mut Context<'_>) {
-    selection.notices().iter().for_each(|text| cx.notice(text));
+    selection.notices().iter().for_each(|notice| cx.notice(notice));
     let names_tasks = |slot: &&perfscope_core::Slot| {
         slot.format
             .as_ref()
             .is_some_and(|format| format.fields().iter().any(|field| field.type_name() == "pid_t"))
     };
     if cx.origin().in_pid_namespace && selection.slots().iter().any(|slot| names_tasks(&slot)) {
-        cx.notice(
-            "this is a pid namespace: event fields hold the host's pids, and a task is recognized in them \
-             only once it has fired an event itself",
-        );
+        cx.notice(Notice::new("pid_namespace", "this is a pid namespace: event fields hold the host's pids, and a task is recognized in them \
+             only once it has fired an event itself"));
     }
     for slot in selection.slots().iter().filter(|_| cx.verbosity > 0).collect::<Vec<_>>() {
         let place = if slot.filter().is_some() { "user space" } else { "the kernel" };
@@ -434,7 +414,10 @@ fn introduce(selection: &Selection, requests: &[EventRequest], cx: &mut Context<
             .filter
             .as_ref()
             .map(|filter| format!(" where '{filter}', tested in {place}"));
-        cx.notice(format!("watching {}{}", slot.name, filter.unwrap_or_default()));
+        cx.notice(Notice::progress(
+            "watching",
+            format!("watching {}{}", slot.name, filter.unwrap_or_default()),
+        ));
     }
 }
 
@@ -447,8 +430,8 @@ fn pass_on_slow(driver: &mut Driver<'_, '_>) {
 }
 
 fn pass_on_notices(driver: &mut Driver<'_, '_>) {
-    for text in driver.taps.iter_mut().flat_map(|tap| tap.take_notices()) {
-        driver.cx.output.notice(&text);
+    for notice in driver.taps.iter_mut().flat_map(|tap| tap.take_notices()) {
+        driver.cx.output.notice(&notice);
     }
 }
 
@@ -489,7 +472,7 @@ fn pump(
             let cx = &mut driver.cx;
             let Totals { events, lost, late, .. } = cx.totals;
             let (tasks, stacks) = (cx.names.tasks.len(), cx.stacks.len());
-            cx.output.notice(&format!("state: {events} events, {lost} lost, {late} late; {tasks} tasks, {stacks} stacks{own}"));
+            cx.output.notice(&Notice::progress("state", format!("state: {events} events, {lost} lost, {late} late; {tasks} tasks, {stacks} stacks{own}")));
         }
         let flushed = driver.cx.output.flush();
         driver.cx.check(flushed);

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use perfscope_core::attr::{branch, sample};
-use perfscope_core::{Attr, Event, Privilege};
+use perfscope_core::calls::CallFields;
+use perfscope_core::{Attr, CatalogEvent, Event, MixedFrame, Privilege, UnderWay};
 use perfscope_symbols::{Location, Registers, Symbolizer, Unwound};
+use perfscope_tracefs::EventFormat;
 use rustc_hash::FxHashMap;
-
-use crate::probes::PythonStacks;
 
 /// The most frames stored, over all distinct stacks.
 const MAX_ENTRIES: usize = 16 << 20;
@@ -57,26 +57,27 @@ impl StackEntry {
     /// The root of a stack whose outer frames are missing.
     pub const CUT: Self = Self { location: Location::unknown(u64::MAX), is_caller: false };
 
-    /// No code lies at addresses with these top bits, so they can number Python's functions.
-    const PYTHON: u64 = 0x8000 << 48;
+    /// No code lies at addresses with these top bits, so they can number the frames of languages.
+    const LANGUAGE: u64 = 0x8000 << 48;
 
-    fn python(number: u32) -> Self {
-        Self::new(Location::unknown(Self::PYTHON | u64::from(number)), false)
+    fn language(number: u32) -> Self {
+        Self::new(Location::unknown(Self::LANGUAGE | u64::from(number)), false)
     }
 
-    pub(super) fn python_number(self) -> Option<u32> {
-        (self.location.offset() ^ Self::PYTHON).try_into().ok()
+    pub(super) fn language_number(self) -> Option<u32> {
+        // A stray return address can be any number.
+        (self.location.offset() ^ Self::LANGUAGE).try_into().ok().filter(|_| !self.is_caller)
     }
 
     /// Code without frame pointers gives endless stray addresses, which all have one name.
     #[inline]
     pub(super) fn for_naming(self) -> Self {
         let is_stray =
-            self.location.is_unknown() && self != Self::CUT && self.python_number().is_none();
+            self.location.is_unknown() && self != Self::CUT && self.language_number().is_none();
         if is_stray { Self::new(Location::unknown(0), false) } else { self }
     }
 
-    fn new(location: Location, is_caller: bool) -> Self {
+    pub(crate) fn new(location: Location, is_caller: bool) -> Self {
         Self { location: if is_caller { location.caller() } else { location }, is_caller }
     }
 }
@@ -91,8 +92,13 @@ pub(super) struct Stacks {
     kept: usize,
     /// Stacks that were reduced to their leaf because the table was full.
     pub(super) overflowed: u64,
+    /// Whether the analyzer has ever been given an id.
+    pub(super) is_lent: bool,
+    pub(super) options: super::StackOptions,
     building: Vec<StackEntry>,
     addresses: Vec<u64>,
+    /// The fields of each event that is a return probe, by its place in the catalog.
+    returns: FxHashMap<usize, Option<CallFields>>,
 }
 
 impl Stacks {
@@ -109,13 +115,18 @@ impl Stacks {
         self.entries > FEW_ENTRIES.max(2 * self.kept)
     }
 
+    /// Whether a sweep should not wait for the next report.
+    pub(super) fn is_filling(&self) -> bool {
+        self.entries > MAX_ENTRIES / 4
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.entries > MAX_ENTRIES
     }
 
-    /// Frees the stacks that are not `held`. With `None` all stay.
+    /// Frees the stacks that are not `held`. With `None` all stay, if the analyzer can have any.
     pub(super) fn sweep(&mut self, held: Option<Vec<StackId>>) {
-        if let Some(held) = held {
+        if let Some(held) = held.or_else(|| (!self.is_lent).then(Vec::new)) {
             let mut is_held = vec![false; self.stored.len()];
             held.into_iter().for_each(|id| is_held[id.index()] = true);
             self.ids.retain(|_, id| is_held[id.index()]);
@@ -140,15 +151,15 @@ impl Stacks {
     pub(super) fn take(
         &mut self,
         event: &Event<'_>,
-        attr: &Attr,
+        described: &CatalogEvent,
         symbolizer: &mut Symbolizer,
-        python: Option<&PythonStacks>,
         strays: Strays,
     ) -> Option<StackId> {
-        let mut stack = std::mem::take(&mut self.building);
+        let (attr, mut stack) = (&described.attr, std::mem::take(&mut self.building));
         stack.clear();
         let (mut level, mut is_caller) = (event.privilege, false);
-        for word in event.callchain.iter() {
+        let frames = event.frames();
+        for word in frames.iter() {
             match Privilege::from_callchain_marker(word) {
                 Some(next) => (level, is_caller) = (next, false),
                 // A chain of frame pointers ends in a zero.
@@ -167,8 +178,22 @@ impl Stacks {
         } else {
             attr.sample_max_stack.into()
         };
-        let mut is_cut = stack.len() == limit;
-        if attr.samples(sample::STACK_USER) || attr.branch_sample_type & branch::CALL_STACK != 0 {
+        // A doubled leaf has counted towards the kernel's limit.
+        let mut is_cut = stack.len() + usize::from(frames.len() < event.callchain.len()) == limit
+            || event.callchain.iter().next_back() == Some(Event::USER_FRAMES_MISSING);
+        // At a return the frame pointer is the caller's again, so the chain passes over the caller.
+        if let Some(caller) =
+            described.format.as_ref().and_then(|format| self.return_address(event, format))
+            && let Some(leaf) = stack.iter().position(|entry| !entry.location.is_kernel())
+        {
+            stack.insert(leaf + 1, StackEntry::new(symbolizer.locate(event.pid, caller), true));
+        }
+        if self.is_mixed(event) {
+            stack.retain(|entry| entry.location.is_kernel());
+            is_cut = self.add_mixed_frames(event, symbolizer, &mut stack);
+        } else if attr.samples(sample::STACK_USER)
+            || attr.branch_sample_type & branch::CALL_STACK != 0
+        {
             is_cut |= self.find_user_frames(event, attr, symbolizer) == Unwound::Cut;
             if !self.addresses.is_empty() {
                 stack.retain(|entry| entry.location.is_kernel());
@@ -186,13 +211,75 @@ impl Stacks {
         if strays == Strays::Merged {
             stack.iter_mut().for_each(|entry| *entry = entry.for_naming());
         }
-        if let Some(python) = python.filter(|_| !stack.is_empty()) {
-            stack.extend(python.calls(event.tid).map(StackEntry::python));
-        }
         stack.extend(is_cut.then_some(StackEntry::CUT));
         let id = (!stack.is_empty()).then(|| self.intern(&stack));
         self.building = stack;
         id
+    }
+
+    /// Where the function is about to return to, if the event is a return probe's.
+    fn return_address(&mut self, event: &Event<'_>, format: &EventFormat) -> Option<u64> {
+        let of_return = || CallFields::of(format).filter(CallFields::is_return);
+        Some(self.returns.entry(event.index).or_insert_with(of_return).as_ref()?.read(event).caller)
+    }
+
+    pub(super) fn of_blocked(
+        &mut self,
+        thread: &UnderWay<'_>,
+        is_32_bit: bool,
+        symbolizer: &mut Symbolizer,
+    ) -> Option<StackId> {
+        let names = thread.kernel_frames.split(|&byte| byte == b'\n').filter(|it| !it.is_empty());
+        let mut stack: Vec<_> = names
+            .map(|name| StackEntry::new(symbolizer.locate_kernel_function(name), false))
+            .collect();
+        if thread.program_counter != 0 {
+            let registers = [thread.stack_pointer, thread.program_counter];
+            let copy = if is_32_bit { &[] } else { thread.user_stack };
+            self.addresses.clear();
+            let unwound =
+                symbolizer.unwind_blocked(thread.pid, registers, copy, &mut self.addresses);
+            let located =
+                self.addresses.iter().map(|&address| symbolizer.locate(thread.pid, address));
+            stack.extend(
+                located.enumerate().map(|(depth, place)| StackEntry::new(place, depth > 0)),
+            );
+            stack.extend((unwound == Unwound::Cut).then_some(StackEntry::CUT));
+        }
+        (!stack.is_empty()).then(|| self.intern(&stack))
+    }
+
+    #[inline]
+    pub(super) fn is_mixed(&self, event: &Event<'_>) -> bool {
+        !event.mixed_stack.is_empty() && !self.options.native_only
+    }
+
+    /// Appends the user frames that the source has put together, and says whether they are cut.
+    fn add_mixed_frames(
+        &self,
+        event: &Event<'_>,
+        symbolizer: &Symbolizer,
+        stack: &mut Vec<StackEntry>,
+    ) -> bool {
+        let mut is_caller = false;
+        for (depth, frame) in event.mixed_stack.iter().map(MixedFrame::from_word).enumerate() {
+            match frame {
+                MixedFrame::Native { address, folded } => {
+                    // A loop's frame follows the language frames that it runs, even where the sample fell in it.
+                    is_caller |= depth > 0 && address != event.ip;
+                    if !folded || self.options.interpreter {
+                        stack.push(StackEntry::new(
+                            symbolizer.locate(event.pid, address),
+                            is_caller,
+                        ));
+                    }
+                    is_caller = true;
+                }
+                MixedFrame::Language(number) => stack.push(StackEntry::language(number)),
+                _ => return true,
+            }
+        }
+        false
     }
 
     /// Fills `addresses` with the user program counter and return addresses, by DWARF or from branch records.
@@ -236,6 +323,7 @@ impl Stacks {
     }
 
     pub(super) fn intern(&mut self, stack: &[StackEntry]) -> StackId {
+        self.is_lent = true;
         if let Some(&id) = self.ids.get(stack) {
             return id;
         }

@@ -65,7 +65,6 @@ impl TypedEvent {
     }
 
     /// Whether it comes from an analyzer in the list.
-    #[doc(hidden)]
     pub fn is_fed(&self) -> bool {
         self.spec.kind() == SpecKind::Analyzer
     }

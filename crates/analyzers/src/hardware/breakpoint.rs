@@ -6,9 +6,9 @@ use perfscope_tracefs::{Expression, Input, Scope};
 use rustc_hash::FxHashMap;
 
 use super::{Access, Watchpoint};
+use crate::machine::KernelMemory;
 use crate::report::{Cell, Column, Report, Table};
 use crate::stack_counts::StackCounts;
-use crate::system::KernelMemory;
 use crate::{Analyzer, Context, Decoration, HeldEvent, Needs, StackId, TaskName, row};
 
 /// The sixteen general registers of x86-64, as a `sample_regs_intr` mask.
@@ -119,6 +119,10 @@ fn columns(symbol: Option<Vec<u8>>, store: Option<Store>) -> [(&'static str, Cel
 }
 
 impl Analyzer for Breakpoints {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.events(true)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let request = |point: &Watchpoint, name: &str, access: Access| {
             let mut attr = Attr::new(pmu::BREAKPOINT, 0);
@@ -198,6 +202,11 @@ impl Analyzer for Breakpoints {
 
     fn idle(&mut self, cx: &mut Context<'_>) {
         self.release_before(cx.span().end.saturating_sub(TWIN_NS), cx);
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let waiting = self.waiting.values().filter_map(|(held, _)| held.stack);
+        Some(waiting.chain(self.by_stack.stacks()).collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

@@ -3,8 +3,8 @@
 use perfscope_core::counters::Pmus;
 use perfscope_core::{Error, ErrorKind, Result};
 
-use crate::system::CountTable;
-use crate::system::count_table::Formula::{Count, Hits, Ratio, Running};
+use crate::machine::CountTable;
+use crate::machine::count_table::Formula::{Count, Hits, Ratio, Running};
 
 /// `threadmask=3,sliceid=3,enallcores=1,enallslices=1`. From Zen 4 on, the latency events are defined with
 /// that slice, which the kernel's defaults lack.

@@ -1,14 +1,14 @@
 //! `irq-off`: stretches in which a CPU took no interrupts.
 
 use perfscope_core::{
-    Error, Event, Exclude, Loss, Privilege, Result, Slot, Snapshot, StackRequest, Target,
+    Error, Event, Exclude, Loss, Notice, Privilege, Result, Slot, Snapshot, StackRequest, Target,
 };
 use rustc_hash::FxHashSet;
 
 use super::stalls::{Cause, Stalls, frames_of, guilty};
+use crate::machine::ticks::{self, Ticks};
 use crate::report::{Cell, Report};
-use crate::system::ticks::{self, Ticks};
-use crate::{Analyzer, Context, Decoration, Needs};
+use crate::{Analyzer, Context, Decoration, Needs, StackId};
 
 /// Prints each tick of a timer that came long after the one before. Its table is `irq_off`.
 ///
@@ -49,6 +49,10 @@ impl IrqOff {
 }
 
 impl Analyzer for IrqOff {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.events(true)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         Needs::events([ticks::timer(self.period_ns, Some(StackRequest::default()))])
     }
@@ -61,7 +65,7 @@ impl Analyzer for IrqOff {
                 self.ticks.period_ns
             )));
         }
-        self.unbroken = crate::system::watched_cpus(cx).collect();
+        self.unbroken = crate::machine::watched_cpus(cx).collect();
         cx.set_label(&slots[0], "irq-off");
         Ok(())
     }
@@ -92,7 +96,7 @@ impl Analyzer for IrqOff {
             _ => "user",
         };
         if kind != "kernel" {
-            cx.notice("programs and idle CPUs do not hold interrupts off: a gap that ends there is an interrupt handler's, the firmware's or the hypervisor's");
+            cx.notice(Notice::new("gap_outside_kernel", "programs and idle CPUs do not hold interrupts off: a gap that ends there is an interrupt handler's, the firmware's or the hypervisor's"));
         }
         let extra = [("gap_ns", Cell::Nanos(gap_ns)), ("function", guilty(&frames).into())];
         cx.print_event(slot, event, Decoration::default().extra(&extra));
@@ -102,6 +106,10 @@ impl Analyzer for IrqOff {
 
     fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {
         self.unbroken.retain(|&cpu| cpu != loss.cpu && loss.cpu != Event::UNKNOWN);
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        Some(Vec::new())
     }
 
     fn tick(&mut self, _cx: &mut Context<'_>) -> Report {

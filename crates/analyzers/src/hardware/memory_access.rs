@@ -145,6 +145,10 @@ fn describe(source: u64) -> [String; 3] {
 }
 
 impl Analyzer for MemoryAccess {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks().events(self.than_cycles.is_some())
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         Needs::events(self.requests.clone())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perfscope_core::attr::pmu;
+use perfscope_core::attr::events::Raw;
 use perfscope_core::{
     Attr, Error, ErrorKind, Event, EventRequest, Rate, Result, Slot, StackRequest, Target,
 };
@@ -20,9 +20,9 @@ const NEHALEM_ON: [u32; 33] = [
     0xa7,
 ];
 /// Those that have it as 0x2c: Alder Lake and Sapphire Rapids to Panther Lake and Granite Rapids.
-const GOLDEN_COVE_ON: [u32; 19] = [
+const GOLDEN_COVE_ON: [u32; 18] = [
     0x8f, 0x97, 0x9a, 0xaa, 0xac, 0xad, 0xae, 0xb5, 0xb7, 0xba, 0xbd, 0xbf, 0xc5, 0xc6, 0xcc, 0xcf,
-    0xd5, 0xd7, 0xe5,
+    0xd5, 0xe5,
 ];
 
 /// Samples split locks. Its tables are `split_lock`, by CPU, and `split_lock_site`, by instruction.
@@ -43,6 +43,8 @@ impl SplitLock {
             Some(Processor::Intel { family: 6, model }) if GOLDEN_COVE_ON.contains(&model) => {
                 0x102c
             }
+            // Nova Lake.
+            Some(Processor::Intel { family: 18, model: 1 | 3 }) => 0x102c,
             Some(Processor::Intel { family: 6, model }) if NEHALEM_ON.contains(&model) => 0x10f4,
             None => 0x10f4,
             Some(_) => {
@@ -51,7 +53,7 @@ impl SplitLock {
                 return Err(Error::new(ErrorKind::Unsupported, why));
             }
         };
-        let mut request = EventRequest::pmu("split-lock", Attr::new(pmu::RAW, config));
+        let mut request = EventRequest::pmu("split-lock", Attr::from(Raw::new(config)));
         (request.rate, request.stack) = (Rate::Period(period), stacks.then(StackRequest::default));
         Ok(Self { request, by_cpu: BTreeMap::new(), by_site: StackCounts::default() })
     }
@@ -65,6 +67,10 @@ impl SplitLock {
 }
 
 impl Analyzer for SplitLock {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         Needs::events([self.request.clone()])
     }

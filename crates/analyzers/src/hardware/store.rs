@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::breakpoint::{REGISTERS, Store};
 use crate::Context;
-use crate::system::KernelMemory;
+use crate::machine::KernelMemory;
 
 /// Decoding starts at the head of the function, and gives up on one that is longer than this.
 const LONGEST_FUNCTION: u64 = 1 << 20;

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use perfscope_core::attr::{pmu, software};
+use perfscope_core::attr::events::{Hardware, Software};
 use perfscope_core::{
-    Attr, Event, EventRequest, Loss, Privilege, Rate, Result, SideBand, Slot, Snapshot,
+    Attr, Event, EventRequest, Loss, Notice, Privilege, Rate, Result, SideBand, Slot, Snapshot,
     StackRequest, Target,
 };
 
 use super::stalls::{Cause, Stalls, frames_of, guilty};
+use crate::machine::ticks::{self, Tick, Ticks};
 use crate::report::{Cell, Frame, FrameKind, Report};
-use crate::system::ticks::{self, Tick, Ticks};
-use crate::{Analyzer, Context, Decoration, Needs};
+use crate::{Analyzer, Context, Decoration, Needs, StackId};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// `TRACE_FLAG_NEED_RESCHED`, as the timer's own interrupt sees it.
@@ -116,14 +116,20 @@ impl Cpu {
 }
 
 impl Analyzer for Watchdog {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.events(true)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let stack = Some(StackRequest::default());
-        let switches = Attr::new(pmu::SOFTWARE, software::CONTEXT_SWITCHES);
+        let switches = Attr::from(Software::CONTEXT_SWITCHES);
         let mut needs = Needs::events([
             ticks::timer(self.period_ns, stack),
             EventRequest::pmu("context-switches", switches),
             EventRequest::tracepoint("timer", "hrtimer_expire_entry").with_filter(WANTED_ELSEWHERE),
-            EventRequest::pmu("cycles", Attr::new(pmu::HARDWARE, 0)).with_stack(stack).optional(),
+            EventRequest::pmu("cycles", Attr::from(Hardware::CPU_CYCLES))
+                .with_stack(stack)
+                .optional(),
         ]);
         needs.requests[1..CYCLES].iter_mut().for_each(|request| request.rate = Rate::Counted);
         needs.requests[CYCLES].rate = Rate::Frequency(SECOND_NS.div_ceil(self.period_ns.max(1)));
@@ -142,7 +148,7 @@ impl Analyzer for Watchdog {
             )));
         }
         if slots.len() == CYCLES {
-            cx.notice("without a cycle counter, a CPU that has interrupts off shows its stack only once they are on again");
+            cx.notice(Notice::new("no_cycle_counter", "without a cycle counter, a CPU that has interrupts off shows its stack only once they are on again"));
         }
         slots.iter().for_each(|slot| cx.set_label(slot, "watchdog"));
         Ok(())
@@ -205,9 +211,16 @@ impl Analyzer for Watchdog {
             cpu.is_silent = cx.span().end.saturating_sub(tick_ns) >= self.hard_ns;
             if cpu.is_silent {
                 let since = tick_ns as f64 / 1e9;
-                cx.notice(format!("CPU {number} has taken no timer interrupt since {since:.6}"));
+                cx.notice(Notice::new(
+                    "cpu_stalled",
+                    format!("CPU {number} has taken no timer interrupt since {since:.6}"),
+                ));
             }
         }
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        Some(Vec::new())
     }
 
     fn tick(&mut self, _cx: &mut Context<'_>) -> Report {

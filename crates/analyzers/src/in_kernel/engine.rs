@@ -1,7 +1,8 @@
 //! The choice between summing in the kernel and reading rings.
 
 use perfscope_core::bpf::{Filter, Pairs, Summary};
-use perfscope_core::{Error, ErrorKind, Result, Unwind};
+use perfscope_core::{Error, ErrorKind, Notice, Result, Source, Unwind};
+use perfscope_runtimes::Languages;
 
 use self::sealed::{Plan, Sealed};
 use crate::{Analyzer, Finished, Needs, Output, Run};
@@ -104,7 +105,20 @@ impl InKernel {
             (Engine::Auto, _, Some(lack)) => Err(Error::usage(format!("with eBPF, {lack}"))),
             _ => summary.open(run.target.clone()),
         };
-        let mut tell = |text: &str| (run.verbosity > 0).then(|| output.notice(text));
+        let has_user_stacks = needs.requests.iter().filter_map(|it| it.stack).any(|it| it.user);
+        let language = (opened.as_ref().ok())
+            .filter(|_| has_user_stacks && !run.stacks.native_only)
+            .and_then(|source| Languages::expected(&run.target, source.catalog()));
+        let opened = opened.and_then(|source| match language {
+            // Some daemon of a whole machine is always in Python, which is not worth all of its events.
+            Some(language) if engine == Engine::Auto && run.target.is_tasks() => {
+                Err(Error::usage(format!("with eBPF, stacks have no {language} frames")))
+            }
+            _ => Ok(source),
+        });
+        let mut tell = |text: &str| {
+            (run.verbosity > 0).then(|| output.notice(&Notice::progress("engine", text)))
+        };
         match opened {
             Ok(mut source) => {
                 tell(match engine {
@@ -113,7 +127,15 @@ impl InKernel {
                     }
                     _ => "engine: bpf, because that was asked for",
                 });
-                shortcoming.iter().for_each(|lack| output.notice(&format!("with eBPF, {lack}")));
+                shortcoming.iter().for_each(|lack| {
+                    output.notice(&Notice::new("ebpf_answers_less", format!("with eBPF, {lack}")))
+                });
+                if let Some(language) = language {
+                    let text = format!(
+                        "with eBPF, stacks have no {language} frames; --engine ring gives them"
+                    );
+                    output.notice(&Notice::new("ebpf_answers_less", text));
+                }
                 run.drive(&mut source, &needs, analyzer, output)
             }
             Err(cause) if engine != Engine::Bpf => {

@@ -2,7 +2,7 @@
 
 use perfscope_core::bpf::{Sum, Tally};
 
-use crate::sched::model::Coverage;
+use crate::task_model::Coverage;
 
 /// The sums since the last report that are not of waits or sleeps.
 #[derive(Debug, Default)]

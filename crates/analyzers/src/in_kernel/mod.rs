@@ -14,11 +14,13 @@
 //! The analyzer and its tables are the same either way. Counts, totals, minima and maxima are exact, and
 //! percentiles are within 4%.
 
+mod earlier;
 mod engine;
 mod missed;
 mod readings;
 
+pub(crate) use self::earlier::{Earlier, EarlierWait};
 pub(crate) use self::engine::sealed::{Plan, Sealed};
 pub use self::engine::{Engine, InKernel, Summable};
 pub(crate) use self::missed::Missed;
-pub(crate) use self::readings::{Known, Subjects, add_lengths, compose, count_events};
+pub(crate) use self::readings::{Known, Subjects, add_lengths, count_events};

@@ -1,7 +1,6 @@
 //! What every analyzer does with the kernel's readings.
 
 use perfscope_core::bpf::{Subject, Sum, Tally};
-use perfscope_tracefs::EventFormat;
 use rustc_hash::FxHashMap;
 
 use crate::report::Histogram;
@@ -50,6 +49,10 @@ impl Subjects {
         *known
     }
 
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.known.values().filter_map(|(known, _)| known.stack)
+    }
+
     /// A sum can come one interval late, so those of the interval before are kept too.
     pub(crate) fn end_interval(&mut self) {
         self.known.retain(|_, (_, used)| *used + 1 >= self.interval);
@@ -69,22 +72,9 @@ pub(crate) fn add_lengths(lengths: &mut Histogram, sum: &Sum) {
 pub(crate) fn count_events(sum: &Sum, cx: &mut Context<'_>) {
     match sum.tally {
         Tally::Timed | Tally::Slow => cx.count_summed(2 * sum.count),
-        Tally::Untimed | Tally::Unanswered => cx.count_summed(sum.count),
+        Tally::Untimed | Tally::Unanswered | Tally::Refused => cx.count_summed(sum.count),
         _ => {}
     }
-}
-
-/// The payload that an event would have had. An array takes several numbers, and other fields are zero.
-pub(crate) fn compose(format: &EventFormat, values: &[(&str, &[u64])]) -> Vec<u8> {
-    let mut payload = vec![0; format.min_payload_size()];
-    for &(name, numbers) in values {
-        let Some(field) = format.find_field(name) else { continue };
-        let place = payload.iter_mut().skip(field.offset()).take(field.size());
-        let width = field.size() / numbers.len();
-        let bytes = numbers.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width));
-        place.zip(bytes).for_each(|(place, byte)| *place = byte);
-    }
-    payload
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The events that hand out blocks and take them back.
 
 use perfscope_core::{
-    Error, Event, EventKind, EventRequest, Privilege, Result, Scope, Slot, StackRequest,
+    Error, Event, EventKind, EventRequest, Notice, Privilege, Result, Scope, Slot, StackRequest,
 };
 use perfscope_tracefs::Expression;
 
@@ -18,7 +18,7 @@ pub struct Allocator {
     kind: Kind,
     free_stacks: bool,
     readers: Vec<Reader>,
-    matcher: Option<HeapMatcher>,
+    pub(super) matcher: Option<HeapMatcher>,
     failed: u64,
 }
 
@@ -41,8 +41,19 @@ struct Reader {
 /// What an event did. An address means something only within its `process`; the kernel's have none.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Change {
-    Allocate { process: Option<u32>, address: u64, size: u64 },
-    Free { process: Option<u32>, address: u64 },
+    Allocate {
+        process: Option<u32>,
+        address: u64,
+        size: u64,
+    },
+    Free {
+        process: Option<u32>,
+        address: u64,
+    },
+    /// Some of its blocks were freed, and it is not known which.
+    Discard {
+        process: Option<u32>,
+    },
 }
 
 /// The `_node` events went in Linux 6.1, and the others took over their callers.
@@ -131,7 +142,7 @@ impl Allocator {
             }
             Kind::Heap(heap) => {
                 needs.requests = heap.requests(stack, free_stack);
-                needs.prefers_dwarf = true;
+                (needs.prefers_dwarf, needs.copies_in_bursts) = (true, true);
             }
         }
         needs
@@ -158,10 +169,11 @@ impl Allocator {
                 && (cx.origin().target_tids.is_some() || cx.origin().target_cpus.is_some())
         };
         if slots.iter().any(is_partial) {
-            cx.notice(
+            cx.notice(Notice::new(
+                "fired_elsewhere",
                 "frees were recorded only where the target made them, so blocks that others freed \
                  look leaked; record with -a",
-            );
+            ));
         }
         Ok(())
     }
@@ -223,6 +235,7 @@ impl Allocator {
                         each(Change::Allocate { process, address, size }, cx);
                     }
                     HeapChange::Free { address } => each(Change::Free { process, address }, cx),
+                    HeapChange::Discard => each(Change::Discard { process }, cx),
                 }
             }
             return;
@@ -258,7 +271,7 @@ impl Allocator {
              a leak is a row that keeps growing"
                 .to_owned()
         });
-        [failed, slab, self.matcher.as_ref().and_then(HeapMatcher::notice)].into_iter().flatten()
+        [failed, slab].into_iter().flatten()
     }
 }
 

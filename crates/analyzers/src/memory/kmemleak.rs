@@ -1,12 +1,12 @@
 //! `kmemleak`: what was allocated and never freed.
 
-use perfscope_core::{Event, Loss, Result, SideBand, Slot, Target};
+use perfscope_core::{Event, Loss, Result, SideBand, Slot, Snapshot, Target};
 use rustc_hash::FxHashMap;
 
 use super::Allocator;
 use super::ledger::{Amount, Ledger};
 use crate::report::{Cell, Column, Report, Table};
-use crate::{Analyzer, Context, Needs, row};
+use crate::{Analyzer, Context, Needs, StackId, row};
 
 /// Lists the blocks that are still allocated, by stack, largest first.
 ///
@@ -71,6 +71,10 @@ impl Kmemleak {
 }
 
 impl Analyzer for Kmemleak {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         self.ledger.allocator.needs()
     }
@@ -87,11 +91,20 @@ impl Analyzer for Kmemleak {
         self.ledger.side_band(record);
     }
 
+    fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
+        self.ledger.snapshot(snapshot, cx);
+    }
+
     fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {
         self.ledger.lost(loss);
     }
 
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        Some(self.ledger.release_stacks(std::iter::empty()))
+    }
+
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
+        let flows = self.ledger.take_flows();
         let mut leaks = self.ledger.leaks(self.latest_ns(cx), self.task_names, cx);
         let count = |latest_ns| self.ledger.blocks(latest_ns).count();
         if self.least_age_ns > 0
@@ -99,7 +112,7 @@ impl Analyzer for Kmemleak {
         {
             leaks.note(format!("{young} more objects are younger than --than"));
         }
-        Report::new().with(self.ledger.take_flows()).with(leaks)
+        Report::new().with(flows).with(leaks)
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {

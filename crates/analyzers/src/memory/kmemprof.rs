@@ -1,14 +1,15 @@
 //! `kmemprof`: who allocates, and who frees.
 
-use perfscope_core::{Event, Loss, Result, SideBand, Slot, Target};
+use perfscope_core::{Event, Loss, Result, SideBand, Slot, Snapshot, Target};
 use rustc_hash::FxHashMap;
 
 use super::Allocator;
+use super::gaps::Gaps;
 use super::ledger::{Amount, Entry, Ledger, TOP_SITES};
 use super::sites::SiteName;
 use crate::report::{Cell, Column, Report, Table};
 use crate::stack_counts::name_with_room;
-use crate::{Analyzer, Context, Needs, TaskName, row};
+use crate::{Analyzer, Context, Needs, StackId, TaskName, row};
 
 type Amounts = FxHashMap<(TaskName, u32), Amount>;
 
@@ -47,12 +48,14 @@ impl Kmemprof {
         }
         let mut rows: Vec<_> = by_name.into_iter().collect();
         rows.sort_by(|(a, left), (b, right)| (left.rank(), a).cmp(&(right.rank(), b)));
+        let is_partial = self.ledger.gaps.is_interval_partial();
         let mut table = Table::new(name)
             .title(title)
             .column(Column::counter("bytes"))
             .column(Column::gauge("bytes_share").heading("bytes%"))
             .column(Column::counter("objects"))
             .column(Column::gauge("objects_share").heading("objects%"))
+            .column(Gaps::column(is_partial))
             .with_columns(SiteName::columns())
             .top(TOP_SITES);
         for (site, Amount { bytes, objects }) in rows {
@@ -61,6 +64,7 @@ impl Kmemprof {
                 Cell::share(bytes, total.bytes),
                 objects,
                 Cell::share(objects, total.objects),
+                is_partial,
             ];
             table.push(cells.into_iter().chain(site.cells()));
         }
@@ -69,6 +73,10 @@ impl Kmemprof {
 }
 
 impl Analyzer for Kmemprof {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         self.ledger.allocator.needs()
     }
@@ -94,8 +102,17 @@ impl Analyzer for Kmemprof {
         self.ledger.side_band(record);
     }
 
+    fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
+        self.ledger.snapshot(snapshot, cx);
+    }
+
     fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {
         self.ledger.lost(loss);
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let summed = self.allocated.keys().chain(self.freed.keys());
+        Some(self.ledger.release_stacks(summed.map(|&(_, site)| site)))
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

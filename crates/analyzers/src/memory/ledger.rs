@@ -1,12 +1,13 @@
 //! The blocks that have been allocated and not freed.
 
-use perfscope_core::{Event, Loss, Result, SideBand, Slot};
+use perfscope_core::{Event, Loss, Result, SideBand, Slot, Snapshot};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocator::{Allocator, Change};
+use super::gaps::Gaps;
 use super::sites::{SiteName, Sites};
 use crate::report::{Cell, Column, Profile, Table, Unit};
-use crate::{Context, TaskName, row};
+use crate::{Context, StackId, TaskName, row};
 
 /// Past this many, new blocks are not followed: the old ones are the likelier leaks.
 const MAX_BLOCKS: usize = if cfg!(test) { 300 } else { 3 << 20 };
@@ -78,6 +79,9 @@ pub(super) struct Ledger {
     /// The sites of blocks whose address was handed out again with no free and no loss between.
     untraced: FxHashSet<u32>,
     unfollowed: u64,
+    /// When each process last freed blocks wholesale.
+    discarded_ns: FxHashMap<Option<u32>, u64>,
+    pub(super) gaps: Gaps,
     /// Since the last report: allocations, frees of those, and blocks that were replaced.
     flows: [Amount; 3],
 }
@@ -93,13 +97,19 @@ impl Ledger {
             gap_end_ns: None,
             untraced: FxHashSet::default(),
             unfollowed: 0,
+            discarded_ns: FxHashMap::default(),
+            gaps: Gaps::default(),
             flows: Default::default(),
         }
     }
 
     pub(super) fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
-        slots.iter().for_each(|slot| self.sites.bind(slot, self.allocator.label(slot)));
-        self.allocator.bind(slots, cx)
+        self.allocator.bind(slots, cx)?;
+        for slot in slots {
+            let caller = self.allocator.matcher.as_ref().and_then(|it| it.caller_field(slot));
+            self.sites.bind(slot, self.allocator.label(slot), caller);
+        }
+        Ok(())
     }
 
     /// Enters an event, and tells `each` what came of it. A free of an unknown block is nothing.
@@ -138,11 +148,17 @@ impl Ledger {
                     each(Entry::Freed(block), &mut self.sites, cx);
                 }
             }
+            Change::Discard { process } => _ = self.discarded_ns.insert(process, event.time_ns),
         });
     }
 
     /// An exec gives up a heap. What a process still holds when it exits stays listed.
     pub(super) fn side_band(&mut self, record: &SideBand<'_>) {
+        self.allocator.matcher.iter_mut().for_each(|matcher| matcher.observe(record));
+        self.gaps.observe(record);
+        if let SideBand::Exit { .. } = record {
+            self.doubt_discarded();
+        }
         match *record {
             SideBand::Name { pid, exec: true, .. } => {
                 self.len -= self.spaces.remove(&Some(pid)).map_or(0, |blocks| blocks.len());
@@ -161,9 +177,32 @@ impl Ledger {
         }
     }
 
+    pub(super) fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &Context<'_>) {
+        if let Some((pid, gap)) = self.allocator.matcher.as_ref().and_then(|it| it.gap(snapshot)) {
+            self.gaps.add(pid, cx.task_name(pid), gap);
+        }
+    }
+
+    /// Marks the sites of the blocks that may have been among those freed wholesale.
+    fn doubt_discarded(&mut self) {
+        for (process, time_ns) in self.discarded_ns.drain() {
+            let blocks = self.spaces.get(&process).into_iter().flat_map(Blocks::values);
+            self.untraced
+                .extend(blocks.filter(|block| block.time_ns <= time_ns).map(|block| block.site));
+        }
+    }
+
     pub(super) fn lost(&mut self, loss: &Loss) {
+        self.gaps.lost();
         self.gap_end_ns = self.gap_end_ns.max(Some(loss.end_ns));
         self.allocator.lost();
+    }
+
+    /// Forgets the sites that have no block and are not among `also`, and gives the stacks that are still needed.
+    pub(super) fn release_stacks(&mut self, also: impl Iterator<Item = u32>) -> Vec<StackId> {
+        let blocks = self.spaces.values().chain(&self.orphans).flat_map(Blocks::values);
+        let used = blocks.map(|block| block.site).chain(self.untraced.iter().copied());
+        self.sites.keep_only(used.chain(also))
     }
 
     pub(super) fn describe(&self) -> String {
@@ -181,15 +220,19 @@ impl Ledger {
         self.allocator.has_sizes().then_some(bytes).into()
     }
 
-    /// The table `flow`: what was allocated and freed since the last call.
+    /// The table `flow`: what was allocated and freed since the last call. A report begins with it.
     pub(super) fn take_flows(&mut self) -> Table {
+        self.doubt_discarded();
+        self.gaps.end_interval(self.allocator.matcher.as_ref().map_or(0, |it| it.unseen()));
+        let is_partial = self.gaps.is_interval_partial();
         let mut table = Table::new("flow")
             .column(Column::key("change"))
-            .with_columns(["bytes", "objects"].map(Column::counter));
+            .with_columns(["bytes", "objects"].map(Column::counter))
+            .column(Gaps::column(is_partial));
         let flows = std::mem::take(&mut self.flows);
         for (change, amount) in ["allocated", "freed", "freed unseen"].into_iter().zip(flows) {
             if amount.objects > 0 || change != "freed unseen" {
-                table.push(row![change, self.bytes_cell(amount.bytes), amount.objects]);
+                table.push(row![change, self.bytes_cell(amount.bytes), amount.objects, is_partial]);
             }
         }
         if self.unfollowed > 0 {
@@ -246,9 +289,14 @@ impl Ledger {
         let mut total = Amount::default();
         leaks.iter().for_each(|(_, leak)| total.add(leak.amount));
         let bytes = self.allocator.has_sizes().then(|| format!("{} bytes in ", total.bytes));
+        let is_partial = self.gaps.is_run_partial() || self.unfollowed > 0;
+        let amount = format!("{}{} objects", bytes.unwrap_or_default(), total.objects);
+        let amount =
+            if is_partial { format!("unknown; of those that were seen, {amount}") } else { amount };
         let mut table = Table::new("leak")
-            .title(format!("not freed: {}{} objects", bytes.unwrap_or_default(), total.objects))
+            .title(format!("not freed: {amount}"))
             .with_columns(["bytes", "objects", "oldest_ns"].map(Column::gauge))
+            .column(Gaps::column(is_partial))
             .column(Column::detail("doubtful").hidden_in_text())
             .column(shown_if(!doubts.is_empty(), Column::key("doubt")))
             .with_columns(names.then(|| Column::detail("comms")))
@@ -262,7 +310,8 @@ impl Ledger {
             };
             let Amount { bytes, objects } = leak.amount;
             let oldest = Cell::Nanos(leak.oldest_ns);
-            let mut cells = row![self.bytes_cell(bytes), objects, oldest, doubt.is_some(), reason];
+            let mut cells =
+                row![self.bytes_cell(bytes), objects, oldest, is_partial, doubt.is_some(), reason];
             cells.extend(names.then(|| self.names_cell(leak.by_name)));
             table.push(cells.into_iter().chain(site.cells()));
         }
@@ -271,10 +320,11 @@ impl Ledger {
         }
         if doubts.contains(&Doubt::UntracedFrees) {
             table.note(
-                "untraced frees: other blocks from this stack were handed out again with no free between",
+                "untraced frees: other blocks from this stack were handed out again with no free between, \
+                 or their process destroyed a whole heap",
             );
         }
-        self.allocator.notes().for_each(|text| table.note(text));
+        self.allocator.notes().chain(self.gaps.notes()).for_each(|text| table.note(text));
         table
     }
 

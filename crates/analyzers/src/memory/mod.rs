@@ -14,6 +14,7 @@
 
 mod address_spaces;
 mod allocator;
+mod gaps;
 mod kmemleak;
 mod kmemprof;
 mod ledger;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use perfscope_core::attr::{flag, pmu, sample, software};
+use perfscope_core::attr::events::Software;
+use perfscope_core::attr::{flag, sample};
 use perfscope_core::{
-    Attr, Error, Event, EventRequest, Result, SideBand, Slot, StackRequest, Target,
+    Attr, Error, Event, EventRequest, Notice, Result, SideBand, Slot, StackRequest, Target,
 };
 use rustc_hash::FxHashMap;
 
@@ -114,8 +115,12 @@ fn sums<K: Ord>(
 }
 
 impl Analyzer for PageFaults {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks().events(self.grouping.is_none())
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
-        let mut attr = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS);
+        let mut attr = Attr::from(Software::PAGE_FAULTS);
         attr.sample_type = sample::ADDR;
         let stack = self.stacks.then(StackRequest::default);
         let mut needs = Needs::events([EventRequest::pmu("page-faults", attr).with_stack(stack)]);
@@ -131,7 +136,10 @@ impl Analyzer for PageFaults {
             ));
         }
         if slots.iter().any(|slot| slot.attr.has(flag::FREQ) || slot.attr.sample_period > 1) {
-            cx.notice("only some faults were recorded; in sums, each stands for its period");
+            cx.notice(Notice::new(
+                "sampled_estimate",
+                "only some faults were recorded; in sums, each stands for its period",
+            ));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::DetailOptions;
 use super::task_fields::TaskFields;
 use crate::engine::History;
 use crate::report::Cell;
-use crate::{Context, Decoration, HeldEvent};
+use crate::{Context, Decoration, HeldEvent, StackId};
 
 /// How many events are kept to look back on.
 const HISTORY_EVENTS: usize = 250_000;
@@ -56,6 +56,13 @@ impl Detail {
 
     pub(crate) fn bind(&mut self, slots: &[Slot]) {
         self.fields = slots.iter().map(TaskFields::of).collect();
+    }
+
+    /// The stacks of the events that it may yet print.
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = StackId> {
+        let past = self.history.items().iter().map(|past| &past.event);
+        let waiting = self.waiting.iter().flat_map(|pair| [&pair.start, &pair.end]);
+        past.chain(waiting).filter_map(|event| event.stack)
     }
 
     /// Takes note of any event, before it is paired.

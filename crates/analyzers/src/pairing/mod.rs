@@ -5,6 +5,7 @@ mod detail_options;
 mod measure;
 mod multi_trace;
 mod open_pairs;
+pub(crate) mod probed_calls;
 mod rows;
 mod stack_times;
 mod stage;

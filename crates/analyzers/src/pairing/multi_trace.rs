@@ -1,18 +1,21 @@
 //! `multi-trace`: the time from one event to the next with the same key.
 
+use perfscope_core::calls::CallFields;
 use perfscope_core::{Error, Event, Loss, Result, SideBand, Slot, Target};
 use rustc_hash::FxHashMap;
 
 use super::StackTimes;
 use super::measure::{Pair, Tally};
+use super::probed_calls::{call_fields, call_key, is_by_thread};
 use super::stage::{Instance, Key, Part, StageEvent};
 use super::{Detail, DetailOptions, Measure, OpenPairs};
 use crate::report::Report;
-use crate::{Analyzer, Context, Decoration, HeldEvent, Needs, TypedEvent};
+use crate::{Analyzer, Context, Decoration, HeldEvent, Needs, StackId, TypedEvent};
 
 #[derive(Debug, Default)]
 struct Start {
     slot: u32,
+    key: u64,
     /// Filled only when it may have to be printed, or has a stack.
     event: HeldEvent,
 }
@@ -55,6 +58,8 @@ pub struct MultiTrace {
     /// The thread that runs on each CPU, where the events show it.
     current: FxHashMap<u32, u32>,
     by_thread: bool,
+    /// For each slot, if pairs are the calls of probed functions. Those are held by call, and not by key.
+    calls: Vec<CallFields>,
 }
 
 impl MultiTrace {
@@ -99,6 +104,7 @@ impl MultiTrace {
             detail: Detail::new(None),
             current: FxHashMap::default(),
             by_thread: false,
+            calls: Vec::new(),
         })
     }
 
@@ -190,19 +196,52 @@ impl MultiTrace {
         cx.target().local_tid(woken) == event.tid || current == Some(&woken)
     }
 
+    /// The fields of each slot, if the first stage is the entries of functions and the second their returns.
+    fn call_fields(&self, slots: &[Slot]) -> Option<Vec<CallFields>> {
+        let in_role = |role| {
+            let has_role = move |slot: &&Slot| {
+                let event = &self.events[slot.request];
+                event.is_traced() && (event.may_start, event.may_end) == role
+            };
+            slots.iter().filter(has_role).collect::<Vec<_>>()
+        };
+        let (entries, exits) = (in_role((true, false)), in_role((false, true)));
+        let is_plain = |event: &StageEvent| {
+            !event.is_traced()
+                || event.may_start != event.may_end && is_by_thread(event.key(self.key.as_deref()))
+        };
+        if entries.len() != exits.len() || !self.events.iter().all(is_plain) {
+            return None;
+        }
+        let mut fields = Vec::new();
+        for (entry, exit) in entries.into_iter().zip(exits) {
+            let [of_entry, of_exit] = call_fields(entry, exit)?;
+            fields.resize(slots.len(), of_entry);
+            (fields[entry.number], fields[exit.number]) = (of_entry, of_exit);
+        }
+        Some(fields)
+    }
+
+    /// What the start of an event's pair is held under.
+    #[inline]
+    fn held_by(&self, slot: &Slot, event: &Event<'_>, key: u64) -> u64 {
+        self.calls.get(slot.number).map_or(key, |fields| call_key(fields.read(event)))
+    }
+
     /// Ends the pair that is open for `key`, and returns whether there was one.
     #[inline]
     fn end(&mut self, slot: &Slot, event: &Event<'_>, key: u64, cx: &mut Context<'_>) -> bool {
+        let held_by = self.held_by(slot, event, key);
         // In a cycle, one occurrence can fill two slots, and must not pair with itself.
         let is_itself = |(start_ns, start): (u64, &mut Start)| {
             start_ns == event.time_ns
                 && start.slot as usize > slot.number
                 && self.parts[start.slot as usize].index == slot.index
         };
-        if self.parts[slot.number].has_twin && self.open.get(key).is_some_and(is_itself) {
+        if self.parts[slot.number].has_twin && self.open.get(held_by).is_some_and(is_itself) {
             return false;
         }
-        let Some((start_ns, start)) = self.open.close(key) else { return false };
+        let Some((start_ns, start)) = self.open.close(held_by) else { return false };
         let latency_ns = event.time_ns.saturating_sub(start_ns);
         let is_slow = self.than_ns.is_some_and(|than_ns| latency_ns > than_ns);
         let pair = Pair {
@@ -228,11 +267,12 @@ impl MultiTrace {
 
     #[inline]
     fn start(&mut self, slot: &Slot, event: &Event<'_>, key: u64, cx: &mut Context<'_>) {
+        let held_by = self.held_by(slot, event, key);
         if self.tally.measure == Measure::Pair {
-            self.abandon(key, cx);
+            self.abandon(held_by, cx);
         }
-        if let Some(start) = self.open.open(key, event.time_ns) {
-            start.slot = slot.number as u32;
+        if let Some(start) = self.open.open(held_by, event.time_ns) {
+            (start.slot, start.key) = (slot.number as u32, key);
             if self.holds_events {
                 cx.hold(slot, event, &mut start.event);
             }
@@ -269,6 +309,13 @@ impl MultiTrace {
 }
 
 impl Analyzer for MultiTrace {
+    fn gives(&self) -> crate::Gives {
+        let prints = self.than_ns.or(self.lower_ns).is_some()
+            || self.tally.measure == Measure::Pair
+            || self.events.iter().any(|event| event.typed.spec().has("trigger"));
+        crate::Gives::TABLES.stacks().heat_points().events(prints)
+    }
+
     fn needs(&self, target: &Target) -> Needs {
         let mut needs = Needs::default();
         for event in &self.events {
@@ -301,6 +348,7 @@ impl Analyzer for MultiTrace {
             .parts
             .iter()
             .all(|part| part.host == 0 && (part.key_is_thread || matches!(part.key, Key::None)));
+        self.calls = self.call_fields(slots).unwrap_or_default();
         self.refuse_keys_of_two_hosts(slots)?;
         self.detail.bind(slots);
         Ok(())
@@ -325,7 +373,7 @@ impl Analyzer for MultiTrace {
                 if ended && !part.is_first || part.concerns_target(event, key, cx) {
                     self.start(slot, event, key, cx);
                 } else {
-                    self.abandon(key, cx);
+                    self.abandon(self.held_by(slot, event, key), cx);
                 }
             }
         }
@@ -355,10 +403,10 @@ impl Analyzer for MultiTrace {
                 .filter(|&(_, start_ns, _)| loss.start_ns.saturating_sub(start_ns) > than_ns)
                 .collect();
             slow.sort_unstable_by_key(|&(_, start_ns, _)| start_ns);
-            for (key, _, start) in
+            for (.., start) in
                 slow.into_iter().filter(|&(key, ..)| !only_its_cpu || key == u64::from(loss.cpu))
             {
-                self.detail.cut_off(&start.event, key, loss.start_ns, cx);
+                self.detail.cut_off(&start.event, start.key, loss.start_ns, cx);
             }
         }
         self.current.clear();
@@ -367,6 +415,11 @@ impl Analyzer for MultiTrace {
 
     fn idle(&mut self, cx: &mut Context<'_>) {
         self.detail.print_due(cx.span().end, cx);
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let open = self.open.iter().filter_map(|(.., start)| start.event.stack);
+        Some(open.chain(self.stacks.stacks()).chain(self.detail.stacks()).collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

@@ -25,6 +25,10 @@ impl StackTimes {
         *total_ns = total_ns.saturating_add(latency_ns);
     }
 
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.0.keys().map(|&(_, stack)| stack)
+    }
+
     /// Adds the table `stack` and a profile weighted by time, if any stack was taken.
     pub(crate) fn drain_into(&mut self, report: &mut Report, title: &str, cx: &mut Context<'_>) {
         if self.0.is_empty() {

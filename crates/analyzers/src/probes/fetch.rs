@@ -3,7 +3,7 @@
 use perfscope_symbols::variables::{Base, Scope, Storage, Value, ValueKind};
 
 use super::image::Image;
-use super::machine::Machine;
+use super::machine::{Convention, Machine};
 use super::spots::Spot;
 use super::value_spec::{Root, ValueSpec};
 
@@ -49,6 +49,28 @@ pub(super) fn near_uprobe(address: u64, probe_address: u64, probe_offset: u64) -
     format!("@+{}", address.wrapping_sub(probe_address).wrapping_add(probe_offset) as i64)
 }
 
+/// Turns the `@+OFFSET` in an argument of the uprobe at `location` into a distance from the instruction pointer.
+/// Linux adds such an offset twice from 4.20 on, unless it has commit 9a667b7750dd, and so reads other memory.
+pub(super) fn from_breakpoint(argument: String, location: &str, machine: Machine) -> String {
+    let rewritten = || {
+        let (before, rest) = argument.split_once("@+").filter(|_| !argument.contains('"'))?;
+        let (target, after) = rest.split_at(rest.find([')', ':']).unwrap_or(rest.len()));
+        let target = match target.strip_prefix("0x") {
+            Some(digits) => i64::from_str_radix(digits, 16).ok()?,
+            None => target.parse::<i64>().ok()?,
+        };
+        let breakpoint = location.rsplit_once(":0x")?.1.split('(').next()?;
+        let distance = target.checked_sub(i64::from_str_radix(breakpoint, 16).ok()?)?;
+        let register = match machine {
+            Machine::X86_64 | Machine::X86 => "%ip",
+            Machine::Aarch64 | Machine::Arm => "%pc",
+            Machine::Other(_) => return None,
+        };
+        Some(format!("{before}{distance:+}({register}){after}"))
+    };
+    rewritten().unwrap_or(argument)
+}
+
 pub(super) struct Fetcher<'a> {
     pub(super) image: &'a Image,
     pub(super) spot: &'a Spot,
@@ -89,7 +111,7 @@ impl Fetcher<'_> {
             (Root::Returned, scope) => {
                 match scope.filter(|_| !is_sized).and_then(|scope| scope.returned(steps)) {
                     Some(found) => found,
-                    None => return self.untyped("$retval".into(), value, "s"),
+                    None => return self.untyped(self.result()?, value, "s"),
                 }
             }
             (&Root::Argument(index), scope) if self.spot.is_call() => {
@@ -139,6 +161,9 @@ impl Fetcher<'_> {
 
     fn raw(&self, raw: &str, as_type: Option<&str>) -> Result<Fetch, String> {
         let mut expression = raw.to_owned();
+        if self.on_return && raw.contains("$retval") {
+            expression = raw.replace("$retval", &self.result()?);
+        }
         // A uprobe knows no symbols.
         if let Some(name) = symbol_in(raw).filter(|_| self.image.is_user()) {
             let address = self.symbols.address(name).ok_or("the file has no such symbol")?;
@@ -202,7 +227,7 @@ impl Fetcher<'_> {
             }
             _ if storage.plus != 0 => return Err(computed()),
             Base::Constant(number) => format!("\\{number}"),
-            Base::Returned => "$retval".into(),
+            Base::Returned => self.result()?,
             Base::Argument(index) => self.argument(index)?,
             Base::Register(_) if self.on_return => return Err(GONE.into()),
             Base::Register(number) => self
@@ -218,12 +243,20 @@ impl Fetcher<'_> {
         Ok(loads.fold(start, |inner, offset| format!("{offset:+}({inner})")))
     }
 
+    fn result(&self) -> Result<String, String> {
+        match self.spot.convention {
+            _ if !self.image.is_user() => Ok("$retval".into()),
+            Convention::GoOnStack => Err("Go leaves this function's results on the stack".into()),
+            _ => self.image.machine.result().ok_or("its register is not known".into()),
+        }
+    }
+
     fn argument(&self, index: usize) -> Result<String, String> {
         let machine = self.image.machine;
         match (self.image.is_user(), self.on_return) {
             (true, true) => Err(GONE.into()),
-            (true, false) => machine.argument(index).ok_or_else(|| {
-                "this architecture's calling convention is not known; name a register, as in %a0".into()
+            (true, false) => machine.argument_by(self.spot.convention, index).ok_or_else(|| {
+                "the calling convention does not say where it is; name a register, as in %a0".into()
             }),
             // Not every kernel has `$argN`, but it alone knows the kernel's own convention on 32-bit
             // x86, and from Linux 6.9 keeps the value until the return.
@@ -244,7 +277,7 @@ impl Fetcher<'_> {
                 let (name, offset) = program.module_symbol_at(address)?;
                 let found = self.image.loaded_kallsyms()?.named(name, Some(module));
                 let [only] = &found[..] else { return None };
-                Some(format!("@{:#x}", u64::from_str_radix(only.address, 16).ok()? + offset))
+                Some(format!("@{:#x}", only.address + offset))
             }),
             // Per-CPU variables have addresses below the kernel's, and are not at them.
             _ => self

@@ -1,10 +1,11 @@
 //! The fields of a probe's event, which must be the same in all its places.
 
-use perfscope_core::{Error, Result};
+use perfscope_core::{Error, Notice, Result};
 use perfscope_symbols::variables::{Role, Scope, ValueKind};
 
 use super::fetch::{Fetch, Fetcher, Symbols, symbol_in};
 use super::image::Image;
+use super::machine::Convention;
 use super::spec::ProbeSpec;
 use super::spots::Spot;
 use super::value_spec::{Root, ValueSpec};
@@ -32,7 +33,7 @@ pub(super) fn arguments(
     fields: Vec<Field>,
     is_narrow: bool,
     places: usize,
-    notices: &mut Vec<String>,
+    notices: &mut Vec<Notice>,
 ) -> Result<Vec<Vec<String>>> {
     let (mut arguments, mut names) = (vec![Vec::new(); places], Vec::new());
     for Field { name, need, fetches } in fields {
@@ -57,7 +58,7 @@ pub(super) fn arguments(
                 notices.extend(
                     caveat
                         .filter(|_| need != Need::Nothing || name == "retval")
-                        .map(|c| format!("{name} {c}")),
+                        .map(|c| Notice::new("probe_value_doubtful", format!("{name} {c}"))),
                 );
                 for (list, Fetch { expression, as_type, .. }) in arguments.iter_mut().zip(fetches) {
                     list.push(format!("{name}={expression}:{as_type}"));
@@ -67,7 +68,8 @@ pub(super) fn arguments(
             (Err(why), Need::Error) => {
                 return Err(Error::usage(format!("cannot fetch {name}: {why}")));
             }
-            (Err(why), Need::Notice) => notices.push(format!("{name} is left out: {why}")),
+            (Err(why), Need::Notice) => notices
+                .push(Notice::new("probe_value_left_out", format!("{name} is left out: {why}"))),
             (Err(_), Need::Nothing) => {}
         }
     }
@@ -168,7 +170,9 @@ impl Image {
         }
         if spec.on_return {
             let is_asked = wanted.iter().any(|(value, _)| value.field_name(0) == "retval");
-            if !is_asked && scope.as_ref().is_none_or(returns_number) {
+            // Go's DWARF gives a function no type.
+            let is_go = spot.convention == Convention::Go;
+            if !is_asked && (is_go || scope.as_ref().is_none_or(returns_number)) {
                 wanted.push((ValueSpec::of(Root::Returned), Need::Nothing));
             }
         } else if spec.values.is_none() && spot.site.as_ref().is_none_or(|site| site.is_entry) {

@@ -1,52 +1,48 @@
 //! The running kernel's symbols, by name.
 
+use perfscope_base::kallsyms::{self, Symbol};
 use perfscope_core::{Error, Result};
 
-const PATH: &str = "/proc/kallsyms";
-
-pub(super) struct Kallsyms(String);
+pub(super) struct Kallsyms(Vec<u8>);
 
 pub(super) struct KernelSymbol<'a> {
-    /// In hex. All zeros without the privilege to see it.
-    pub(super) address: &'a str,
+    /// 0 without the privilege to see it.
+    pub(super) address: u64,
     pub(super) name: &'a str,
     pub(super) module: Option<&'a str>,
     pub(super) is_function: bool,
 }
 
-impl<'a> KernelSymbol<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let mut words = line.split_ascii_whitespace();
-        let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
-        let module = words.next().map(|module| module.trim_matches(['[', ']']));
-        Some(Self { address, name, module, is_function: matches!(kind, "t" | "T" | "w" | "W") })
-    }
+/// Those of one module, or else of the kernel and all modules.
+fn of_module<'a>(
+    symbols: impl Iterator<Item = Symbol<'a>>,
+    wanted: Option<&str>,
+) -> impl Iterator<Item = KernelSymbol<'a>> {
+    symbols.filter_map(move |symbol| {
+        let module = symbol.module.and_then(|module| str::from_utf8(module).ok());
+        let module = module.map(|module| module.trim_matches(['[', ']']));
+        let (name, is_function) = (str::from_utf8(symbol.name).ok()?, symbol.is_function());
+        (wanted.is_none() || module == wanted).then_some(KernelSymbol {
+            address: symbol.address,
+            name,
+            module,
+            is_function,
+        })
+    })
 }
 
 impl Kallsyms {
     pub(super) fn read() -> Result<Self> {
-        std::fs::read_to_string(PATH).map(Self).map_err(|e| Error::io(format!("read {PATH}"), e))
+        kallsyms::read().map(Self).map_err(|e| Error::io(format!("read {}", kallsyms::PATH), e))
     }
 
-    /// Those of one module, or else of the kernel and all modules.
     pub(super) fn functions(&self, module: Option<&str>) -> impl Iterator<Item = KernelSymbol<'_>> {
         // `__pfx_` marks the padding before a function.
-        self.0.lines().filter_map(KernelSymbol::parse).filter(move |symbol| {
-            symbol.is_function
-                && !symbol.name.starts_with("__pfx_")
-                && (module.is_none() || symbol.module == module)
-        })
+        of_module(kallsyms::symbols(&self.0), module)
+            .filter(|symbol| symbol.is_function && !symbol.name.starts_with("__pfx_"))
     }
 
     pub(super) fn named(&self, name: &str, module: Option<&str>) -> Vec<KernelSymbol<'_>> {
-        let text = &self.0;
-        let line_at =
-            |at: usize| text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
-        let needle = format!(" {name}");
-        let found = memchr::memmem::find_iter(text.as_bytes(), &needle).filter_map(line_at);
-        found
-            .filter_map(KernelSymbol::parse)
-            .filter(|symbol| symbol.name == name && (module.is_none() || symbol.module == module))
-            .collect()
+        of_module(kallsyms::named(&self.0, name), module).collect()
     }
 }

@@ -11,6 +11,16 @@ pub(super) enum Machine {
     Other(u8),
 }
 
+/// How a function takes its arguments and gives its result.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(super) enum Convention {
+    #[default]
+    C,
+    Go,
+    /// Go's assembly, and all of its 32-bit code.
+    GoOnStack,
+}
+
 /// In the order of their DWARF numbers.
 const X86_64_REGISTERS: [&str; 8] = ["ax", "dx", "cx", "bx", "si", "di", "bp", "sp"];
 const X86_REGISTERS: [&str; 8] = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"];
@@ -100,6 +110,37 @@ impl Machine {
             Self::Aarch64 => &[0, 1, 2, 3, 4, 5, 6, 7],
             Self::Arm => &[0, 1, 2, 3],
             Self::X86 | Self::Other(_) => &[],
+        }
+    }
+
+    /// The register that holds an integer or pointer as a user function returns it.
+    pub(super) fn result(self) -> Option<String> {
+        self.register(0).filter(|_| self != Self::Arm)
+    }
+
+    /// What a call leaves on the stack.
+    pub(super) fn return_address_bytes(self) -> i64 {
+        if matches!(self, Self::X86_64 | Self::X86) { self.word_bytes().into() } else { 0 }
+    }
+
+    /// The register that points at the running goroutine.
+    pub(super) fn goroutine(self, convention: Convention) -> Option<String> {
+        let number = if self == Self::Aarch64 { 28 } else { 14 };
+        self.register(number).filter(|_| convention == Convention::Go)
+    }
+
+    /// As [`argument`](Self::argument), by any convention. In Go, a string, slice or interface is several.
+    pub(super) fn argument_by(self, convention: Convention, index: usize) -> Option<String> {
+        match (convention, self) {
+            (Convention::C, _) => self.argument(index),
+            (Convention::Go, Self::X86_64) => {
+                self.register(*[0, 3, 2, 5, 4, 8, 9, 10, 11].get(index)?)
+            }
+            (Convention::Go, Self::Aarch64) if index < 16 => self.register(index as u16),
+            (Convention::Go, _) | (_, Self::Other(_)) => None,
+            (Convention::GoOnStack, _) => {
+                Some(format!("+{}(%sp)", (index + 1) * usize::from(self.word_bytes())))
+            }
         }
     }
 

@@ -15,25 +15,29 @@ mod explore;
 mod fetch;
 mod fields;
 mod file;
+mod following;
 mod heap;
 mod image;
 mod install;
 mod kallsyms;
+mod lasting;
 mod machine;
-mod python;
+mod placed;
 mod resolve;
+mod returns;
+mod sites;
 mod spec;
 mod spots;
+mod subject;
+mod target_code;
 mod usdt;
+mod user;
 mod value_spec;
 
-#[doc(hidden)]
 pub use self::explore::{Lines, Variables};
 pub use self::heap::Heap;
-pub(crate) use self::heap::{HeapChange, HeapMatcher};
+pub(crate) use self::heap::{HeapChange, HeapGap, HeapMatcher};
 pub use self::install::InstalledProbes;
-pub(crate) use self::python::PythonStacks;
-#[doc(hidden)]
+pub use self::lasting::LastingProbes;
 pub use self::resolve::ResolvedProbe;
-#[doc(hidden)]
 pub use self::spec::{Code, ProbeSpec};

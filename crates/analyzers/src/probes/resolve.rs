@@ -1,12 +1,14 @@
 //! From a probe as it was typed to the kernel's definitions.
 
-use perfscope_core::{Error, ErrorKind, Result};
+use perfscope_core::{Error, Notice, Result};
 use perfscope_symbols::Binary;
 use perfscope_tracefs::{Probe, ProbeKind, TraceFs};
 
+use super::fetch::from_breakpoint;
 use super::file::KernelPath;
 use super::image::Image;
 use super::machine::Machine;
+use super::placed::{refusal, try_out};
 use super::spec::{Place, ProbeSpec, identifier};
 use super::spots::Spot;
 use super::value_spec::Root;
@@ -25,7 +27,7 @@ pub struct ResolvedProbe {
     pub(super) group: String,
     pub(super) name: String,
     pub(super) places: Vec<Probe>,
-    pub(super) notices: Vec<String>,
+    pub(super) notices: Vec<Notice>,
     pub(super) paths: Vec<KernelPath>,
 }
 
@@ -34,42 +36,63 @@ impl ResolvedProbe {
     pub fn new(spec: &ProbeSpec) -> Result<Self> {
         let mut image = Image::open(&spec.code)?;
         let mut resolved = Self::named(spec.event_name());
-        let (locations, fields) = match (&spec.place, &mut image.binary, &image.user_path) {
-            (Place::Static { provider, name }, Some(binary), Some(path)) => {
-                let mut sites = usdt::sites(binary, provider.as_deref(), name)?;
-                sites.retain(|site| spec.only_site.is_none_or(|address| address == site.address));
-                if sites.is_empty() {
-                    return Err(Error::usage(format!(
-                        "{} has no site at that address",
-                        spec.place
-                    )));
+        let mut spots = Vec::new();
+        let (locations, fields): (Vec<_>, _) =
+            match (&spec.place, &mut image.binary, &image.user_path) {
+                (Place::Static { provider, name }, Some(binary), Some(path)) => {
+                    let mut sites = usdt::sites(binary, provider.as_deref(), name)?;
+                    sites.retain(|site| {
+                        spec.only_site.is_none_or(|address| address == site.address)
+                    });
+                    if sites.is_empty() {
+                        return Err(Error::usage(format!(
+                            "{} has no site at that address",
+                            spec.place
+                        )));
+                    }
+                    resolved.group = format!("sdt_{}", identifier(&sites[0].provider, 40));
+                    let location = |site: &perfscope_symbols::SdtProbe| {
+                        let semaphore =
+                            site.semaphore_offset.map(|offset| format!("({offset:#x})"));
+                        format!(
+                            "{}:{:#x}{}",
+                            path.text,
+                            site.file_offset,
+                            semaphore.unwrap_or_default()
+                        )
+                    };
+                    let fields = usdt::fields(binary, &sites, spec.values.as_deref());
+                    (sites.iter().map(location).collect(), fields)
                 }
-                resolved.group = format!("sdt_{}", identifier(&sites[0].provider, 40));
-                let location = |site: &perfscope_symbols::SdtProbe| {
-                    let semaphore = site.semaphore_offset.map(|offset| format!("({offset:#x})"));
-                    format!(
-                        "{}:{:#x}{}",
-                        path.text,
-                        site.file_offset,
-                        semaphore.unwrap_or_default()
+                _ => {
+                    spots = resolved.spots(spec, &mut image)?;
+                    let fields = image.fields(spec, &mut spots)?;
+                    (
+                        spots
+                            .iter()
+                            .map(|spot| image.location(spot))
+                            .collect::<Result<Vec<_>>>()?,
+                        fields,
                     )
-                };
-                let fields = usdt::fields(binary, &sites, spec.values.as_deref());
-                (sites.iter().map(location).collect(), fields)
-            }
-            _ => {
-                let mut spots = resolved.spots(spec, &mut image)?;
-                let fields = image.fields(spec, &mut spots)?;
-                (spots.iter().map(|spot| image.location(spot)).collect::<Result<Vec<_>>>()?, fields)
-            }
-        };
+                }
+            };
         let is_narrow = image.machine == Machine::X86 && Machine::of_kernel() == Machine::X86_64;
         let arguments =
             fields::arguments(fields, is_narrow, locations.len(), &mut resolved.notices)?;
         let kind = if image.is_user() { ProbeKind::User } else { ProbeKind::Kernel };
         let is_roomy = spec.on_return && !image.is_user() && locations.len() <= MOST_ROOMY_PLACES;
-        for (location, arguments) in locations.into_iter().zip(arguments) {
-            let probe = Probe::new(kind, "", location).on_return(spec.on_return);
+        let placed = match image.is_user() && !spots.is_empty() {
+            true if spec.on_return => {
+                resolved.return_places(spec, &mut image, &spots, &arguments)?
+            }
+            true => resolved.user_places(spec, &mut image, &spots, &arguments)?,
+            false => locations.into_iter().zip(arguments).collect(),
+        };
+        for (location, arguments) in placed {
+            let portable = |argument| from_breakpoint(argument, &location, image.machine);
+            let arguments: Vec<String> = arguments.into_iter().map(portable).collect();
+            let probe =
+                Probe::new(kind, "", location).on_return(spec.on_return && !image.is_user());
             let probe = if is_roomy { probe.max_active(MAX_ACTIVE) } else { probe };
             resolved.places.push(arguments.into_iter().fold(probe, Probe::argument));
         }
@@ -100,13 +123,6 @@ impl ResolvedProbe {
             let file_name = binary.path().file_name().unwrap_or_default().to_string_lossy();
             let stem = file_name.split(['.', '-']).next().unwrap_or_default();
             self.group = format!("probe_{}", identifier(stem, 40));
-            let is_go = |name| binary.symbol_address(name).is_some();
-            if spec.on_return && ["runtime.goexit", "runtime.goexit.abi0"].into_iter().any(is_go) {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "a return probe would crash a Go program, which moves its stacks; probe the lines that return",
-                ));
-            }
         }
         let inlined = spots.iter().filter(|spot| spot.is_inlined()).count();
         if !spec.with_inlined {
@@ -125,26 +141,20 @@ impl ResolvedProbe {
                     spec.place
                 )));
             }
-            if spots
-                .iter()
-                .any(|spot| spot.symbol.starts_with("_Z") || spot.symbol.starts_with("_R"))
-            {
-                self.notices.push("an exception or panic cannot unwind through a probed return, and would abort the program".into());
-            }
             if inlined > 0 {
-                self.notices.push(format!(
+                self.notices.push(Notice::new("probe_inlined", format!(
                     "{inlined} inlined copies have no return to probe; the entry probe that matches this one is {}+0",
                     spec.place
-                ));
+                )));
             }
         }
         let sites = || spots.iter().filter_map(|spot| spot.site.as_ref());
         if sites().any(|site| site.may_have_copies) {
-            self.notices.push("this compiler does not mark the copies of a line, so only the first is probed; if a loop was unrolled, some passes are missed".into());
+            self.notices.push(Notice::new("probe_line_copies", "this compiler does not mark the copies of a line, so only the first is probed; if a loop was unrolled, some passes are missed"));
         } else if let inlined @ 1.. =
             sites().filter(|site| site.is_inlined && site.is_entry).count()
         {
-            self.notices.push(format!("{inlined} of its {} places are inlined copies, whose counts can be off where the compiler unrolled or moved them", spots.len()));
+            self.notices.push(Notice::new("probe_inlined", format!("{inlined} of its {} places are inlined copies, whose counts can be off where the compiler unrolled or moved them", spots.len())));
         }
         if spots.len() > MAX_PLACES {
             return Err(Error::usage(format!(
@@ -156,7 +166,7 @@ impl ResolvedProbe {
     }
 
     /// What the user should know about it.
-    pub fn notices(&self) -> &[String] {
+    pub fn notices(&self) -> &[Notice] {
         &self.notices
     }
 
@@ -187,6 +197,17 @@ impl ResolvedProbe {
             )));
         }
         let places = self.definitions(&self.group, &self.free_name(is_taken));
+        let places = Self::add_places(tracefs, places)?;
+        let Some(first) = places.first() else { return Ok(places) };
+        let tracepoint = tracefs.format(&first.group, &first.name)?.id().into();
+        let refused =
+            try_out(tracepoint, &places).and_then(|trial| trial.refused().first().copied());
+        let Some(refused) = refused else { return Ok(places) };
+        tracefs.remove_probe(first)?;
+        Err(refusal(&places[refused]))
+    }
+
+    fn add_places(tracefs: &TraceFs, places: Vec<Probe>) -> Result<Vec<Probe>> {
         if let [first, _, ..] = &places[..] {
             if tracefs.add_probes(&places).is_ok() {
                 return Ok(places);

@@ -69,6 +69,11 @@ pub struct ProbeSpec {
     pub(super) values: Option<Vec<ValueSpec>>,
     pub(super) with_inlined: bool,
     pub(super) only_site: Option<u64>,
+    /// Whether the returns of the same functions are probed too, so that each entry has to say which call it is.
+    pub(super) is_paired: bool,
+    pub(super) is_lasting: bool,
+    /// The target's files, into which a tail call may lead.
+    pub(super) mapped: Vec<std::path::PathBuf>,
 }
 
 impl ProbeSpec {
@@ -151,11 +156,7 @@ impl ProbeSpec {
         on_return: bool,
         values: Option<Vec<ValueSpec>>,
     ) -> Result<Self, String> {
-        let is_entry = matches!(
-            place,
-            Place::Function { line: 0, .. } | Place::Offset { offset: 0, .. } | Place::Address(_)
-        );
-        if on_return && !is_entry {
+        if on_return && !place.is_entry() {
             return Err("a return probe takes a function, with no line or offset".into());
         }
         if matches!(place, Place::Static { .. }) && !matches!(code, Code::User(_)) {
@@ -170,6 +171,9 @@ impl ProbeSpec {
             values,
             with_inlined: true,
             only_site: None,
+            is_paired: false,
+            is_lasting: false,
+            mapped: Vec::new(),
         })
     }
 
@@ -185,8 +189,27 @@ impl ProbeSpec {
         Self { only_site: address.into(), ..self }
     }
 
+    /// Says that other tools will count its hits, so that each has to be an entry or a return.
+    #[must_use]
+    pub fn lasting(self) -> Self {
+        Self { is_lasting: true, ..self }
+    }
+
+    /// Says which probes it is used with. An entry whose return is among them gets the fields that pair the two.
+    #[must_use]
+    pub fn among(self, others: &[Self]) -> Self {
+        let function = |spec: &Self| match &spec.place {
+            Place::Offset { symbol, offset: 0 } => symbol.clone(),
+            place => place.to_string(),
+        };
+        let is_its_return = |other: &Self| {
+            other.on_return && other.code == self.code && function(other) == function(&self)
+        };
+        Self { is_paired: others.iter().any(is_its_return), ..self }
+    }
+
     /// The name of its event, unless another has taken it.
-    pub(super) fn event_name(&self) -> String {
+    pub fn event_name(&self) -> String {
         if let Some(event) = &self.event {
             return event.clone();
         }
@@ -205,6 +228,14 @@ impl ProbeSpec {
 }
 
 impl Place {
+    /// Whether it can mean the calls of a function.
+    pub(super) fn is_entry(&self) -> bool {
+        matches!(
+            self,
+            Self::Function { line: 0, .. } | Self::Offset { offset: 0, .. } | Self::Address(_)
+        )
+    }
+
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         if text.contains(';') {
             return Err("lines cannot be chosen by a pattern: find one with `probe -L`, and give its number".into());

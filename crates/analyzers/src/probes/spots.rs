@@ -1,11 +1,12 @@
 //! From a place in the source or the symbol table to the instructions that get a breakpoint.
 
 use perfscope_core::{Error, ErrorKind, Result};
-use perfscope_symbols::Function;
 use perfscope_symbols::variables::{KernelTypes, Scope, Site};
+use perfscope_symbols::{Binary, Function};
 use perfscope_tracefs::glob_match;
 
 use super::image::Image;
+use super::machine::{Convention, Machine};
 use super::resolve::MAX_PLACES;
 use super::spec::Place;
 
@@ -18,6 +19,7 @@ pub(super) struct Spot {
     pub(super) symbol: String,
     pub(super) offset: u64,
     pub(super) site: Option<Site>,
+    pub(super) convention: Convention,
 }
 
 impl Spot {
@@ -54,6 +56,7 @@ impl Image {
                 symbol: format!("{address:#x}"),
                 offset: 0,
                 site: None,
+                convention: Convention::C,
             }]),
             Place::Address(address) => Ok(vec![self.spot_by_hand(*address, wants_types)?]),
             Place::Static { .. } => Err(Error::usage("a static probe has no variables or lines")),
@@ -81,11 +84,7 @@ impl Image {
     pub(super) fn location(&mut self, spot: &Spot) -> Result<String> {
         let Spot { symbol, offset, .. } = spot;
         match (spot.address, &self.user_path, &mut self.binary, &self.module) {
-            (Some(address), Some(path), Some(binary), _) => match binary.offset_of_address(address)
-            {
-                Some(offset) => Ok(format!("{}:{offset:#x}", path.text)),
-                None => Err(Error::usage(format!("{} has no code at {address:#x}", self.title()))),
-            },
+            (Some(address), Some(_), ..) => self.user_location(address),
             (_, _, _, Some(module)) => Ok(format!("{module}:{symbol}+{offset}")),
             // Static functions share names, but the distance from `_text` holds wherever the kernel is loaded.
             (Some(address), _, Some(binary), _) => match binary.symbol_address("_text") {
@@ -99,9 +98,22 @@ impl Image {
         }
     }
 
-    /// The functions that a name with `*` or `?` stands for, unless it is one, as `operator*` is.
+    pub(super) fn user_location(&self, address: u64) -> Result<String> {
+        let offset = self.binary.as_ref().and_then(|binary| binary.offset_of_address(address));
+        match self.user_path.as_ref().zip(offset) {
+            Some((path, offset)) => Ok(format!("{}:{offset:#x}", path.text)),
+            None => Err(Error::usage(format!("{} has no code at {address:#x}", self.title()))),
+        }
+    }
+
+    /// A name with `*` or `?` is a pattern, unless a function has it, as `operator*` does.
+    pub(super) fn is_pattern(&mut self, name: &str) -> bool {
+        name.contains(['*', '?']) && self.functions_named(name).is_empty()
+    }
+
+    /// The functions that a pattern stands for.
     pub(super) fn expand(&mut self, name: &str) -> Result<Option<Vec<String>>> {
-        if !name.contains(['*', '?']) || !self.functions_named(name).is_empty() {
+        if !self.is_pattern(name) {
             return Ok(None);
         }
         let mut names = self.function_names()?;
@@ -243,7 +255,13 @@ impl Image {
             self.kernel_types = KernelTypes::running(owner.as_deref()).map_err(Error::input)?;
             self.types_module = owner;
         }
-        Ok(Some(Spot { address: None, symbol: name.into(), offset: 0, site: None }))
+        Ok(Some(Spot {
+            address: None,
+            symbol: name.into(),
+            offset: 0,
+            site: None,
+            convention: Convention::C,
+        }))
     }
 
     fn offsets(&mut self, symbol: &str, offset: u64, wants_types: bool) -> Result<Vec<Spot>> {
@@ -271,29 +289,12 @@ impl Image {
 
     /// An address that the user worked out.
     fn spot_by_hand(&mut self, address: u64, wants_types: bool) -> Result<Spot> {
-        if let Some(function) = self.function_at(address).filter(|_| self.is_user()) {
-            self.check_boundary(&function, address)?;
+        if let (true, Some(binary)) = (self.is_user(), &mut self.binary) {
+            binary.check_instruction(address).map_err(|why| Error::usage(why.to_string()))?;
         }
         let has_dwarf = (wants_types || self.module.is_some()) && self.load_dwarf()?;
         let site = self.program.as_ref().filter(|_| has_dwarf).map(|p| p.site_at(address));
         Ok(self.spot(address, site.transpose().map_err(Error::input)?.flatten()))
-    }
-
-    /// A breakpoint inside an instruction changes what the program does, and the kernel cannot tell.
-    #[cfg_attr(not(feature = "disassemble"), allow(unused_variables))]
-    fn check_boundary(&mut self, function: &Function, address: u64) -> Result<()> {
-        #[cfg(feature = "disassemble")]
-        if let Some(Ok(code)) = self.binary.as_mut().map(|binary| binary.disassemble(function))
-            && let Some(holder) = code.iter().rfind(|instruction| instruction.address <= address)
-            && holder.address != address
-        {
-            return Err(Error::usage(format!(
-                "that is inside the instruction at {}+{}, where a probe would corrupt the program",
-                function.name,
-                holder.address - function.address
-            )));
-        }
-        Ok(())
     }
 
     fn relative_line(&mut self, name: &str, file: Option<&str>, line: u32) -> Result<Vec<Spot>> {
@@ -366,7 +367,21 @@ impl Image {
             _ => self.function_at(address).map(|f| (f.raw_name, address.wrapping_sub(f.address))),
         };
         let (symbol, offset) = holder.unwrap_or_else(|| (format!("{address:#x}"), 0));
-        Spot { address: Some(address), symbol, offset, site }
+        Spot { address: Some(address), symbol, offset, site, convention: self.convention(address) }
+    }
+
+    /// That of the function at `address`.
+    pub(super) fn convention(&mut self, address: u64) -> Convention {
+        let table = self.binary.as_mut().and_then(Binary::go_table);
+        let Some(is_assembly) =
+            table.and_then(|table| table.function_at(address)).map(|f| f.is_assembly)
+        else {
+            return Convention::C;
+        };
+        let has_registers = !is_assembly
+            && matches!(self.machine, Machine::X86_64 | Machine::Aarch64)
+            && self.function_at(address).is_none_or(|f| !f.raw_name.ends_with(".abi0"));
+        if has_registers { Convention::Go } else { Convention::GoOnStack }
     }
 }
 

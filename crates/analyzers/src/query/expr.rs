@@ -25,6 +25,10 @@ impl Expr {
 }
 
 impl Analyzer for Expr {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.events(true)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         needs_of(&self.events)
     }

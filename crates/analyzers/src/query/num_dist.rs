@@ -76,6 +76,10 @@ impl NumDist {
 }
 
 impl Analyzer for NumDist {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.heat_points().events(self.than.is_some())
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut needs = needs_of(&self.events);
         for stack in needs.requests.iter_mut().filter_map(|request| request.stack.as_mut()) {

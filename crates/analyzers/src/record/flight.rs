@@ -1,17 +1,19 @@
 //! The flight recorder: recent events in bounded memory, written out when something is slow.
 
 use std::collections::VecDeque;
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use perfscope_base::files::Place;
 use perfscope_core::{
-    Catalog, Decoder, Error, Event, Loss, Mapping, Record, Result, SideBand, Words,
+    Catalog, Decoder, Error, Event, LanguageFrame, Loss, Mapping, Notice, Record, Result, SideBand,
+    Words,
 };
 
 use super::Recorder;
-use super::recorder::{MAX_NOTICES, numbered, refuse_pulled, with_suffix};
-use super::standing::Standing;
+use crate::engine::recorder::machine::{Identities, Identity};
+use crate::engine::recorder::standing::Standing;
+use crate::engine::recorder::{MAX_NOTICES, numbered, refuse_pulled};
 use crate::{Context, Tap};
 
 /// Memory is taken and given back in this many parts.
@@ -52,6 +54,7 @@ struct Memory {
     decoder: Option<Decoder>,
     /// The names and mappings that held before the oldest chunk.
     standing: Standing,
+    identities: Identities,
     full: VecDeque<Chunk>,
     filling: Chunk,
     start_ns: Option<u64>,
@@ -60,7 +63,7 @@ struct Memory {
     /// The gaps that began before that, and end after it.
     open_gaps: Vec<Loss>,
     /// The source's first notices, which may bear on any later time.
-    notices: Vec<String>,
+    notices: Vec<Notice>,
 }
 
 #[derive(Default)]
@@ -75,6 +78,8 @@ enum Item {
     Record {
         index: u32,
         bytes: Range<u32>,
+        /// Its mixed stack follows, up to here.
+        end: u32,
     },
     /// With its payload and its callchain.
     Event(Box<(Event<'static>, [Range<u32>; 2])>),
@@ -112,6 +117,7 @@ fn with_text<'a>(record: &SideBand<'_>, text: &'a [u8], id: &'a [u8]) -> Option<
             (copy.pid, copy.tid, copy.executable) = (map.pid, map.tid, map.executable);
             (copy.start, copy.len, copy.file_offset) = (map.start, map.len, map.file_offset);
             (copy.inode, copy.inode_generation) = (map.inode, map.inode_generation);
+            copy.digest = map.digest;
             (copy.path, copy.build_id) = (text, Some(id).filter(|id| !id.is_empty()));
             SideBand::Map(copy)
         }
@@ -120,6 +126,9 @@ fn with_text<'a>(record: &SideBand<'_>, text: &'a [u8], id: &'a [u8]) -> Option<
         }
         SideBand::Fork { pid, tid, parent_pid, parent_tid } => {
             SideBand::Fork { pid, tid, parent_pid, parent_tid }
+        }
+        SideBand::LanguageFrame(LanguageFrame { number, language, line, .. }) => {
+            SideBand::LanguageFrame(LanguageFrame::new(number, language, text, id, line))
         }
         SideBand::Exit { pid, tid } => SideBand::Exit { pid, tid },
         SideBand::Switch { pid, tid, cpu, out, preempted, other_tid } => {
@@ -184,21 +193,22 @@ impl Memory {
             }
         }
         let mut catalog = self.catalog.clone();
-        catalog.origin.target_tids = standing.target_tids();
+        standing.update(&mut catalog.origin);
         let mut recorder = Recorder::new(path);
         recorder.begin(&catalog)?;
         standing.repeat(|record| recorder.side_band(0, record))?;
         recorder.started(span.start)?;
-        self.notices.iter().try_for_each(|text| recorder.notice(text))?;
+        self.notices.iter().try_for_each(|notice| recorder.notice(notice))?;
         open_gaps.iter().try_for_each(|loss| recorder.lost(loss))?;
         let mut events = 0;
         for (chunk, (time_ns, item)) in items {
             match item {
-                Item::Record { index, bytes } => {
+                Item::Record { index, bytes, end } => {
                     let record =
                         self.decoder.as_ref().map(|decoder| decoder.decode(chunk.get(bytes)));
                     if let Some(Record::Event(mut event)) = record.transpose()? {
                         event.index = *index as usize;
+                        event.mixed_stack = Words::new(chunk.get(&(bytes.end..*end)));
                         recorder.event(&event)?;
                     }
                 }
@@ -256,16 +266,16 @@ impl Tap for FlightRecorder {
     fn begin(&mut self, catalog: &Catalog) -> Result<()> {
         refuse_pulled(catalog)?;
         // A path that cannot be written must not come to light only once the rare event is here.
-        let trial = with_suffix(&self.path, &format!(".{}.tmp", std::process::id()));
         let tried = match self.path.is_dir() {
             true => Err(std::io::ErrorKind::IsADirectory.into()),
-            false => fs::File::create_new(&trial).and_then(|_| fs::remove_file(&trial)),
+            false => Place::of(&self.path).and_then(|place| place.scratch()),
         };
         tried.map_err(|cause| Error::io(format!("create {}", self.path.display()), cause))?;
         self.memory = Some(Memory {
             catalog: catalog.clone(),
             decoder: Decoder::new(catalog).ok(),
             standing: Standing::new(catalog)?,
+            identities: Identities::default(),
             full: VecDeque::new(),
             filling: Chunk::default(),
             start_ns: None,
@@ -287,7 +297,11 @@ impl Tap for FlightRecorder {
         memory.start_ns.get_or_insert(event.time_ns);
         let chunk = &mut memory.filling;
         let item = match event.record().filter(|_| memory.decoder.is_some()) {
-            Some(record) => Item::Record { index: event.index as u32, bytes: chunk.keep(record) },
+            Some(record) => Item::Record {
+                index: event.index as u32,
+                bytes: chunk.keep(record),
+                end: chunk.keep(event.mixed_stack.as_bytes()).end,
+            },
             None => {
                 let mut copy =
                     Event::new(event.index, event.time_ns, event.cpu, event.pid, event.tid, &[]);
@@ -304,9 +318,11 @@ impl Tap for FlightRecorder {
     }
 
     fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) -> Result<()> {
-        let (Some(memory), Some(bare)) = (&mut self.memory, with_text(record, &[], &[])) else {
-            return Ok(());
-        };
+        let Some(memory) = &mut self.memory else { return Ok(()) };
+        // By the time of a snapshot the file may be another build.
+        let identity = memory.identities.of(time_ns, record, &memory.catalog.origin);
+        let record = &Identity::apply(&identity, record);
+        let Some(bare) = with_text(record, &[], &[]) else { return Ok(()) };
         if time_ns == 0 && memory.start_ns.is_none() {
             memory.standing.observe(record);
             return Ok(());
@@ -314,6 +330,7 @@ impl Tap for FlightRecorder {
         let texts = match *record {
             SideBand::Name { name, .. } | SideBand::KernelSymbol { name, .. } => [name, &[]],
             SideBand::Map(map) => [map.path, map.build_id.unwrap_or_default()],
+            SideBand::LanguageFrame(frame) => [frame.name, frame.file],
             _ => [&[][..]; 2],
         };
         let item = Item::SideBand(Box::new((bare, texts.map(|text| memory.filling.keep(text)))));
@@ -328,11 +345,11 @@ impl Tap for FlightRecorder {
         Ok(())
     }
 
-    fn notice(&mut self, text: &str) -> Result<()> {
+    fn notice(&mut self, notice: &Notice) -> Result<()> {
         if let Some(memory) =
             self.memory.as_mut().filter(|memory| memory.notices.len() < MAX_NOTICES)
         {
-            memory.notices.push(text.into());
+            memory.notices.push(notice.clone());
         }
         Ok(())
     }
@@ -359,10 +376,10 @@ impl Tap for FlightRecorder {
         let wrote = format!("wrote {events} events to {path} for what took {took:.6} s");
         if from_ns > wanted_ns.min(span.start) {
             // A quiet run drops the notices that tell of files, and this one bears on results.
-            cx.notice(wrote);
-            cx.notice(format!("{path}: {reach}"));
+            cx.notice(Notice::progress("wrote", wrote));
+            cx.notice(Notice::new("snapshot_short", format!("{path}: {reach}")));
         } else {
-            cx.notice(format!("{wrote}; {reach}"));
+            cx.notice(Notice::progress("wrote", format!("{wrote}; {reach}")));
         }
         self.written += 1;
         self.memory.take_if(|_| self.written == self.count);
@@ -378,9 +395,9 @@ impl Tap for FlightRecorder {
         Ok(())
     }
 
-    fn take_notices(&mut self) -> Vec<String> {
+    fn take_notices(&mut self) -> Vec<Notice> {
         let is_unused = std::mem::take(&mut self.has_ended) && self.written == 0;
         let text = || format!("nothing was that slow, so {} was not written", self.path.display());
-        is_unused.then(text).into_iter().collect()
+        is_unused.then(|| Notice::new("snapshot_unused", text())).into_iter().collect()
     }
 }

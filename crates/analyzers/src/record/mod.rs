@@ -1,11 +1,13 @@
 //! Recording a run to perf.data, and printing a recording as `perf script` does.
 
+mod capture;
+mod delay;
 mod flight;
-mod machine;
-mod recorder;
 mod script;
-mod standing;
 
+pub use capture::{Capture, CaptureOptions};
+pub use delay::Delayed;
 pub use flight::FlightRecorder;
-pub use recorder::{Recorder, Written};
 pub use script::{PerfScript, ScriptFields, ScriptFilter};
+
+pub use crate::engine::recorder::{Recorder, Written};

@@ -5,6 +5,7 @@
 mod block;
 mod kvm;
 mod nested;
+mod payload;
 mod slow;
 mod syscalls;
 mod thread;

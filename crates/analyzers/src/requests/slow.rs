@@ -5,7 +5,7 @@ use perfscope_core::{Event, Slot};
 use crate::pairing::StackTimes;
 use crate::pairing::{Detail, DetailOptions};
 use crate::report::{Cell, Column, Report};
-use crate::{Context, HeldEvent, row};
+use crate::{Context, HeldEvent, StackId, row};
 
 /// The time past which a request is slow, if there is one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -101,6 +101,10 @@ impl SlowPairs {
             self.detail.pair(start, slot, end, key, cx);
         }
         is_slow
+    }
+
+    pub(super) fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.stacks.stacks().chain(self.detail.stacks())
     }
 
     pub(super) fn add_stacks(&mut self, report: &mut Report, title: &str, cx: &mut Context<'_>) {

@@ -1,6 +1,6 @@
 //! Following one thread from the start of a request to its end, on whichever CPU that comes.
 
-use perfscope_core::{Event, EventRequest, Scope, Slot, Target};
+use perfscope_core::{Event, EventRequest, Notice, Scope, Slot, Target};
 use perfscope_tracefs::IntField;
 
 use crate::Context;
@@ -49,8 +49,8 @@ pub(super) fn warn_of_unseen_ends(end: &Slot, cx: &mut Context<'_>) {
         (Some(Scope::Machine), _) => "give -C here too",
         _ => "record on all CPUs, and give -C here",
     };
-    cx.notice(format!(
+    cx.notice(Notice::new("cpus_left_out", format!(
         "{} is seen only on CPUs {cpus}, so a thread that left them and came back may show too long a time; {fix}",
         end.name
-    ));
+    )));
 }

@@ -153,7 +153,6 @@ impl Annotate {
     }
 
     /// The filter that it was made with.
-    #[doc(hidden)]
     pub fn filter(&self) -> &Filter {
         &self.filter
     }

@@ -2,7 +2,7 @@
 
 use perfscope_core::attr::{branch, sample};
 use perfscope_core::{
-    Event, EventKind, EventRequest, Privilege, Result, Slot, StackRequest, Target,
+    Event, EventKind, EventRequest, Notice, Privilege, Result, Slot, StackRequest, Target,
 };
 use rustc_hash::FxHashMap;
 
@@ -51,8 +51,7 @@ impl SampleReport {
 
     /// Only gathers, for [`into_samples`](Self::into_samples).
     #[must_use]
-    #[doc(hidden)]
-    pub fn silent(self) -> Self {
+    pub(super) fn silent(self) -> Self {
         Self { reports: false, ..self }
     }
 
@@ -86,13 +85,13 @@ impl Analyzer for SampleReport {
 
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         for Slot { name, attr, .. } in slots {
-            if attr.samples(sample::READ) {
-                cx.notice("the counter values that these samples carry (:S) are not ranked");
-            }
             if attr.samples(sample::BRANCH_STACK)
                 && attr.branch_sample_type & branch::CALL_STACK == 0
             {
-                cx.notice(format!("{name} is ranked by where it was sampled, not by its branches"));
+                cx.notice(Notice::new(
+                    "not_decoded",
+                    format!("{name} is ranked by where it was sampled, not by its branches"),
+                ));
             }
         }
         let tally = |(slot, wanted): (&Slot, bool)| {
@@ -108,7 +107,13 @@ impl Analyzer for SampleReport {
             return;
         }
         let (stack, leaf) = match cx.stack_for_naming(slot, event) {
-            Some(stack) if starts_at_sample(event) => (stack, None),
+            // A sample in an interpreter's loop belongs to the function that the loop runs.
+            Some(stack)
+                if starts_at_sample(event)
+                    || event.privilege == Privilege::User && cx.is_mixed(event) =>
+            {
+                (stack, None)
+            }
             Some(stack) => (stack, Some(cx.leaf(event))),
             None => (cx.leaf(event), None),
         };

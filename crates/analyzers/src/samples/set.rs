@@ -94,6 +94,11 @@ pub(super) struct Origin {
     pub(super) cpu: u32,
 }
 
+impl Origin {
+    pub(super) const UNKNOWN: Self =
+        Self { pid: Event::UNKNOWN, tid: Event::UNKNOWN, cpu: Event::UNKNOWN };
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
     /// Never empty.
@@ -206,7 +211,7 @@ impl Samples {
         let by_period = weigh.unwrap_or(self.weigh) == Weigh::Period;
         let unit = match self.event().split([':', '/']).next() {
             _ if !by_period || self.shown().period == self.shown().samples => Unit::Samples,
-            Some("cpu-clock" | "task-clock") => Unit::Nanoseconds,
+            Some("cpu-clock" | "task-clock" | "offcpu-time") => Unit::Nanoseconds,
             _ => Unit::Count,
         };
         let mut profile = Profile::new(self.event(), unit);

@@ -6,6 +6,9 @@ use crate::render::printable;
 use crate::report::{Cell, Column, FrameKind, Report, Table};
 use crate::row;
 
+const MAX_TREE_DEPTH: usize = 1024;
+const MAX_TREE_ROWS: usize = 500_000;
+
 /// How call trees are shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -97,19 +100,16 @@ impl View {
     }
 
     /// What shares are of.
-    #[doc(hidden)]
     pub fn whole(&self, samples: &Samples) -> Weight {
         if self.relative { samples.shown() } else { samples.whole() }
     }
 
     /// What an entry is ranked by.
-    #[doc(hidden)]
     pub fn weight_of(&self, entry: &Entry) -> Weight {
         if self.children { entry.total } else { entry.own }
     }
 
     /// A line that says what the samples are.
-    #[doc(hidden)]
     pub fn title(&self, samples: &Samples) -> String {
         let (shown, whole) = (samples.shown(), samples.whole());
         let mut title = shown.samples.to_string();
@@ -202,11 +202,22 @@ impl View {
             .with_columns(["module", "inlined"].map(|name| Column::detail(name).hidden_in_text()))
             .column(Column::key("symbol"));
         let is_drawn = |weight: Weight| weight.share_of(whole) >= options.least_share;
+        // Each function of a stack has a tree of all the others, so the rows grow as the square of its depth.
+        let (mut rows, mut is_cut) = (0, false);
         for &entry in entries.iter().take_while(|entry| is_drawn(self.weight_of(entry))) {
+            if rows == MAX_TREE_ROWS {
+                is_cut = true;
+                break;
+            }
             let root = ranking.tree(entry, options.direction, !self.children);
             // The paths can be deeper than the call stack allows, so there is no recursion.
             let mut pending = vec![(root, 0, whole)];
             while let Some((branch, depth, parent)) = pending.pop() {
+                if depth > MAX_TREE_DEPTH || rows == MAX_TREE_ROWS {
+                    is_cut = true;
+                    continue;
+                }
+                rows += 1;
                 let (frame, weight) = (ranking.frame(&branch), branch.weight());
                 let share = weight.share_of(if options.relative { parent } else { whole });
                 let name = match depth {
@@ -222,6 +233,11 @@ impl View {
                 let next = next.filter(|branch| is_drawn(branch.weight()));
                 pending.extend(next.map(|branch| (branch, depth + 1, weight)));
             }
+        }
+        if is_cut {
+            table.note(format!(
+                "the trees end at {MAX_TREE_DEPTH} levels and {MAX_TREE_ROWS} rows; --symbols chooses the entries to draw"
+            ));
         }
         table
     }

@@ -7,9 +7,9 @@ use perfscope_core::{Event, EventRequest, Loss, Result, Slot, Target};
 use perfscope_tracefs::IntField;
 
 use super::ledger::{Ledger, thread_cells, thread_columns};
-use super::model::{Model, State, TaskFields, Thread};
 use super::tracks::Tracks;
 use crate::report::{Cell, Column, Report, Table};
+use crate::task_model::{Model, State, TaskFields, Thread};
 use crate::{Analyzer, Context, Needs, row};
 
 /// What [`Latency`] sorts by, largest first.
@@ -139,6 +139,10 @@ impl Latency {
 }
 
 impl Analyzer for Latency {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.timeline()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let runtime = EventRequest::tracepoint("sched", "sched_stat_runtime").machine_wide();
         Needs::events(self.model.watch.requests().into_iter().chain([runtime.optional()]))

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::model::{PerTask, TaskId, Thread};
 use crate::report::{Cell, Column};
+use crate::task_model::{PerTask, TaskId, Thread};
 use crate::{Context, TaskName};
 
 /// Past this many threads in one report, the rest share a row.
@@ -74,7 +74,7 @@ pub(super) fn thread_cells<'a>(
     thread: &'a Thread,
     cx: &Context<'_>,
 ) -> impl Iterator<Item = Cell<'a>> + use<'a> {
-    let host_tid = cx.origin().in_pid_namespace.then(|| thread.kernel_tid.into());
+    let host_tid = cx.origin().in_pid_namespace.then(|| thread.host_tid().into());
     [thread.pid.into(), thread.tid.into(), thread.name.or_unknown().into()]
         .into_iter()
         .chain(host_tid)

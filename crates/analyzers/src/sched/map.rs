@@ -6,8 +6,8 @@ use std::io::Write;
 use perfscope_core::{CpuSet, Event, Loss, Result, Slot, Target};
 
 use super::ledger::{thread_cells, thread_columns};
-use super::model::{Model, PerTask, Thread};
 use crate::report::{Cell, Column, Report, Table};
+use crate::task_model::{Model, PerTask, Thread};
 use crate::{Analyzer, Context, Needs, TaskName};
 
 /// What a CPU's column shows.
@@ -78,6 +78,10 @@ fn write_label(line: &mut Vec<u8>, number: u64) {
 }
 
 impl Analyzer for SwitchMap {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         Needs::events(self.model.watch.requests())
     }

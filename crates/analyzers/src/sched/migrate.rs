@@ -2,43 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use perfscope_core::{Event, EventRequest, Loss, Result, Slot, StackRequest, Target};
-use perfscope_tracefs::{EventFormat, IntField};
+use perfscope_core::{Event, Loss, Result, Slot, StackRequest, Target};
 use rustc_hash::FxHashMap;
 
 use super::Caches;
-use super::model::{Gaps, MAX_CPUS, TaskFields};
 use crate::report::{Cell, Column, Profile, Report, Table, Unit};
+use crate::task_model::{Gaps, MigrateFields};
 use crate::{Analyzer, Context, Decoration, Needs, StackId, TaskName, row};
 
 /// Past this many names, or stacks, in one report, the rest share a row.
 const MAX_KEYS: usize = 1 << 16;
 const ROWS_IN_TEXT: usize = 15;
-
-/// The fields of `sched_migrate_task`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct MigrateFields {
-    pub(super) task: TaskFields,
-    from: IntField,
-    to: IntField,
-}
-
-impl MigrateFields {
-    pub(super) fn request() -> EventRequest {
-        EventRequest::tracepoint("sched", "sched_migrate_task").machine_wide()
-    }
-
-    pub(super) fn new(format: &EventFormat) -> Result<Self> {
-        let (from, to) = (format.int_field("orig_cpu")?, format.int_field("dest_cpu")?);
-        Ok(Self { task: TaskFields::new(format, "")?, from, to })
-    }
-
-    /// From which CPU to which. The event also fires for a task that stays where it is.
-    pub(super) fn route(&self, event: &Event<'_>) -> Option<(u32, u32)> {
-        let [from, to] = [self.from, self.to].map(|cpu| cpu.read(event.payload) as u32);
-        (from != to && from.max(to) < MAX_CPUS).then_some((from, to))
-    }
-}
 
 /// How many migrations there were, and how many of them kept each cache, where that is known.
 #[derive(Clone, Copy, Debug, Default)]
@@ -114,6 +88,10 @@ impl Migrations {
 }
 
 impl Analyzer for Migrations {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks().events(self.detail)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut stack = StackRequest::default();
         stack.user = false;
@@ -167,6 +145,10 @@ impl Analyzer for Migrations {
 
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
         self.gaps.add(loss, cx.span().start);
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        Some(self.stacks.keys().map(|&(_, stack)| stack).collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

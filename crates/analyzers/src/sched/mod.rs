@@ -15,13 +15,10 @@
 //! ```
 
 mod caches;
-pub(crate) mod holders;
 mod latency;
-pub(crate) mod leaving;
 mod ledger;
 mod map;
 mod migrate;
-pub(crate) mod model;
 mod off_cpu;
 mod on_cpu;
 mod replay;

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use perfscope_core::{CpuSet, Event, Loss, Result, Slot, Target};
+use perfscope_core::{CpuSet, Event, Loss, Result, SideBand, Slot, Target};
 use perfscope_tracefs::{Expression, IntField};
 
 use super::ledger::{Ledger, thread_cells, thread_columns};
-use super::model::{Model, PerTask, State, Thread, Watch};
 use super::stack_totals::Spent;
 use super::tracks::Tracks;
 use crate::report::{Cell, Column, Report, Table, Unit};
+use crate::task_model::{Model, PerTask, State, Thread, Watch};
 use crate::{Analyzer, Context, Needs, row};
 
 /// How many tasks text lists across a CPU's line.
@@ -157,6 +157,10 @@ fn listing<T>(parts: &[(T, Spent)], label: impl Fn(&T) -> String) -> Cell<'stati
 }
 
 impl Analyzer for OnCpu {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.timeline().heat_points()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         Needs::events(self.model.watch.requests())
     }
@@ -178,6 +182,11 @@ impl Analyzer for OnCpu {
     fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
         self.model.event(slot, event, cx);
         self.count(Some(event), cx);
+    }
+
+    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        self.model.side_band(time_ns, record, cx);
+        self.count(None, cx);
     }
 
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {

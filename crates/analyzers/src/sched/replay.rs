@@ -6,10 +6,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use perfscope_core::{Error, Event, Loss, Result, Slot, Target};
+use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::model::{Interval, Model, PerTask, State, TaskId};
 use crate::report::{Cell, Column, Report, Table};
+use crate::task_model::{Interval, Model, PerTask, State, TaskId};
 use crate::{Analyzer, Context, Needs, TaskName, row};
 
 const MAX_THREADS: usize = 10_000;
@@ -62,6 +63,8 @@ pub struct Replayed {
 pub struct Replay {
     model: Model,
     numbers: PerTask<Option<usize>>,
+    /// By kernel tid. A waker may have exited by the time that its wakeup reaches another CPU.
+    ended: FxHashMap<u32, usize>,
     programs: Vec<Program>,
     start_ns: Option<u64>,
     intervals: u64,
@@ -83,8 +86,10 @@ impl Replay {
     /// The program of the task that ended a wait, if that task is replayed too.
     fn waker(&mut self, interval: &Interval) -> Option<usize> {
         let waker = interval.waker.filter(|waker| !waker.is_interrupt())?;
-        let task = self.model.find(waker.kernel_tid())?.id;
-        self.numbers.of(task).filter(|_| task != interval.task)
+        match self.model.find(waker.kernel_tid()) {
+            Some(task) => self.numbers.of(task.id).filter(|_| task.id != interval.task),
+            None => self.ended.get(&waker.kernel_tid()).copied(),
+        }
     }
 
     fn learn(&mut self, cx: &mut Context<'_>) {
@@ -96,6 +101,7 @@ impl Replay {
                 continue;
             }
             let own = self.number(interval.task, start_ns);
+            self.ended.extend((interval.next == State::Dead).then_some((thread.kernel_tid, own)));
             let end_ns = interval.end_ns;
             // Each wait is added after all that its waker did before, so the threads cannot deadlock.
             let woken = interval.next == State::Runnable && interval.state != State::Runnable;

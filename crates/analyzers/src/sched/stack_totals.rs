@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::model::State;
 use crate::report::{Cell, Column, Frame, Profile, Table, Unit};
+use crate::task_model::State;
 use crate::{Context, StackId, TaskName, row};
 
 /// Past this many distinct keys in one report, further time is kept by state alone.
@@ -72,6 +72,13 @@ impl StackTotals {
             place = Place { name, stack: None, woken_by: None, ..place };
         }
         self.0.entry(place).or_default().add(spent);
+    }
+
+    pub(super) fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.0
+            .keys()
+            .flat_map(|place| [place.stack, place.woken_by.and_then(|by| by.stack)])
+            .flatten()
     }
 
     /// Empties it into a table, and a profile in which each state is the leaf above its stack.

@@ -1,13 +1,13 @@
 //! `task-state`: the time that tasks spend running, waiting for a CPU and asleep.
 
-use perfscope_core::{Event, Loss, Result, Slot, StackRequest, Target};
+use perfscope_core::{Event, Loss, Result, SideBand, Slot, StackRequest, Target};
 
-use super::leaving::LeavingStacks;
 use super::ledger::{Ledger, thread_cells, thread_columns};
-use super::model::{Interval, Model, PerTask, State, Thread, Watch};
 use super::stack_totals::{Place, Spent, StackTotals};
 use super::tracks::Tracks;
 use crate::report::{Cell, Column, Histogram, Report, Table, Unit};
+use crate::task_model::leaving::LeavingStacks;
+use crate::task_model::{Cause, Interval, Model, PerTask, State, Thread, Watch};
 use crate::{Analyzer, Context, Decoration, HeldEvent, Needs, StackId, row};
 
 /// Which states to report.
@@ -199,7 +199,8 @@ impl TaskState {
         if last {
             wait.stacked_ns = 0;
             wait.began.payload.clear();
-            let begins = is_wait(interval.next) && self.model.is_wanted(&thread);
+            let is_found = (interval.state, interval.cause) == (State::Unknown, Cause::Earlier);
+            let begins = !is_found && is_wait(interval.next) && self.model.is_wanted(&thread);
             if let Some((slot, event)) = event.filter(|_| begins && self.than_ns.is_some()) {
                 cx.hold(slot, event, &mut wait.began);
             }
@@ -279,7 +280,7 @@ impl Analyzer for TaskState {
         watch.waker_stack =
             (self.stacks.is_some() && self.than_ns.is_some()).then(StackRequest::default);
         let leaving = self.stacks.as_ref().map(|_| LeavingStacks::request());
-        Needs::events(watch.requests().into_iter().chain(leaving))
+        Needs::events(watch.requests().into_iter().chain(leaving)).with_under_way()
     }
 
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
@@ -299,10 +300,24 @@ impl Analyzer for TaskState {
         }
     }
 
+    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        let found = self.model.side_band(time_ns, record, cx);
+        self.count(None, true, cx);
+        if let Some(found) = found.filter(|_| self.stacks.is_some()) {
+            self.leaving.found(found, cx);
+        }
+    }
+
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
         self.model.lost(loss, cx);
         self.count(None, true, cx);
         self.leaving.lost();
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let began = self.waits.values().filter_map(|wait| wait.began.stack);
+        let summed = self.stacks.iter().flat_map(StackTotals::stacks);
+        Some(began.chain(self.leaving.stacks()).chain(summed).collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

@@ -7,11 +7,11 @@ use perfscope_core::attr::sample::{CALLCHAIN, STACK_USER};
 use perfscope_core::{Event, Loss, Result, Slot, Target};
 
 use super::ledger::{Ledger, recycle, thread_cells, thread_columns};
-use super::migrate::MigrateFields;
-use super::model::{Interval, Model, PerTask, State, Thread, Watch};
 use super::tracks::Tracks;
 use crate::report::{Cell, Column, Report, Table};
-use crate::{Analyzer, Context, Needs, TaskName, row};
+use crate::task_model::MigrateFields;
+use crate::task_model::{Interval, Model, PerTask, State, Thread, Watch};
+use crate::{Analyzer, Context, Needs, StackId, TaskName, row};
 
 /// What came before a task's current run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -332,6 +332,10 @@ impl Printer {
 }
 
 impl Analyzer for TimeHistory {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.timeline()
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut needs = Needs::events(self.model.watch.requests());
         needs.requests.extend(self.options.migrations.then(MigrateFields::request));
@@ -406,6 +410,10 @@ impl Analyzer for TimeHistory {
             let millis = (loss.end_ns - loss.start_ns) as f64 / 1e6;
             cx.print_line(format!("events were lost here, for {millis:.3} ms"));
         }
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        Some(Vec::new())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

@@ -1,8 +1,8 @@
 //! Task states as a timeline, for the exports that draw one.
 
-use super::model::{Interval, Thread};
 use crate::Context;
 use crate::report::{Report, Timeline};
+use crate::task_model::{Interval, Thread};
 
 const TITLE: &str = "Task states";
 /// `PID_MAX_LIMIT`. Tasks outside our pid namespace are numbered above it, clear of those inside.

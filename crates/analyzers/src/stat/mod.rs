@@ -15,23 +15,24 @@
 //! ```
 
 mod lines;
+mod list;
 mod metric;
 mod text;
+mod topology;
 
 use std::collections::BTreeMap;
 
 use perfscope_core::attr::flag;
 use perfscope_core::counters::{Counter, CpuTimes, Reading, Tally};
-use perfscope_core::{CpuSet, Event, Exclude, Result, Slot, Snapshot, Target};
+use perfscope_core::{CpuSet, Event, Exclude, Notice, Result, Slot, Snapshot, Target};
 
 use self::lines::Results;
+pub use self::list::EventList;
 pub use self::text::Style;
 use crate::report::Report;
 use crate::{Analyzer, Context, Needs, Output, TaskName};
 
-/// The most slices in one report.
-#[doc(hidden)]
-pub const MAX_SLICES: u64 = 10_000;
+pub use crate::machine::MAX_SLICES;
 
 /// What gets a row of its own.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -47,11 +48,13 @@ pub enum Split {
 }
 
 /// The CPUs of one socket or core.
-#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct CpuGroup {
+    /// The socket's number.
     pub socket: u32,
+    /// For a core, its numbers in the socket.
     pub die_and_core: Option<(u32, u32)>,
+    /// Its CPUs.
     pub cpus: CpuSet,
 }
 
@@ -123,7 +126,6 @@ impl Stat {
     }
 
     /// With [`Split::Cpu`], gives a row to each of these and not to each CPU.
-    #[doc(hidden)]
     #[must_use]
     pub fn cpu_groups(self, cpu_groups: Vec<CpuGroup>) -> Self {
         Self { cpu_groups, ..self }
@@ -143,25 +145,21 @@ impl Stat {
 
     /// Keeps each run's counts for [`conclude`](Self::conclude), and reports nothing by itself.
     #[must_use]
-    #[doc(hidden)]
     pub fn keep_runs(self) -> Self {
         Self { keeps_runs: true, ..self }
     }
 
     /// Gives the last run its command's CPU time.
-    #[doc(hidden)]
     pub fn add_times(&mut self, times: Option<CpuTimes>) {
         self.runs.last_mut().into_iter().for_each(|run| run.times = times);
     }
 
     /// Forgets the last run, if there are others to report: it was cut short.
-    #[doc(hidden)]
     pub fn drop_last_run(&mut self) {
         self.runs.truncate(self.runs.len().saturating_sub(1).max(1));
     }
 
     /// Reports the mean and the spread of the runs that were kept.
-    #[doc(hidden)]
     pub fn conclude(&self, output: &mut dyn Output) -> Result<()> {
         let results = Results::new(self, &self.runs, None);
         if let Some(style) = &self.style {
@@ -256,7 +254,10 @@ impl Analyzer for Stat {
             self.counters.push(counter);
             self.indexes.push(slot.index);
             if slot.attr.has(flag::FREQ) || slot.attr.sample_period > 1 {
-                cx.notice(format!("{} was sampled, so its count is an estimate", slot.name));
+                cx.notice(Notice::new(
+                    "sampled_estimate",
+                    format!("{} was sampled, so its count is an estimate", slot.name),
+                ));
             }
         }
         Ok(())

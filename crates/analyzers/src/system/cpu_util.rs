@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use perfscope_core::attr::{flag, pmu, software};
+use perfscope_core::attr::events::Software;
+use perfscope_core::attr::{flag, pmu};
 use perfscope_core::{
     Attr, Error, Event, EventKind, EventRequest, Exclude, Privilege, Result, Slot, Target,
 };
@@ -63,10 +64,14 @@ impl CpuUtil {
 }
 
 impl Analyzer for CpuUtil {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut request = EventRequest::cpu_time(self.frequency_hz);
         if !self.exclude.host && !self.exclude.guest {
-            request.kind = EventKind::Pmu(Box::new(Attr::new(pmu::SOFTWARE, software::CPU_CLOCK)));
+            request.kind = EventKind::Pmu(Box::new(Attr::from(Software::CPU_CLOCK)));
             request.label = Some("cpu-clock".into());
         }
         request.exclude = self.exclude;
@@ -111,7 +116,7 @@ impl Analyzer for CpuUtil {
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
         let span_ns = cx.span().end.saturating_sub(cx.span().start);
         let mut times_ns = std::mem::take(&mut self.times_ns);
-        super::watched_cpus(cx).for_each(|cpu| _ = times_ns.entry(cpu).or_default());
+        crate::machine::watched_cpus(cx).for_each(|cpu| _ = times_ns.entry(cpu).or_default());
         let names = || LEVELS.into_iter().chain(["busy"]);
         let mut table = Table::new("cpu_util")
             .column(Column::key("cpu"))

@@ -33,6 +33,10 @@ impl EventCare {
 }
 
 impl Analyzer for EventCare {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.events(true)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut needs = Needs::default();
         self.events.iter().for_each(|event| _ = needs.push_typed(event));

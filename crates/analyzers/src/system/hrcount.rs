@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use perfscope_core::{CpuSet, Error, Event, Result, Slot, Snapshot, Target};
+use perfscope_core::{CpuSet, Error, Event, Notice, Result, Slot, Snapshot, Target};
 use rustc_hash::FxHashMap;
 
-use super::ticks::{self, Tick, Ticks};
+use crate::machine::MAX_SLICES;
+use crate::machine::ticks::{self, Tick, Ticks};
 use crate::report::{Cell, Column, Report, Table};
-use crate::stat::MAX_SLICES;
 use crate::{Analyzer, Context, Needs, TypedEvent, row};
 
 /// Counts events in slices that a kernel timer cuts, so a busy machine does not blur them. Its table is `hrcount`.
@@ -137,6 +137,10 @@ impl Slices {
 }
 
 impl Analyzer for Hrcount {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         ticks::needs(ticks::timer(self.slices.period_ns, None), &self.events)
     }
@@ -159,7 +163,7 @@ impl Analyzer for Hrcount {
             (event.label(slot).to_owned(), cpus)
         };
         self.slices.labels = slots[1..].iter().map(describe).collect();
-        self.slices.cpus = super::watched_cpus(cx).count();
+        self.slices.cpus = crate::machine::watched_cpus(cx).count();
         Ok(())
     }
 
@@ -201,7 +205,10 @@ impl Analyzer for Hrcount {
             slices.ended.insert(cpu, (ended, end_ns));
         }
         if slices.origin_ns.is_none() {
-            cx.notice("the run ended before the timer's first tick; give a shorter --period");
+            cx.notice(Notice::new(
+                "run_too_short",
+                "the run ended before the timer's first tick; give a shorter --period",
+            ));
         }
         let mut report = slices.report(slices.each_report + 1, self.per_cpu, cx);
         if is_ragged && unfinished.is_empty() {

@@ -1,9 +1,9 @@
 //! `hrtimer`: samples the CPU when a condition on counts holds.
 
-use perfscope_core::{Error, Event, Result, Slot, Snapshot, Target};
+use perfscope_core::{Error, Event, Notice, Result, Slot, Snapshot, Target};
 use perfscope_tracefs::{Expression, Input, Scope};
 
-use super::ticks::{self, Ticks};
+use crate::machine::ticks::{self, Ticks};
 use crate::report::{Cell, Column, Report, Table};
 use crate::stack_counts::StackCounts;
 use crate::{Analyzer, Context, Decoration, Needs, StackId, TypedEvent, row};
@@ -56,6 +56,10 @@ impl Hrtimer {
 }
 
 impl Analyzer for Hrtimer {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.events(true)
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let stack = self.stacks.then(ticks::kernel_stack);
         ticks::needs(ticks::timer(self.period_ns, stack), &self.events)
@@ -64,7 +68,10 @@ impl Analyzer for Hrtimer {
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         self.ticks = Ticks::bind(slots, "hrtimer", cx)?;
         if self.ticks.period_ns != self.period_ns {
-            cx.notice(format!("the timer's period is {} ns", self.ticks.period_ns));
+            cx.notice(Notice::progress(
+                "timer_period",
+                format!("the timer's period is {} ns", self.ticks.period_ns),
+            ));
         }
         for slot in &slots[1..] {
             let label = self.events[slot.request - 1].label(slot);
@@ -99,7 +106,10 @@ impl Analyzer for Hrtimer {
             Ok(_) => self.matched += 1,
             Err(cause) => {
                 self.failed += 1;
-                return cx.notice(format!("'{}' fails at some ticks: {cause}", self.source));
+                return cx.notice(Notice::loss(
+                    "expression_failed",
+                    format!("'{}' fails at some ticks: {cause}", self.source),
+                ));
             }
         }
         let counts = self.names.iter().zip(tick.counts).map(|(name, &n)| (name.into(), n.into()));

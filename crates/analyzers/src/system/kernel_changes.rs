@@ -1,7 +1,8 @@
 //! `misc`: what the kernel tells of changes to itself.
 
-use perfscope_core::attr::{flag, pmu, software};
-use perfscope_core::{Attr, Event, EventRequest, Result, SideBand, Slot, Target};
+use perfscope_core::attr::events::Software;
+use perfscope_core::attr::flag;
+use perfscope_core::{Attr, Event, EventRequest, Notice, Result, SideBand, Slot, Target};
 
 use crate::report::{Cell, Column, Report, Table};
 use crate::{Analyzer, Context, Needs, row};
@@ -99,10 +100,14 @@ impl Change {
 }
 
 impl Analyzer for KernelChanges {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         // The kernel sends nothing to an event that asks for cgroups alone. So one event asks for all that it can.
         let request = |last: usize| {
-            let mut attr = Attr::new(pmu::SOFTWARE, software::DUMMY);
+            let mut attr = Attr::from(Software::DUMMY);
             attr.flags = KINDS[..=last].iter().map(|kind| kind.1).sum();
             EventRequest::pmu(KINDS[last].0, attr).fallback()
         };
@@ -115,12 +120,17 @@ impl Analyzer for KernelChanges {
     fn bind(&mut self, _slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         for (name, bit, version) in KINDS {
             if !cx.catalog().events.iter().any(|event| event.attr.has(bit)) {
-                cx.notice(match cx.origin().live {
-                    true => {
-                        format!("this kernel gives no {name} records; they need Linux {version}")
-                    }
-                    false => format!("{name} records were not asked for in this recording"),
-                });
+                cx.notice(Notice::new(
+                    "event_missing",
+                    match cx.origin().live {
+                        true => {
+                            format!(
+                                "this kernel gives no {name} records; they need Linux {version}"
+                            )
+                        }
+                        false => format!("{name} records were not asked for in this recording"),
+                    },
+                ));
             }
         }
         Ok(())

@@ -7,8 +7,8 @@ use perfscope_analyzers::report::{EventRow, Item, Report, Table};
 use perfscope_analyzers::{Analyzer, Output, Run};
 use perfscope_core::attr::pmu;
 use perfscope_core::{
-    Attr, Catalog, CatalogEvent, Event, Origin, Progress, Result, Scope, SideBand, Sink, Snapshot,
-    Source, Target,
+    Attr, Catalog, CatalogEvent, Event, Notice, Origin, Progress, Result, Scope, SideBand, Sink,
+    Snapshot, Source, Target, Words,
 };
 use perfscope_tracefs::{EventFormat, Layout};
 
@@ -53,6 +53,8 @@ pub(crate) fn text_of(number: u32) -> i64 {
 pub(crate) struct Flood<'a> {
     pub(crate) sink: &'a mut dyn Sink,
     pub(crate) now_ns: u64,
+    /// Each event that is fired has a new stack of this many frames.
+    pub(crate) depth: u64,
 }
 
 impl Flood<'_> {
@@ -62,7 +64,11 @@ impl Flood<'_> {
         for (at, value) in fields.iter().enumerate() {
             payload[8 + 8 * at..][..8].copy_from_slice(&value.to_ne_bytes());
         }
-        self.send(Event::new(index, 0, 0, tid, tid, &payload));
+        let chain: Vec<u8> =
+            (1..=self.depth).flat_map(|at| (self.now_ns + at).to_ne_bytes()).collect();
+        let mut event = Event::new(index, 0, 0, tid, tid, &payload);
+        event.callchain = Words::new(&chain);
+        self.send(event);
     }
 
     pub(crate) fn send(&mut self, mut event: Event<'_>) {
@@ -97,7 +103,7 @@ impl<F: FnOnce(&mut Flood<'_>)> Source for Once<F> {
     }
 
     fn advance(&mut self, sink: &mut dyn Sink, _wanted_ns: u64) -> Result<Progress> {
-        let mut flood = Flood { sink, now_ns: 0 };
+        let mut flood = Flood { sink, now_ns: 0, depth: 0 };
         self.1.take().into_iter().for_each(|play| play(&mut flood));
         Ok(Progress::Ended(flood.now_ns))
     }
@@ -192,7 +198,7 @@ impl Output for Seen {
         Ok(())
     }
 
-    fn notice(&mut self, text: &str) {
-        self.words.push(text.into());
+    fn notice(&mut self, notice: &Notice) {
+        self.words.push(notice.into());
     }
 }

@@ -4,7 +4,10 @@
 mod allocations;
 mod caps;
 mod flood;
+#[cfg(feature = "prometheus")]
+mod metrics;
 mod pairing;
+mod rooms;
 mod sampled;
 mod stack_release;
 

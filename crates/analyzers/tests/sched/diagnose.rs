@@ -149,6 +149,37 @@ fn the_path_leaves_the_target_through_a_packet_but_not_through_an_interrupt() {
     }
 }
 
+#[test]
+fn waits_for_an_outsider_have_their_true_count_and_length() {
+    let mut story = Story::of(&[1]);
+    story.switch(0, 1, 0, R, 9);
+    for start in (0..2000).step_by(100) {
+        story.switch(start, 0, 1, S, 0);
+        for part in [start, start + 50] {
+            story.submit(part, 9).switch(part, 1, 9, D, 0).wake(part + 45, 0, 9, 1);
+        }
+        story.wake(start + 100, 9, 1, 0);
+    }
+    let rows = story.exit(2000).run();
+    assert!(
+        rows.of("finding", "kind evidence").starts_with("io [1.80 s,20 waits of up to 90.0 ms]"),
+        "{}",
+        rows.of("finding", "kind evidence")
+    );
+}
+
+#[test]
+fn a_thread_that_is_stuck_throughout_is_listed_and_is_a_finding() {
+    let mut story = Story::of(&[1, 2, 3]);
+    story.0.found(Story::at(1), 2, b'S', 1).found(Story::at(1), 3, b'D', 1);
+    let rows = story.switch(10, 0, 1, S, 0).wake(100, 0, 1, 0).run();
+    assert_eq!(
+        rows.of("blocked", "tid state at_least_ns stack"),
+        "3 D 100000000 [pipe_read]; 2 S 100000000 [pipe_read]"
+    );
+    assert_eq!(rows.of("finding", "kind spent_ns"), "sleep 100000000; cpu 10000000");
+}
+
 /// In each 100 ms, task 1 runs for 30 and then leaves its CPU to `rival` until the next.
 fn held_back(rival: u32, refill_ms: u64) -> Rows {
     let mut story = Story::of(&[1]);
@@ -296,10 +327,9 @@ fn a_long_path_keeps_its_shares_in_little_memory() {
             story.submit(start + 1, 2).switch(start + 1, 1, 2, D, 0).wake(start + 4, 0, 2, 1);
         }
         story.wake(4 * TURNS, 2, 1, 0).exit(4 * TURNS);
+        assert_eq!(story.run().of("finding", "kind share"), "io 0.75; cpu 0.25");
         let run = Run::new(Target::machine()).describe_flag(Arc::new(AtomicBool::new(true)));
-        let rows = story.0.run_as(run, Diagnose::new());
-        assert_eq!(rows.of("finding", "kind share"), "io 0.75; cpu 0.25");
-        let notes = rows.of("note", "text");
+        let notes = story.0.render(run, Diagnose::new(), Format::Text);
         let pieces = notes.split(" pieces").next().and_then(|text| text.rsplit(' ').next());
         assert!(pieces.unwrap().parse::<u64>().unwrap() < TURNS / 4, "{notes}");
     });

@@ -7,6 +7,7 @@ mod diagnose;
 mod kernels;
 mod model;
 mod scene;
+mod unseen;
 
 #[global_allocator]
 static ALLOCATOR: perfscope_testkit::CountingAllocator = perfscope_testkit::CountingAllocator;

@@ -2,7 +2,9 @@
 
 use perfscope_analyzers::render::{Format, Renderer};
 use perfscope_analyzers::{Analyzer, Run};
-use perfscope_core::{Catalog, Loss, Progress, Result, Scope, Script, Sink, Source, Target};
+use perfscope_core::{
+    Catalog, Loss, Progress, Result, Scope, Script, SideBand, Sink, Source, Target, UnderWay,
+};
 use perfscope_tracefs::{EventFormat, Layout};
 use serde_json::Value;
 
@@ -134,6 +136,15 @@ impl Scene {
             ("dest_cpu", to.into()),
         ];
         self.script.event("sched:sched_migrate_task", time, 0, 0, &fields).unwrap();
+        self
+    }
+
+    /// `/proc` shows a task in this state, in one kernel function.
+    pub(crate) fn found(&mut self, time: u64, tid: u32, state: u8, cpu: u32) -> &mut Self {
+        let mut thread = UnderWay::default();
+        (thread.pid, thread.tid, thread.state, thread.cpu) = (tid, tid, state, cpu);
+        thread.kernel_frames = b"pipe_read\n";
+        self.script.side_band(time, SideBand::UnderWay(thread));
         self
     }
 

@@ -8,8 +8,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use perfscope_analyzers::render::Format;
+use perfscope_core::Error;
 
 use crate::failure::{Failure, Outcome};
+use crate::values;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -67,7 +69,7 @@ pub(crate) struct Options {
     #[arg(long)]
     all_metrics: bool,
     /// Stop serving a value once it is this old
-    #[arg(long, default_value = "15", value_name = "SECONDS", value_parser = seconds, conflicts_with = "parse_file")]
+    #[arg(long, default_value = "15", value_name = "SECONDS", value_parser = values::duration, conflicts_with = "parse_file")]
     staleness: Duration,
     /// What to log on stderr
     #[arg(long, default_value = "info", ignore_case = true, value_name = "LEVEL")]
@@ -97,31 +99,8 @@ enum Source {
     Perf,
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
-    time(text, 1.0)
-}
-
-fn milliseconds(text: &str) -> Result<u32, String> {
-    let whole = u32::try_from(time(text, 1e-3)?.as_millis()).ok().filter(|&whole| whole > 0);
-    whole.ok_or_else(|| "expected at least 1 ms and at most 49 days".to_owned())
-}
-
-/// A positive time, in units of `bare` seconds when it has no suffix.
-fn time(text: &str, bare: f64) -> Result<Duration, String> {
-    let suffixes = [
-        ("ns", 1e-9),
-        ("us", 1e-6),
-        ("ms", 1e-3),
-        ("s", 1.0),
-        ("m", 60.0),
-        ("h", 3600.0),
-        ("", bare),
-    ];
-    let seconds = suffixes
-        .iter()
-        .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit));
-    let time = seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .filter(|time| !time.is_zero());
-    time.ok_or_else(|| "expected a positive number, alone or with ns, us, ms, s, m or h".to_owned())
+fn milliseconds(text: &str) -> perfscope_core::Result<u32> {
+    let whole =
+        u32::try_from(values::milliseconds(text)? / 1_000_000).ok().filter(|&whole| whole > 0);
+    whole.ok_or_else(|| Error::usage("expected at least 1 ms and at most 49 days"))
 }

@@ -1,8 +1,7 @@
 //! `--parse-file`: the values of a saved report.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -10,6 +9,7 @@ use perfscope_amd_pcm::{BandwidthChart, Event, Parser, Preamble, Sample};
 use perfscope_analyzers::render::{Format, Renderer};
 use perfscope_analyzers::report::{Column, Report, Table};
 use perfscope_analyzers::row;
+use perfscope_base::files::{Pending, Place, Readers, is_same};
 
 use super::Options;
 use super::log::Level;
@@ -24,12 +24,7 @@ pub(super) fn run(path: &Path, options: &Options) -> Outcome {
     } else {
         Box::new(File::open(path).map_err(cannot_read)?)
     };
-    let output: Box<dyn Write> = match &options.output {
-        Some(file) if file != "-" => {
-            Box::new(File::create(file).map_err(|error| cannot_write(file, &error))?)
-        }
-        _ => Box::new(io::stdout()),
-    };
+    let output = crate::results::open_output(options.output.as_deref())?;
     let mut results =
         Results::new(Renderer::new(output, options.format.unwrap_or(Format::Text)), options);
     let (mut parser, mut buffer) = (Parser::new(), vec![0; 64 << 10]);
@@ -75,15 +70,7 @@ fn check_destinations(input: &Path, options: &Options) -> Result<(), Failure> {
             file.display()
         )));
     }
-    let identity = |path: &Path| {
-        fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| (file.dev(), file.ino()))
-    };
-    match options
-        .export
-        .iter()
-        .chain(&options.output)
-        .find(|file| identity(file).is_some_and(|id| Some(id) == identity(input)))
-    {
+    match options.export.iter().chain(&options.output).find(|file| is_same(file, input)) {
         Some(file) => Err(Failure::usage(format!(
             "{} is the report being read; write to another file",
             file.display()
@@ -190,17 +177,9 @@ fn facts(preamble: &Preamble, bad_lines: u64) -> Report {
 
 /// The file appears complete or not at all.
 fn write_whole(path: &Path, text: &str) -> Result<(), Failure> {
-    let part = path.with_extension(format!("{}.part", std::process::id()));
-    let written = File::create_new(&part)
-        .and_then(|mut file| file.write_all(text.as_bytes()))
-        .and_then(|()| fs::rename(&part, path));
-    written.map_err(|error| {
-        // It may never have been created.
-        let _ = fs::remove_file(&part);
-        cannot_write(path, &error)
-    })
-}
-
-fn cannot_write(path: &Path, error: &io::Error) -> Failure {
-    Failure::new(format!("cannot write {}: {error}", path.display()))
+    let written = Place::of(path).and_then(|place| {
+        let mut file = Pending::new(place, Readers::Umask)?;
+        file.write_all(text.as_bytes()).and_then(|()| file.publish())
+    });
+    written.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))
 }

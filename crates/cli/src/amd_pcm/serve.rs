@@ -1,6 +1,6 @@
 //! The exporter: a source of samples, and /metrics.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -102,7 +102,7 @@ fn open_dump(path: &Path) -> Result<Box<dyn Write + Send>, Failure> {
     if path == "-" {
         return Ok(Box::new(io::stdout()));
     }
-    match File::options().create(true).append(true).open(path) {
+    match perfscope_base::files::append(path) {
         Ok(file) => Ok(Box::new(file)),
         Err(error) => Err(Failure::new(format!("cannot write {}: {error}", path.display()))),
     }

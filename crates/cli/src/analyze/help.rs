@@ -4,32 +4,18 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use perfscope_analyzers::probes::InstalledProbes;
-use perfscope_core::{EventKind, EventRequest, Source};
-use perfscope_tracefs::{EventFormat, TraceFs, glob_match};
+use perfscope_analyzers::session::event_formats;
+use perfscope_core::{EventRequest, Source};
 
 use crate::failure::Outcome;
-use crate::symbols::open_output;
+use crate::results::open_output;
 
 pub(super) fn print(
-    mut requests: Vec<EventRequest>,
+    requests: Vec<EventRequest>,
     recording: Option<&dyn Source>,
     file: Option<&Path>,
 ) -> Outcome {
-    let _probes =
-        recording.is_none().then(|| InstalledProbes::install(&mut requests)).transpose()?;
-    let mut formats: Vec<(String, EventFormat)> = Vec::new();
-    for request in &requests {
-        for format in formats_of(request, recording)? {
-            let name = request
-                .label
-                .clone()
-                .unwrap_or_else(|| format!("{}:{}", format.system(), format.name()));
-            if formats.iter().all(|(known, _)| *known != name) {
-                formats.push((name, format));
-            }
-        }
-    }
+    let formats = event_formats(requests, recording)?;
     let mut out = open_output(file)?;
     let analyzer = std::env::args_os().nth(1).unwrap_or_default();
     let skeleton: Vec<_> =
@@ -52,25 +38,4 @@ pub(super) fn print(
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn formats_of(
-    request: &EventRequest,
-    recording: Option<&dyn Source>,
-) -> perfscope_core::Result<Vec<EventFormat>> {
-    if let Some(recording) = recording {
-        let events = recording.catalog().events.iter();
-        let named =
-            events.filter(|event| glob_match(request.name().as_bytes(), event.name.as_bytes()));
-        return Ok(named.filter_map(|event| event.format.as_deref().cloned()).collect());
-    }
-    let EventKind::Tracepoint { system, name } = &request.kind else { return Ok(Vec::new()) };
-    let tracefs = TraceFs::find_or_mount()?;
-    let names = tracefs
-        .matching(system, name)
-        .or_else(|error| if request.optional { Ok(Vec::new()) } else { Err(error) })?;
-    if names.is_empty() && !request.optional {
-        return Err(tracefs.unknown_event(system, name).into());
-    }
-    names.iter().map(|(system, name)| Ok(tracefs.format(system, name)?)).collect()
 }

@@ -1,10 +1,9 @@
 //! The options that every analyzer takes, and the run that they describe.
 
-mod forwarding;
+pub(crate) mod forwarding;
 mod help;
 mod outputs;
 pub(crate) mod signals;
-mod sink;
 mod snapshot;
 mod stacks;
 mod target;
@@ -15,39 +14,21 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use perfscope_analyzers::session::Session;
 use perfscope_analyzers::{Analyzer, Finished, Needs, Output, Run, TypedEvent};
-use perfscope_core::{EventKind, Source, Target, TimeUnit, parse_duration_ns};
+use perfscope_core::{EventKind, Source, Target};
 use signal_hook::consts::SIGUSR2;
 
-pub(crate) use self::outputs::{OutputOptions, Outputs};
+pub(crate) use perfscope_analyzers::session::Outputs;
+
+pub(crate) use self::outputs::OutputOptions;
 pub(crate) use self::signals::stop_on_signals;
 pub(crate) use self::stacks::{StackArgs, join_call_graph_method};
 pub(crate) use self::target::TargetOptions;
 use crate::failure::{Failure, Outcome};
-use crate::record::files::{FileOptions, is_same_file};
-
-/// A time whose bare number is nanoseconds, as `--than` takes it.
-pub(crate) fn nanoseconds(text: &str) -> perfscope_core::Result<u64> {
-    parse_duration_ns(text, TimeUnit::Nanoseconds)
-}
-
-/// A length of time whose bare number is seconds.
-pub(crate) fn seconds(text: &str) -> perfscope_core::Result<u64> {
-    parse_duration_ns(text, TimeUnit::Seconds).and_then(not_zero)
-}
-
-/// A period whose bare number is milliseconds.
-pub(crate) fn milliseconds(text: &str) -> perfscope_core::Result<u64> {
-    parse_duration_ns(text, TimeUnit::Milliseconds).and_then(not_zero)
-}
-
-fn not_zero(time_ns: u64) -> perfscope_core::Result<u64> {
-    if time_ns == 0 {
-        Err(perfscope_core::Error::usage("it must be longer than 0"))
-    } else {
-        Ok(time_ns)
-    }
-}
+use crate::notices::Terminal;
+use crate::record::files::FileOptions;
+use crate::values::{milliseconds, seconds};
 
 /// Flatten this last into an analyzer's arguments.
 #[derive(clap::Args, Default)]
@@ -135,17 +116,16 @@ impl Shared {
 
     /// Runs the analyzer as the options say, and gives the exit status.
     pub(crate) fn run(&self, mut analyzer: impl Analyzer) -> Outcome {
-        self.run_with(&mut analyzer, None, |outputs, run| run(outputs))
+        self.run_with(&mut analyzer, None)
     }
 
-    /// As `run`, on `source` if one is given. `around` gets the outputs, and calls the run with them or with a wrapper.
+    /// As `run`, on `source` if one is given.
     pub(crate) fn run_with(
         &self,
         analyzer: &mut dyn Analyzer,
         source: Option<Box<dyn Source>>,
-        around: impl FnOnce(&mut Outputs, RunCall<'_>) -> perfscope_core::Result<Finished>,
     ) -> Outcome {
-        self.run_by(analyzer, source, around, Run::live)
+        self.run_by(analyzer, source, Run::live)
     }
 
     /// As `run_with`, and `live` makes the run if it is on this machine's kernel.
@@ -153,21 +133,12 @@ impl Shared {
         &self,
         analyzer: &mut dyn Analyzer,
         source: Option<Box<dyn Source>>,
-        around: impl FnOnce(&mut Outputs, RunCall<'_>) -> perfscope_core::Result<Finished>,
         live: impl FnOnce(Run, &mut dyn Analyzer, &mut dyn Output) -> perfscope_core::Result<Finished>,
     ) -> Outcome {
         let target = self.target.with_command(if self.wants_help() { &[] } else { &self.words })?;
+        crate::log::show_for(self.output.verbose);
         let needs = analyzer.needs(&target);
         self.files.refuse_overwriting(self.output.file.as_deref())?;
-        let is_input = |path: &&std::path::PathBuf| {
-            self.files.input.as_ref().is_some_and(|input| is_same_file(input, path))
-        };
-        if let Some(path) = self.output.export.iter().find(is_input) {
-            return Err(Failure::usage(format!(
-                "--export would replace the input, {}",
-                path.display()
-            )));
-        }
         let limit = self.overhead.tap(source.is_none())?;
         let source = match source {
             Some(_) if self.files.input.is_some() => {
@@ -190,20 +161,14 @@ impl Shared {
         let run = self.filters.apply(run, &needs, source.is_none())?;
         let taps = [self.files.tap(self.output.quiet)?, self.snapshot.tap(analyzer, self)?, limit];
         let run = taps.into_iter().flatten().fold(run, Run::tap);
-        let mut outputs = Outputs::open(&self.output, self.interval.is_some(), source.is_none())?;
+        let mut destinations = self.output.destinations()?;
+        destinations.has_intervals = self.interval.is_some();
+        let session = Session::new(run).destinations(destinations).console(Terminal);
+        let session = self.files.input.iter().fold(session, Session::input);
+        let session = source.into_iter().fold(session, Session::source);
+        let session = session.clock(self.clock.timebase(&self.stop)?);
         let _usage = self.overhead.tell_usage()?;
-        let finished = around(
-            &mut outputs,
-            Box::new(|output| {
-                self.clock.restamp(self, output, |output| match source {
-                    Some(mut source) => run.source(&mut *source, analyzer, output),
-                    None => live(run, analyzer, output),
-                })
-            }),
-        );
-        let closed = outputs.close();
-        let status = finished?.exit_status;
-        closed.map(|()| ExitCode::from(status.unwrap_or(0)))
+        Ok(ExitCode::from(session.run_by(analyzer, live)?.exit_status.unwrap_or(0)))
     }
 
     fn describe_run(&self, target: Target) -> Result<Run, Failure> {
@@ -253,7 +218,3 @@ impl Shared {
         Err(Failure::usage(refusal))
     }
 }
-
-/// The run itself, waiting for its output.
-pub(crate) type RunCall<'a> =
-    Box<dyn FnOnce(&mut dyn Output) -> perfscope_core::Result<Finished> + 'a>;

@@ -25,11 +25,7 @@ pub(crate) fn stop_on_signals(flag: &Arc<AtomicBool>) -> io::Result<()> {
 
 /// Whether SIGHUP is ignored. It stops being so once a handler is set.
 pub(crate) fn is_under_nohup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 != 0)
+    perfscope_base::proc::own_status().is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 != 0)
 }
 
 fn obey_insistence(ending: &[i32]) -> io::Result<()> {

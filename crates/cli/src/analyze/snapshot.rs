@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use perfscope_analyzers::record::FlightRecorder;
 use perfscope_analyzers::{Analyzer, Tap};
+use perfscope_base::files::is_same;
 
-use super::{Shared, seconds};
+use super::Shared;
 use crate::failure::Failure;
-use crate::record::files::{is_same_file, parse_size};
+use crate::values::{seconds, size};
 
 #[derive(clap::Args, Default)]
 pub(super) struct SnapshotOptions {
@@ -26,7 +27,7 @@ pub(super) struct SnapshotOptions {
 }
 
 fn memory(text: &str) -> perfscope_core::Result<u64> {
-    match parse_size(text)? {
+    match size(text)? {
         bytes if (64 << 10..=64 << 30).contains(&bytes) => Ok(bytes),
         _ => Err(perfscope_core::Error::usage("give a size from 64K to 64G")),
     }
@@ -46,7 +47,7 @@ impl SnapshotOptions {
             ));
         }
         let others = [&shared.files.input, &shared.files.record, &shared.output.file];
-        if path == "-" || others.into_iter().flatten().any(|other| is_same_file(path, other)) {
+        if path == "-" || others.into_iter().flatten().any(|other| is_same(path, other)) {
             return Err(Failure::usage("--snapshot needs a file of its own"));
         }
         let recorder =

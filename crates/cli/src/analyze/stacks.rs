@@ -4,20 +4,18 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use perfscope_analyzers::StackOptions;
-use perfscope_core::Unwind;
 use perfscope_symbols::{Symbolizer, SymbolizerBuilder};
 
-/// The largest multiple of 8 that a record's 16-bit size allows.
-const MAX_STACK_COPY: u32 = 65_528;
+use crate::values::{CallGraph, call_graph};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct StackArgs {
     /// Take stacks
     #[arg(short = 'g', help_heading = "Stacks")]
     pub(crate) take_stacks: bool,
-    /// Take stacks, by fp, dwarf[,BYTES] or lbr
-    #[arg(long, value_name = "METHOD", num_args = 0..=1, require_equals = true, value_parser = unwind_method, help_heading = "Stacks")]
-    pub(crate) call_graph: Option<Option<Unwind>>,
+    /// Take stacks, by fp[,DEPTH], dwarf[,BYTES] or lbr
+    #[arg(long, value_name = "METHOD", num_args = 0..=1, require_equals = true, value_parser = |text: &str| call_graph(text, None), help_heading = "Stacks")]
+    pub(crate) call_graph: Option<Option<CallGraph>>,
     /// Include user frames
     #[arg(long, overrides_with = "no_user_callchain", help_heading = "Stacks")]
     user_callchain: bool,
@@ -30,9 +28,15 @@ pub(crate) struct StackArgs {
     /// Leave kernel frames out
     #[arg(long, help_heading = "Stacks")]
     no_kernel_callchain: bool,
-    /// Take stacks, with Python's functions from CPython's static probes
+    /// Take stacks with user frames, which include Python's functions
     #[arg(long, help_heading = "Stacks")]
     python_callchain: bool,
+    /// Show only native frames, and none of Python or another runtime
+    #[arg(long, conflicts_with = "python_callchain", help_heading = "Stacks")]
+    no_language_frames: bool,
+    /// Keep an interpreter's own loop and calls among its language's frames
+    #[arg(long, conflicts_with = "no_language_frames", help_heading = "Stacks")]
+    interpreter_frames: bool,
     /// Show inlined functions as frames of their own
     #[arg(long, overrides_with = "no_inline", help_heading = "Stacks")]
     pub(crate) inline: bool,
@@ -62,7 +66,10 @@ impl StackArgs {
         let choice = |yes: bool, no: bool| (yes || no).then_some(yes);
         let mut options = StackOptions::default();
         options.python = self.python_callchain;
-        options.unwind = self.call_graph.flatten();
+        options.native_only = self.no_language_frames;
+        options.interpreter = self.interpreter_frames;
+        options.unwind = self.call_graph.flatten().map(|method| method.unwind);
+        options.max_depth = self.call_graph.flatten().and_then(|method| method.max_depth);
         options.user = choice(self.user_callchain, self.no_user_callchain);
         options.kernel = choice(self.kernel_callchain, self.no_kernel_callchain);
         options
@@ -70,21 +77,6 @@ impl StackArgs {
 
     pub(crate) fn symbols(&self) -> SymbolizerBuilder {
         self.symfs.iter().fold(Symbolizer::builder().inlines(self.inline), SymbolizerBuilder::symfs)
-    }
-}
-
-pub(crate) fn unwind_method(text: &str) -> Result<Unwind, String> {
-    match text.split_once(',') {
-        None if text == "fp" => Ok(Unwind::FramePointers),
-        None if text == "lbr" => Ok(Unwind::Lbr),
-        None if text == "dwarf" => Ok(StackOptions::dwarf(None)),
-        Some(("dwarf", size)) => match size.parse::<u32>() {
-            Ok(size @ 1..=MAX_STACK_COPY) => {
-                Ok(StackOptions::dwarf(Some(size.next_multiple_of(8))))
-            }
-            _ => Err(format!("the stack copy takes 8 to {MAX_STACK_COPY} bytes")),
-        },
-        _ => Err("the methods are fp, dwarf, dwarf,BYTES and lbr".into()),
     }
 }
 

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use perfscope_analyzers::pairing::MultiTrace;
 use perfscope_analyzers::{Analyzer, CpuProfile};
-use perfscope_core::ErrorKind;
+use perfscope_core::Notice;
 use perfscope_core::recording::Recording;
 
 use crate::analyze::Shared;
-use crate::failure::{Outcome, notice};
+use crate::failure::Outcome;
+use crate::notices::tell;
 
 const FLAME_GRAPH: &str = "perfscope-demo";
 const SLEEPS: [&str; 2] =
@@ -77,21 +78,15 @@ fn live_or_recorded<A: Analyzer>(
         shared.output.flame_graph = flame_graph.map(Into::into);
         shared
     };
-    let mut refusal = None;
-    let live = drawing(Shared::launching(words.to_vec())).run_with(
-        &mut analyzer()?,
-        None,
-        |outputs, run| {
-            run(outputs).inspect_err(|error| {
-                let refused =
-                    matches!(error.kind(), ErrorKind::Permission | ErrorKind::Unsupported);
-                refusal = refused.then(|| error.to_string());
-            })
-        },
-    );
-    let Some(refusal) = refusal else { return live };
-    notice(format!("{what} cannot be taken here: {refusal}"));
-    notice("what follows is from a recording of the same workload, made on another machine");
+    let refusal = match drawing(Shared::launching(words.to_vec())).run(analyzer()?) {
+        Err(failure) if failure.is_refusal() => failure,
+        live => return live,
+    };
+    tell(Notice::new("demo_recorded", format!("{what} cannot be taken here: {refusal}")));
+    tell(Notice::new(
+        "demo_recorded",
+        "what follows is from a recording of the same workload, made on another machine",
+    ));
 
     // Its functions are named by a perf map, as the binary that was recorded is not this one.
     let root = tempfile::tempdir()?;
@@ -100,7 +95,7 @@ fn live_or_recorded<A: Analyzer>(
     let mut shared = drawing(Shared::default());
     shared.stacks.symfs = Some(root.path().into());
     let recording = Box::new(Recording::from_bytes(RECORDING, "the demo's recording")?);
-    shared.run_with(&mut analyzer()?, Some(recording), |outputs, run| run(outputs))
+    shared.run_with(&mut analyzer()?, Some(recording))
 }
 
 #[inline(never)]

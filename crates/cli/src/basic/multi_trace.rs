@@ -4,10 +4,11 @@ use perfscope_analyzers::memory::{Allocator, Kmemprof};
 use perfscope_analyzers::pairing::{DetailOptions, Measure, MultiTrace};
 use perfscope_analyzers::requests::NestedView;
 
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
 use crate::in_kernel::{EngineName, EngineOptions};
 use crate::requests::calls::CallOptions;
+use crate::values::nanoseconds;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum Implementation {

@@ -4,14 +4,14 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use perfscope_analyzers::render::{Format, Renderer};
-use perfscope_analyzers::report::{Cell, Column, Report, Table};
+use perfscope_analyzers::render::{Format, Renderer, push_printable};
+use perfscope_analyzers::report::{Column, Report, Table};
 use perfscope_analyzers::row;
 use perfscope_tracefs::{TraceFs, glob_match};
 
-use super::output;
 use super::setup::{Instances, Setup, blame, one_instance};
 use crate::failure::{Failure, Outcome};
+use crate::results::open_output;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("kind").args(["events", "systems", "tracers", "functions", "options", "clocks", "instances"])))]
@@ -99,7 +99,7 @@ impl List {
     pub(super) fn run(self) -> Outcome {
         let tracefs = TraceFs::find_or_mount()?;
         let (kind, names) = self.names(&tracefs)?;
-        let mut renderer = Renderer::new(output::open(self.output.as_deref())?, self.format);
+        let mut renderer = Renderer::new(open_output(self.output.as_deref())?, self.format);
         if self.fields {
             let columns = ["event", "name", "type", "offset", "size", "signed"].map(Column::key);
             let mut table = Table::new("field").with_columns(columns);
@@ -182,10 +182,10 @@ impl Show {
         let instance = one_instance(self.instance.as_deref())?;
         let file =
             if self.pipe { instance.open_pipe(self.cpu) } else { instance.open_text(self.cpu) }?;
-        let (mut input, mut out) = (BufReader::new(file), output::open(self.output.as_deref())?);
+        let (mut input, mut out) = (BufReader::new(file), open_output(self.output.as_deref())?);
         let (mut line, mut shown) = (Vec::new(), Vec::new());
         while input.read_until(b'\n', &mut line)? > 0 {
-            output::push_printable(&mut shown, &line, true);
+            push_printable(&mut shown, &line, true);
             line.clear();
             // The next read may wait, so nothing is held back across it.
             if input.buffer().is_empty() || shown.len() > 1 << 16 {
@@ -218,65 +218,8 @@ impl Status {
         if self.instance.is_none() {
             instances.extend(tracefs.instances()?);
         }
-        let table = |name, columns: &[&'static str]| {
-            Table::new(name).with_columns(columns.iter().copied().map(Column::key))
-        };
-        let mut buffers = table(
-            "instance",
-            &[
-                "instance",
-                "tracing",
-                "tracer",
-                "clock",
-                "buffer_kb",
-                "entries",
-                "lost",
-                "pids",
-                "functions",
-            ],
-        );
-        let mut events =
-            table("tracepoint", &["instance", "name", "enabled", "filter", "triggers"]);
-        let mut probes = table("probe", &["definition"]);
-        let list = |words: &[String]| {
-            Cell::List(words.iter().map(|word| Cell::from(word.as_str()).into_owned()).collect())
-        };
-        for instance in &instances {
-            let status = instance.status()?;
-            let name = if instance.name().is_empty() { "(top)" } else { instance.name() };
-            let (entries, lost) =
-                status.cpus.iter().fold((0, 0), |sum, cpu| (sum.0 + cpu.entries, sum.1 + cpu.lost));
-            let pids = Cell::List(status.pids.iter().map(|&pid| u64::from(pid).into()).collect());
-            let (tracer, clock) = (status.tracer.as_str(), status.clock.as_str());
-            buffers.push(row![
-                name,
-                status.tracing,
-                tracer,
-                clock,
-                status.buffer_kb,
-                entries,
-                lost,
-                pids,
-                list(&status.functions)
-            ]);
-            for event in &status.events {
-                events.push(row![
-                    name,
-                    event.name.as_str(),
-                    event.enabled,
-                    event.filter.as_deref(),
-                    list(&event.triggers)
-                ]);
-            }
-        }
-        for probe in tracefs.probes()? {
-            probes.push(row![probe.to_string()]);
-        }
-        let report = [buffers, events, probes]
-            .into_iter()
-            .filter(|table| !table.is_empty())
-            .fold(Report::new(), Report::with);
-        Renderer::new(output::open(self.output.as_deref())?, self.format).report(&report)?;
+        let report = perfscope_analyzers::ftrace::status(&tracefs, &instances)?;
+        Renderer::new(open_output(self.output.as_deref())?, self.format).report(&report)?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -296,8 +239,7 @@ impl Reset {
             return Err(Failure::usage("-d removes instances: name one with -B, or all with -a"));
         }
         let tracefs = TraceFs::find_or_mount()?;
-        tracefs.sweep_instances()?;
-        tracefs.sweep_probes()?;
+        tracefs.sweep()?;
         self.instances.each(|instance| {
             if self.delete && !instance.name().is_empty() {
                 instance.remove()

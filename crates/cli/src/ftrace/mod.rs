@@ -2,10 +2,8 @@
 
 mod control;
 mod listen;
-mod output;
 mod record;
 mod report;
-mod report_text;
 mod setup;
 
 use crate::failure::Outcome;

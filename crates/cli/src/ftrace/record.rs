@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::net::TcpStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode};
@@ -10,14 +9,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use perfscope_base::proc;
+use perfscope_core::forward::Transfer;
 use perfscope_tracefs::TraceFs;
 use perfscope_tracefs::ftrace::{self, Destination, FileVersion, Recorded, Recorder, Settings};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::setup::{Instances, Setup, blame, one_instance};
+use crate::analyze::forwarding::{Authority, Secret};
 use crate::analyze::signals::is_under_nohup;
 use crate::failure::{Failure, Outcome, notice};
+use crate::values::duration;
 
 #[derive(clap::Args)]
 pub(super) struct FileKind {
@@ -52,19 +55,29 @@ struct Saving {
     output: PathBuf,
     #[command(flatten)]
     kind: FileKind,
-    /// Send the recording to `perfscope ftrace listen`, unencrypted
+    /// Send the recording to `perfscope ftrace listen`
     #[arg(short = 'N', long, value_name = "HOST:PORT", conflicts_with_all = ["output", "file_version", "compression"])]
     send: Option<String>,
+    #[command(flatten)]
+    secret: Secret,
+    #[command(flatten)]
+    authority: Authority,
 }
 
 impl Saving {
     fn destination(&self) -> Result<Destination, Failure> {
         match &self.send {
-            None if self.output.as_os_str() == "-" => Err(Failure::usage("a trace.dat cannot be streamed to stdout; name a file")),
+            None if self.secret != Secret::default() || self.authority != Authority::default() => {
+                Err(Failure::usage("the --forward options need -N"))
+            }
+            None if self.output.as_os_str() == "-" => {
+                Err(Failure::usage("a trace.dat cannot be streamed to stdout; name a file"))
+            }
             None => Ok(Destination::file(&self.output, self.kind.version()?)),
-            Some(address) => TcpStream::connect(address).map(Destination::listener).map_err(|cause| {
-                Failure::new(format!("cannot connect to {address}: {cause}; is `perfscope ftrace listen` running there?"))
-            }),
+            Some(address) => {
+                let options = self.authority.apply(self.secret.options()?);
+                Ok(Destination::listener(Transfer::connect(&address.parse()?, &options)?))
+            }
         }
     }
 
@@ -88,10 +101,6 @@ pub(super) fn stop_flag() -> Result<Arc<AtomicBool>, Failure> {
         signal_hook::flag::register(signal, stop.clone())?;
     }
     Ok(stop)
-}
-
-fn duration(text: &str) -> perfscope_core::Result<Duration> {
-    crate::analyze::seconds(text).map(Duration::from_nanos)
 }
 
 #[derive(clap::Args)]
@@ -136,11 +145,7 @@ impl Drop for Launched {
 }
 
 fn is_running(pid: u32) -> bool {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let mut stats = threads.filter_map(|thread| std::fs::read(thread.path().join("stat")).ok());
-    stats.any(|stat| {
-        stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| !rest.starts_with(b" Z"))
-    })
+    proc::threads(pid).into_iter().any(|tid| proc::stat(tid).is_ok_and(|stat| stat.state != 'Z'))
 }
 
 /// Why the command could not be run, judged before anything is recorded over an earlier file.
@@ -172,18 +177,25 @@ impl Record {
         }
         self.command.first().map(check_command).transpose()?;
         let (settings, stop) = (self.setup.settings()?, stop_flag()?);
-        let mut recorder =
+        let recorder =
             Recorder::new(&TraceFs::find_or_mount()?, &settings, self.saving.destination()?)
                 .map_err(blame)?;
         let mut child = self.launch(&recorder)?;
         let start = Instant::now();
-        let mut status = None;
+        let (mut status, mut recorder) = (None, Ok(recorder));
         while status.is_none()
             && !stop.load(Ordering::Relaxed)
             && self.duration.is_none_or(|limit| start.elapsed() < limit)
         {
-            if recorder.pump()? == 0 {
-                std::thread::sleep(Duration::from_micros(self.sleep));
+            match recorder.as_mut().map(Recorder::pump) {
+                Ok(Ok(1..)) => {}
+                Ok(Ok(0)) | Err(_) => std::thread::sleep(Duration::from_micros(self.sleep)),
+                Ok(Err(error)) if child.is_none() => return Err(error.into()),
+                Ok(Err(error)) => {
+                    let text = format!("{error}; the command runs on, unwatched");
+                    recorder = Err(error);
+                    notice(text);
+                }
             }
             match &mut child {
                 Some(Launched(child)) => status = child.try_wait()?,
@@ -195,7 +207,7 @@ impl Record {
                 None => {}
             }
         }
-        self.saving.announce(recorder.finish()?);
+        self.saving.announce(recorder?.finish()?);
         let interrupted = stop.load(Ordering::Relaxed);
         let code = status
             .filter(|_| !interrupted)
@@ -256,7 +268,7 @@ pub(crate) struct Extract {
 
 impl Extract {
     pub(super) fn run(self) -> Outcome {
-        // Events that have left the kernel exist nowhere else, so a signal has to wait.
+        // Once events are leaving the kernel, a signal waits until they are saved.
         stop_flag()?;
         let instances = self.instances.chosen(&TraceFs::find_or_mount()?)?;
         self.saving.announce(ftrace::extract(&instances, self.saving.destination()?)?);

@@ -234,12 +234,11 @@ impl Setup {
             [self.stack.then_some("stacktrace"), self.func_stack.then_some("func_stack_trace")];
         settings = stacks.into_iter().flatten().fold(settings, Settings::option);
         for pid in &self.pids {
-            let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
-                .map_err(|_| Failure::new(format!("there is no process {pid}")))?;
-            settings = threads
-                .flatten()
-                .filter_map(|thread| thread.file_name().to_str()?.parse().ok())
-                .fold(settings, Settings::thread);
+            let threads = perfscope_base::proc::threads(*pid);
+            if threads.is_empty() {
+                return Err(Failure::new(format!("there is no process {pid}")));
+            }
+            settings = threads.into_iter().fold(settings, Settings::thread);
         }
         Ok(settings.follow_children(self.children))
     }

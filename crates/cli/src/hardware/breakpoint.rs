@@ -1,9 +1,8 @@
 //! `breakpoint`.
 
-use perfscope_analyzers::hardware::{Access, Breakpoints, Watchpoint};
+use perfscope_analyzers::hardware::{Access, Breakpoints, Places, Watchpoint};
 use perfscope_analyzers::system::KernelMemory;
 
-use super::places::Places;
 use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
 
@@ -33,6 +32,7 @@ impl BreakpointArgs {
                 )));
             }
         }
+        places.notices().iter().cloned().for_each(crate::notices::tell);
         let kernel = is_live.then(|| KernelMemory::running().ok()).flatten();
         let points =
             Breakpoints::new(self.points).stacks(self.shared.wants_stacks()).kernel_code(kernel);

@@ -4,10 +4,12 @@ use std::fs;
 
 use perfscope_analyzers::hardware::{MemoryAccess, Processor, SplitLock};
 use perfscope_analyzers::system::CountTable;
+use perfscope_core::Notice;
 use perfscope_core::counters::Pmus;
 
 use crate::analyze::Shared;
-use crate::failure::{Failure, Outcome, notice};
+use crate::failure::{Failure, Outcome};
+use crate::notices::tell;
 use crate::system::run_counts;
 
 /// This machine's processor, unless a recording is to be read.
@@ -101,7 +103,10 @@ impl SplitLockArgs {
         let large_cores =
             large_cores.filter(|_| processor.is_some()).map(|cpus| cpus.parse()).transpose()?;
         if let Some(cpus) = &large_cores {
-            notice(format!("only the large cores, {cpus}, count split locks"));
+            tell(Notice::new(
+                "counter_partial",
+                format!("only the large cores, {cpus}, count split locks"),
+            ));
         }
         let locks = SplitLock::new(processor, self.trigger, self.shared.wants_stacks())?;
         if self.test {

@@ -3,8 +3,6 @@
 mod breakpoint;
 mod clock;
 mod counters;
-mod kvmclock;
-mod places;
 mod stalls;
 
 use perfscope_analyzers::system::CountTable;

@@ -2,9 +2,10 @@
 
 use perfscope_analyzers::hardware::{IrqOff, Watchdog};
 
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::Outcome;
 use crate::system::{TimerArgs, keep_every_tick, watch_whole_cpus};
+use crate::values::nanoseconds;
 
 const MILLISECOND_NS: u64 = 1_000_000;
 const SECOND_NS: u64 = 1_000_000_000;

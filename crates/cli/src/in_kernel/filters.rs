@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use perfscope_analyzers::{Needs, Run};
-use perfscope_core::CpuSet;
 use perfscope_core::bpf::{Filter, SampleTests};
+use perfscope_core::{CpuSet, Notice};
 
-use crate::failure::{Failure, notice};
+use crate::failure::Failure;
+use crate::notices::tell;
 
 const HEADING: &str = "Sample filters";
 const POLICIES: [(&str, u32); 7] =
@@ -114,14 +115,18 @@ impl FilterOptions {
             )));
         }
         if filter.is_for_tracepoints() {
-            notice(format!(
-                "while this runs, the kernel hides what the filter drops from everybody who traces {names} with perf"
+            tell(Notice::new(
+                "filter_hides_events",
+                format!(
+                    "while this runs, the kernel hides what the filter drops from everybody who traces {names} with perf"
+                ),
             ));
         }
         if self.irqs_disabled == Some(true) {
-            notice(
+            tell(Notice::new(
+                "no_cycle_counter",
                 "only a cycle counter's NMI can sample with interrupts off; without one, use `perfscope irq-off`",
-            );
+            ));
         }
         Ok(run.bpf_filter(filter))
     }

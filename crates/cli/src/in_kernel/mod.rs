@@ -63,11 +63,8 @@ impl EngineOptions {
             return Err(Failure::usage("eBPF runs in a live kernel, so it cannot read --input"));
         }
         let in_kernel = InKernel::new(&analyzer).engine(engine).entries(self.bpf_entries);
-        shared.run_by(
-            &mut analyzer,
-            None,
-            |outputs, run| run(outputs),
-            |run, analyzer, output| live(in_kernel, run, analyzer, output),
-        )
+        shared.run_by(&mut analyzer, None, |run, analyzer, output| {
+            live(in_kernel, run, analyzer, output)
+        })
     }
 }

@@ -2,9 +2,11 @@
 
 mod completions;
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use perfscope_base::files::{self, Readers};
 use perfscope_core::Error;
 
 use crate::failure::Outcome;
@@ -26,11 +28,20 @@ impl Command {
         match self {
             Self::Completions(args) => args.run(),
             Self::ManPages { folder } => {
-                std::fs::create_dir_all(&folder)
-                    .and_then(|()| clap_mangen::generate_to(crate::command_line(None), &folder))
+                let mut command = crate::command_line(None).disable_help_subcommand(true);
+                command.build();
+                files::create_folder(&folder, Readers::Umask)
+                    .and_then(|()| write_pages(&command, &folder))
                     .map_err(|cause| Error::io(format!("write to {}", folder.display()), cause))?;
                 Ok(ExitCode::SUCCESS)
             }
         }
     }
+}
+
+fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
+    let page = clap_mangen::Man::new(command.clone());
+    page.render(&mut files::create(folder.join(page.get_filename()))?)?;
+    let mut shown = command.get_subcommands().filter(|inner| !inner.is_hide_set());
+    shown.try_for_each(|inner| write_pages(inner, folder))
 }

@@ -1,25 +1,11 @@
 //! Probes that stay in tracefs.
 
-use perfscope_analyzers::probes::{Code, ResolvedProbe};
+use perfscope_analyzers::probes::{Code, LastingProbes, ResolvedProbe};
 use perfscope_analyzers::row;
-use perfscope_tracefs::{Probe, ProbeKind, TraceFs, glob_match};
+use perfscope_tracefs::{Probe, ProbeKind};
 
 use super::output::Results;
-use crate::failure::{Failure, notice};
-
-/// tracefs, rid of what killed runs left in it.
-pub(super) fn tracefs() -> Result<TraceFs, Failure> {
-    let tracefs = TraceFs::find_or_mount()?;
-    tracefs.sweep_probes()?;
-    Ok(tracefs)
-}
-
-/// `[GROUP:]EVENT`, where both are globs.
-pub(super) fn matches(pattern: &str, probe: &Probe) -> bool {
-    let (group, name) = pattern.split_once(':').unwrap_or(("*", pattern));
-    glob_match(group.as_bytes(), probe.group.as_bytes())
-        && glob_match(name.as_bytes(), probe.name.as_bytes())
-}
+use crate::failure::Failure;
 
 pub(super) fn describe(table: &'static str, heading: Option<String>, probes: &[Probe]) -> Results {
     let mut results = Results::new(table, &["event", "place", "fields", "definition"]);
@@ -46,21 +32,7 @@ pub(super) fn describe(table: &'static str, heading: Option<String>, probes: &[P
 
 /// Adds all of `probes` or none.
 pub(super) fn add(probes: &[ResolvedProbe], may_rename: bool) -> Result<Results, Failure> {
-    let tracefs = tracefs()?;
-    let mut added: Vec<Vec<Probe>> = Vec::new();
-    for (index, probe) in probes.iter().enumerate() {
-        // Two probes of one function in one command are meant to be two events.
-        let is_second = probes[..index].iter().any(|other| other.event() == probe.event());
-        match probe.add(&tracefs, may_rename || is_second) {
-            Ok(places) => added.push(places),
-            Err(refusal) => {
-                for event in added.iter().filter_map(|places| places.first()) {
-                    tracefs.remove_probe(event).unwrap_or_else(notice);
-                }
-                return Err(refusal.into());
-            }
-        }
-    }
+    let added = LastingProbes::open()?.add(probes, may_rename)?;
     let heading = if added.len() == 1 { "Added new event:" } else { "Added new events:" };
     let places = added.concat();
     let mut results = describe("added", Some(heading.into()), &places);
@@ -78,11 +50,9 @@ pub(super) fn delete(
     is_dry_run: bool,
     out: &mut Vec<Results>,
 ) -> Result<(), Failure> {
-    let tracefs = tracefs()?;
-    let mut probes = tracefs.probes()?;
-    probes.retain(|probe| !probe.is_temporary() && is_meant(probe));
-    probes.sort_by(|a, b| (&a.group, &a.name).cmp(&(&b.group, &b.name)));
-    probes.dedup_by(|a, b| (&a.group, &a.name) == (&b.group, &b.name));
+    let lasting = LastingProbes::open()?;
+    let mut probes = lasting.events()?;
+    probes.retain(is_meant);
     if probes.is_empty() {
         return Err(Failure::new(format!(
             "no probe matches '{subject}'; `perfscope probe --list` shows them"
@@ -91,7 +61,7 @@ pub(super) fn delete(
     let (mut results, mut refusals) = (Results::new("removed", &["event"]), Vec::new());
     for probe in probes {
         let event = format!("{}:{}", probe.group, probe.name);
-        match if is_dry_run { Ok(()) } else { tracefs.remove_probe(&probe) } {
+        match if is_dry_run { Ok(()) } else { lasting.remove(&probe) } {
             Ok(()) => {
                 results.line(format!(
                     "{} event: {event}",

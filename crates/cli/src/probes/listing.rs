@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use perfscope_analyzers::probes::{Code, Lines, ProbeSpec};
 use perfscope_analyzers::row;
+use perfscope_core::Notice;
 use perfscope_tracefs::glob_match;
 
 use super::output::Results;
-use crate::failure::{Failure, notice};
+use crate::failure::Failure;
+use crate::notices::tell;
 
 /// The path comes from the binary, so it may name anything.
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
@@ -61,9 +63,9 @@ pub(super) fn lines(
         Results::new("line", &["function", "file", "line", "offset", "can_probe", "text"]);
     for Lines { function, file, origin, first, last, with_code, .. } in code.lines(range)? {
         let source = read_source(&file, source_folder).unwrap_or_else(|| {
-            notice(format!(
+            tell(Notice::new("source_unreadable", format!(
                 "{file} cannot be read or is over 64 MiB, so only numbers are shown; --source names its folder"
-            ));
+            )));
             String::new()
         });
         let texts: Vec<_> = source.lines().collect();

@@ -1,7 +1,6 @@
 //! Results as lines for people, or as a table for programs.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,6 +8,7 @@ use perfscope_analyzers::render::{Format, Renderer, printable};
 use perfscope_analyzers::report::{Cell, Column, Report, Table};
 
 use crate::failure::{Failure, Outcome};
+use crate::notices;
 
 #[derive(clap::Args)]
 pub(super) struct OutputArgs {
@@ -47,12 +47,7 @@ impl OutputArgs {
         &self,
         work: impl FnOnce(&mut Vec<Results>) -> Result<(), Failure>,
     ) -> Outcome {
-        let writer: Box<dyn Write> = match self.output.as_ref().filter(|path| *path != "-") {
-            Some(path) => Box::new(File::create(path).map_err(|cause| {
-                Failure::new(format!("cannot write {}: {cause}", path.display()))
-            })?),
-            None => Box::new(io::stdout().lock()),
-        };
+        let writer = crate::results::open_output(self.output.as_deref())?;
         let (mut writer, mut results) = (BufWriter::new(writer), Vec::new());
         let outcome = work(&mut results);
         if self.format == Format::Text {
@@ -63,6 +58,7 @@ impl OutputArgs {
             let report =
                 results.into_iter().fold(Report::new(), |report, one| report.with(one.table));
             let mut renderer = Renderer::new(writer, self.format);
+            notices::write(&mut renderer)?;
             renderer.report(&report)?;
             renderer.flush()?;
         }

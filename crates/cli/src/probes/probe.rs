@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use clap::ArgGroup;
+use perfscope_analyzers::probes::LastingProbes;
 use perfscope_analyzers::probes::{Code, ProbeSpec, ResolvedProbe};
 use perfscope_analyzers::row;
+use perfscope_core::{ErrorKind, Notice};
 
 use super::output::{OutputArgs, Results};
 use super::{lasting, listing};
-use crate::failure::{Failure, Outcome, notice};
+use crate::failure::{Failure, Outcome};
+use crate::notices::tell;
 
 const SYNTAX: &str = "\
 A probe is [[GROUP:]EVENT=]PLACE [[NAME=]VALUE[:TYPE]]...
@@ -109,8 +112,8 @@ impl Args {
         let is_shown =
             |name: &str| self.filter.iter().chain(&self.funcs).all(|f| listing::passes(f, name));
         if let Some(pattern) = &self.list {
-            let mut probes = lasting::tracefs()?.probes()?;
-            probes.retain(|probe| lasting::matches(pattern, probe));
+            let mut probes = LastingProbes::open()?.places()?;
+            probes.retain(|probe| LastingProbes::matches(pattern, probe));
             out.push(lasting::describe("probe", None, &probes));
         } else if self.funcs.is_some() {
             out.push(listing::functions(&code, is_shown)?);
@@ -137,7 +140,12 @@ impl Args {
         texts.extend((!self.words.is_empty()).then(|| self.words.join(" ")));
         let probes = self.resolve(&texts, code)?;
         for pattern in &self.del {
-            lasting::delete(pattern, |probe| lasting::matches(pattern, probe), self.dry_run, out)?;
+            lasting::delete(
+                pattern,
+                |probe| LastingProbes::matches(pattern, probe),
+                self.dry_run,
+                out,
+            )?;
         }
         if self.dry_run && !probes.is_empty() {
             let places: Vec<_> = probes.iter().flat_map(definitions).collect();
@@ -149,15 +157,27 @@ impl Args {
     }
 
     fn resolve(&self, texts: &[String], code: &Code) -> Result<Vec<ResolvedProbe>, Failure> {
-        let mut probes = Vec::new();
-        for text in texts {
-            let spec =
-                ProbeSpec::parse_definition(text, code.clone())?.with_inlined(!self.no_inlines);
-            for spec in spec.for_each_function()? {
-                let probe =
-                    ResolvedProbe::new(&spec).map_err(|error| error.about(format!("'{text}'")))?;
+        let parse = |text: &String| ProbeSpec::parse_definition(text, code.clone());
+        let (all, mut probes) =
+            (texts.iter().map(parse).collect::<Result<Vec<_>, _>>()?, Vec::new());
+        for (text, spec) in texts.iter().zip(&all) {
+            let spec = spec.clone().with_inlined(!self.no_inlines).lasting().among(&all);
+            let (specs, before) = (spec.for_each_function()?, probes.len());
+            for (number, spec) in specs.iter().enumerate() {
+                // A pattern fails only if none of its functions can be probed.
+                let has_others = number + 1 < specs.len() || probes.len() > before;
+                let probe = match ResolvedProbe::new(spec) {
+                    Err(why) if why.kind() == ErrorKind::Unsupported && has_others => {
+                        if !self.quiet {
+                            let text = format!("{} is left out: {why}", spec.event_name());
+                            tell(Notice::new("probe_functions_left_out", text));
+                        }
+                        continue;
+                    }
+                    other => other.map_err(|error| error.about(format!("'{text}'")))?,
+                };
                 for line in probe.notices().iter().filter(|_| !self.quiet) {
-                    notice(format!("{}: {line}", probe.event().1));
+                    tell(line.about(probe.event().1));
                 }
                 probes.push(probe);
             }

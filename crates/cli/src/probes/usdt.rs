@@ -10,7 +10,8 @@ use perfscope_tracefs::{Probe, ProbeKind, glob_match};
 
 use super::lasting;
 use super::output::{OutputArgs, Results};
-use crate::failure::{Failure, Outcome, notice};
+use crate::failure::{Failure, Outcome};
+use crate::notices::tell;
 
 #[derive(Clone, Copy, Eq, PartialEq, clap::ValueEnum)]
 enum Action {
@@ -142,7 +143,7 @@ impl<'a> Chosen<'a> {
             let spec = ProbeSpec::parse_definition(&text, Code::User(self.path.into()))?;
             let probe =
                 ResolvedProbe::new(&spec.only_site(self.address)).map_err(|e| e.about(&event))?;
-            probe.notices().iter().for_each(|line| notice(format!("{event}: {line}")));
+            probe.notices().iter().for_each(|line| tell(line.about(&event)));
             probes.push(probe);
         }
         lasting::add(&probes, false)

@@ -132,7 +132,7 @@ pub(crate) struct NumDistArgs {
 /// Many fields are nanoseconds, so a time stands for its number of them.
 fn number_or_time(text: &str) -> Result<i128, &'static str> {
     let hex = || u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
-    let time = || crate::analyze::nanoseconds(text).ok().filter(|_| text.ends_with('s'));
+    let time = || crate::values::nanoseconds(text).ok().filter(|_| text.ends_with('s'));
     let number = text.parse().ok().or_else(|| hex().or_else(time).map(i128::from));
     number.ok_or("give a whole number, or a time such as 5ms if the field is in nanoseconds")
 }
@@ -229,7 +229,7 @@ impl PythonArgs {
                 .iter()
                 .map(|event| formats_of(event.request().clone(), recording.as_deref()));
             let formats = formats.collect::<Result<Vec<_>, _>>()?;
-            let mut out = crate::symbols::open_output(self.shared.output.file.as_deref())?;
+            let mut out = crate::results::open_output(self.shared.output.file.as_deref())?;
             out.write_all(Python::template(&events, &formats).as_bytes())?;
             return Ok(ExitCode::SUCCESS);
         }

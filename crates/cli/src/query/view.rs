@@ -185,6 +185,10 @@ fn terminal_error(cause: io::Error) -> Error {
 }
 
 impl Analyzer for View {
+    fn gives(&self) -> perfscope_analyzers::Gives {
+        self.top.gives()
+    }
+
     fn needs(&self, target: &Target) -> Needs {
         self.top.needs(target)
     }

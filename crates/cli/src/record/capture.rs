@@ -5,27 +5,20 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use perfscope_analyzers::render::printable;
-use perfscope_analyzers::report::Report;
-use perfscope_analyzers::{Analyzer, Context, Needs, Output, Run, StackOptions, Tap};
-use perfscope_core::attr::{branch, flag, pmu, sample};
-use perfscope_core::counters::Pmus;
-use perfscope_core::{
-    Attr, CpuSet, Error, ErrorKind, Event, EventKind, EventRequest, Rate, Result, Slot,
-    StackRequest, Target, Unwind,
-};
+use perfscope_analyzers::record::{Capture, CaptureOptions, Delayed};
+use perfscope_analyzers::session::Session;
+use perfscope_analyzers::{Run, Tap};
+use perfscope_core::{CpuSet, Error, Rate, Result, StackRequest};
 
-use super::delay::Delayed;
 use super::event_lists::EventLists;
-use super::files::{self, parse_period, parse_size};
-use crate::analyze::{TargetOptions, milliseconds, seconds, stop_on_signals};
-use crate::failure::{Outcome, notice};
+use super::files;
+use crate::analyze::{TargetOptions, stop_on_signals};
+use crate::failure::Outcome;
+use crate::notices::Terminal;
+use crate::values::{call_graph, milliseconds, seconds, size};
 
-/// perf's defaults.
-const FREQUENCY: u64 = 4000;
+/// perf's default.
 const STACK_COPY: u32 = 8192;
-/// The largest multiple of 8 that a record's 16-bit size allows.
-const MAX_STACK_COPY: u32 = 65_528;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -50,7 +43,7 @@ pub(crate) struct RecordArgs {
     /// Take the CPU's last branches with each sample
     #[arg(short, long, help_heading = "Events")]
     branch_any: bool,
-    /// Take the data address of each sample
+    /// Take the data address of each sample, and where in the memory hierarchy the data came from
     #[arg(short, long, help_heading = "Events")]
     data: bool,
     /// Sample only user code
@@ -125,8 +118,8 @@ enum Rotation {
 /// As in perf, `M` is mebibytes and `m` minutes.
 fn rotation(text: &str) -> Result<Rotation> {
     match text.chars().last() {
-        Some('s' | 'm' | 'h') => parse_period(text).map(Rotation::Period),
-        Some('B' | 'K' | 'M' | 'G' | 'T') => parse_size(text).map(Rotation::Size),
+        Some('s' | 'm' | 'h') => seconds(text).map(Rotation::Period),
+        Some('B' | 'K' | 'M' | 'G' | 'T') => size(text).map(Rotation::Size),
         _ => Err(Error::usage("give a size such as 100M, or a time such as 30s or 10m")),
     }
 }
@@ -150,7 +143,7 @@ fn frequency(text: &str) -> Result<u64> {
 /// As in perf, the ring is rounded up to a power of two.
 fn ring_pages(text: &str) -> Result<usize> {
     let page_size = rustix::param::page_size() as u64;
-    let pages = text.parse().or_else(|_| parse_size(text).map(|size| size.div_ceil(page_size)))?;
+    let pages = text.parse().or_else(|_| size(text).map(|size| size.div_ceil(page_size)))?;
     let pages = usize::try_from(pages).ok().filter(|&pages| pages > 0);
     pages
         .and_then(usize::checked_next_power_of_two)
@@ -158,22 +151,8 @@ fn ring_pages(text: &str) -> Result<usize> {
 }
 
 fn stack_request(text: &str) -> Result<StackRequest> {
-    let (method, number) =
-        text.split_once(',').map_or((text, None), |(method, rest)| (method, Some(rest)));
-    let mut stack = StackRequest::default();
-    match (method, number.map(str::parse::<u32>)) {
-        ("fp", None) => {}
-        ("fp", Some(Ok(depth @ 1..=0xffff))) => stack.max_depth = Some(depth as u16),
-        ("lbr", None) => stack.unwind = Unwind::Lbr,
-        ("dwarf", None) => stack.unwind = StackOptions::dwarf(Some(STACK_COPY)),
-        ("dwarf", Some(Ok(size @ 1..=MAX_STACK_COPY))) => {
-            stack.unwind = StackOptions::dwarf(Some(size.next_multiple_of(8)));
-        }
-        _ => {
-            let methods = "the methods are fp, fp,DEPTH, lbr, dwarf and dwarf,BYTES";
-            return Err(Error::usage(format!("{methods} with at most {MAX_STACK_COPY} bytes")));
-        }
-    }
+    let (method, mut stack) = (call_graph(text, Some(STACK_COPY))?, StackRequest::default());
+    (stack.unwind, stack.max_depth) = (method.unwind, method.max_depth);
     Ok(stack)
 }
 
@@ -189,11 +168,13 @@ impl RecordArgs {
         (options.cpus, options.pids) = (self.cpu.clone(), self.pid.clone());
         (options.tids, options.cgroups) = (self.tid.clone(), self.cgroup.clone());
         let target = options.with_command(&self.command)?;
-        let mut needs = Needs::events(self.requests()?);
-        // perf's unwinder finds a file's base from its first mapping, which holds no code.
-        let unwinds =
-            self.call_graph.is_some_and(|stack| matches!(stack.unwind, Unwind::Dwarf { .. }));
-        (needs.mappings, needs.data_mappings) = (target.is_tasks(), self.data || unwinds);
+        let mut options = CaptureOptions::default();
+        options.rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
+        options.stack = self.call_graph.or(self.stacks.then(StackRequest::default));
+        (options.events, options.monotonic) = (self.events.0, self.clockid.is_some());
+        (options.data, options.branches) = (self.data, self.branch_any);
+        (options.all_user, options.all_kernel) = (self.all_user, self.all_kernel);
+        let mut capture = Capture::new(options)?;
 
         let recorder = files::recorder(&self.output, self.quiet)?.compress(self.compression_level);
         let recorder = match self.switch_output {
@@ -210,117 +191,8 @@ impl RecordArgs {
         let duration_ns = self.duration.map(|kept| kept.saturating_add(self.delay.unwrap_or(0)));
         let run =
             Run::new(target).duration_ns(duration_ns).ring_pages(self.mmap_pages).stop_flag(stop);
-        let mut capture = Capture { needs, needs_monotonic: self.clockid.is_some() };
-        let finished = run.tap(tap).live(&mut capture, &mut Notices)?;
+        // Standard output is the launched command's, or the recording's, so there are no results.
+        let finished = Session::new(run.tap(tap)).console(Terminal).run(&mut capture)?;
         Ok(ExitCode::from(finished.exit_status.unwrap_or(0)))
-    }
-
-    fn requests(&self) -> Result<Vec<EventRequest>> {
-        let mut typed = Vec::new();
-        for (list, filters) in &self.events.0 {
-            for counter in Pmus::this_machine().parse(list)? {
-                if counter.joins_group && !self.quiet {
-                    notice(format!(
-                        "{} is sampled on its own, not together with its group",
-                        counter.name()
-                    ));
-                }
-                for mut request in counter.requests() {
-                    let filters = request.filter.take().into_iter().chain(filters.iter().cloned());
-                    request.filter = filters.reduce(|all, next| format!("({all}) && ({next})"));
-                    typed.push((request, counter.rate));
-                }
-            }
-        }
-        if typed.is_empty() {
-            // Only the CPU's own counters know of branches.
-            let cycles = EventRequest::pmu("cycles", Attr::new(pmu::HARDWARE, 0));
-            typed.push((
-                if self.branch_any { cycles } else { EventRequest::cpu_time(FREQUENCY) },
-                None,
-            ));
-        }
-        let is_pmu = |(request, _): &(EventRequest, _)| matches!(request.kind, EventKind::Pmu(_));
-        if (self.data || self.branch_any) && !typed.iter().any(is_pmu) {
-            return Err(Error::usage(
-                "-d and -b need an event that has addresses or branches, such as -e page-faults or -e cycles",
-            ));
-        }
-        if self.branch_any && self.call_graph.is_some_and(|stack| stack.unwind == Unwind::Lbr) {
-            return Err(Error::usage(
-                "-b and --call-graph lbr both need the CPU's branch records; choose one",
-            ));
-        }
-        let requests: Vec<_> =
-            typed.into_iter().map(|(request, rate)| self.complete(request, rate)).collect();
-        match requests.iter().find(|request| request.exclude.user && request.exclude.kernel) {
-            Some(request) if self.all_user || self.all_kernel => Err(Error::usage(format!(
-                "{} leaves nothing to sample beside --all-user or --all-kernel; drop one of the two",
-                request.name()
-            ))),
-            _ => Ok(requests),
-        }
-    }
-
-    fn complete(&self, mut request: EventRequest, typed_rate: Option<Rate>) -> EventRequest {
-        let mut usual_rate = Rate::Period(1);
-        if let EventKind::Pmu(attr) = &mut request.kind {
-            attr.sample_type |= if self.data { sample::ADDR } else { 0 };
-            if self.branch_any {
-                attr.sample_type |= sample::BRANCH_STACK;
-                attr.branch_sample_type = branch::ANY;
-            }
-            if attr.pmu != pmu::BREAKPOINT {
-                usual_rate = Rate::Frequency(FREQUENCY);
-            }
-        } else if request.kind == EventKind::CpuTime {
-            usual_rate = Rate::Frequency(FREQUENCY);
-        }
-        let rate = typed_rate.or(self.count.map(Rate::Period)).or(self.freq.map(Rate::Frequency));
-        request.rate = rate.unwrap_or(usual_rate);
-        request.stack =
-            request.stack.or(self.call_graph).or(self.stacks.then(StackRequest::default));
-        request.exclude.kernel |= self.all_user;
-        request.exclude.user |= self.all_kernel;
-        request
-    }
-}
-
-/// Asks for the events, and leaves them to the recorder.
-struct Capture {
-    needs: Needs,
-    needs_monotonic: bool,
-}
-
-impl Analyzer for Capture {
-    fn needs(&self, _target: &Target) -> Needs {
-        self.needs.clone()
-    }
-
-    fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
-        if self.needs_monotonic && !slots.iter().all(|slot| slot.attr.has(flag::USE_CLOCKID)) {
-            let text = "this kernel stamps samples only with its own clock; -k needs Linux 4.1";
-            return Err(Error::new(ErrorKind::Unsupported, text));
-        }
-        Ok(())
-    }
-
-    fn event(&mut self, _slot: &Slot, _event: &Event<'_>, _cx: &mut Context<'_>) {}
-
-    fn tick(&mut self, _cx: &mut Context<'_>) -> Report {
-        Report::new()
-    }
-}
-
-/// Standard output is the launched command's, or the recording's.
-struct Notices;
-
-impl Output for Notices {
-    fn report(&mut self, _report: &Report) -> Result<()> {
-        Ok(())
-    }
-
-    fn notice(&mut self, text: &str) {
-        notice(printable(text.as_bytes()));
     }
 }

@@ -2,19 +2,20 @@
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use perfscope_analyzers::Tap;
 use perfscope_analyzers::record::Recorder;
+use perfscope_base::files::is_same;
 use perfscope_core::recording;
-use perfscope_core::{Error, Result, Source, TimeUnit, parse_duration_ns};
+use perfscope_core::{Error, Result, Source};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
 
 pub(crate) use super::progress::with_progress;
 use crate::failure::notice;
+use crate::values::{seconds, size};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct FileOptions {
@@ -23,11 +24,11 @@ pub(crate) struct FileOptions {
     pub(crate) record: Option<PathBuf>,
 
     /// Go on in FILE.1, FILE.2 ... at this size, such as 100M; each file is complete
-    #[arg(long, value_name = "SIZE", requires = "record", value_parser = parse_size, help_heading = "Recordings")]
+    #[arg(long, value_name = "SIZE", requires = "record", value_parser = size, help_heading = "Recordings")]
     record_size: Option<u64>,
 
     /// Go on in FILE.1, FILE.2 ... after this long, such as 10m; each file is complete
-    #[arg(long, value_name = "TIME", requires = "record", value_parser = parse_period, help_heading = "Recordings")]
+    #[arg(long, value_name = "TIME", requires = "record", value_parser = seconds, help_heading = "Recordings")]
     record_time: Option<u64>,
 
     /// Analyze a perf.data, trace.dat or ftrace text file in place of the kernel; - is standard input
@@ -50,7 +51,7 @@ impl FileOptions {
             (input, results, "--input and -o"),
             (record, results, "--record and -o"),
         ] {
-            if one.zip(other).is_some_and(|(one, other)| is_same_file(one, other)) {
+            if one.zip(other).is_some_and(|(one, other)| is_same(one, other)) {
                 return Err(Error::usage(format!("{names} name the same file")));
             }
         }
@@ -70,11 +71,6 @@ impl FileOptions {
             recorder(path, quiet)?.rotate_bytes(self.record_size).rotate_every_ns(self.record_time);
         Ok(Some(Box::new(recorder)))
     }
-}
-
-pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|about| (about.dev(), about.ino()));
-    one != "-" && (one == other || identity(one).is_some_and(|one| Some(one) == identity(other)))
 }
 
 /// What perf reads when no input is named: standard input if that is a pipe, or else `perf.data`.
@@ -117,24 +113,4 @@ pub(super) fn recorder(path: &Path, quiet: bool) -> Result<Recorder> {
             notice(format!("wrote {} events ({size}) to {}", file.events, file.name));
         }
     }))
-}
-
-pub(crate) fn parse_size(text: &str) -> Result<u64> {
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let unit = text[digits.len()..].to_ascii_uppercase();
-    let power = ["", "K", "M", "G", "T"]
-        .iter()
-        .position(|&prefix| ["", "B", "IB"].iter().any(|end| unit == format!("{prefix}{end}")));
-    let bytes = power
-        .zip(digits.parse::<f64>().ok())
-        .map(|(power, count)| count * 1024f64.powi(power as i32));
-    let bytes = bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64);
-    bytes.ok_or_else(|| Error::usage("give a size above 0, such as 500K, 100M or 2G"))
-}
-
-pub(super) fn parse_period(text: &str) -> Result<u64> {
-    match parse_duration_ns(text, TimeUnit::Seconds)? {
-        0 => Err(Error::usage("give a time above 0, such as 30s or 10m")),
-        period_ns => Ok(period_ns),
-    }
 }

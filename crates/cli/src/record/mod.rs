@@ -1,7 +1,6 @@
 //! The `record` and `script` commands, and the recordings of every analyzer.
 
 mod capture;
-mod delay;
 mod event_lists;
 pub(crate) mod files;
 pub(crate) mod progress;

@@ -9,14 +9,16 @@ use std::process::ExitCode;
 use perfscope_analyzers::record::{PerfScript, ScriptFields, ScriptFilter};
 use perfscope_analyzers::render::{Format, printable};
 use perfscope_analyzers::{Output, Run};
+use perfscope_base::files::is_same;
 use perfscope_core::attr::sample;
 use perfscope_core::recording::{self, Recording};
-use perfscope_core::{CpuSet, Error, Result, Source, Target, TimeUnit, parse_duration_ns};
+use perfscope_core::{CpuSet, Source, Target};
 use perfscope_symbols::{Symbolizer, SymbolizerBuilder};
 
 use super::files;
-use crate::analyze::{OutputOptions, Outputs};
+use crate::analyze::OutputOptions;
 use crate::failure::{Failure, Outcome};
+use crate::values::time_range;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -86,16 +88,6 @@ pub(crate) struct ScriptArgs {
     kallsyms: Option<PathBuf>,
 }
 
-fn time_range(text: &str) -> Result<RangeInclusive<u64>> {
-    let (start, end) = text.split_once(',').unwrap_or((text, ""));
-    let time = |text: &str, open: u64| match text {
-        "" => Ok(open),
-        _ => parse_duration_ns(text, TimeUnit::Seconds),
-    };
-    let range = time(start, 0)?..=time(end, u64::MAX)?;
-    if range.is_empty() { Err(Error::usage("it ends before it starts")) } else { Ok(range) }
-}
-
 impl ScriptArgs {
     pub(crate) fn run(self) -> Outcome {
         let is_text = self.format == Format::Text;
@@ -106,13 +98,13 @@ impl ScriptArgs {
             ));
         }
         let input = self.input.clone().unwrap_or_else(files::usual_input);
-        if self.output.as_ref().is_some_and(|output| files::is_same_file(output, &input)) {
+        if self.output.as_ref().is_some_and(|output| is_same(output, &input)) {
             return Err(Failure::usage("-o would overwrite the recording"));
         }
         let recording = recording::open(input)?;
         let options =
             OutputOptions { format: self.format, file: self.output.clone(), ..Default::default() };
-        let mut outputs = Outputs::open(&options, false, false)?;
+        let mut outputs = options.open(false, false)?;
         if self.header || self.header_only {
             outputs.raw(header(&recording).as_bytes())?;
         }
@@ -125,7 +117,7 @@ impl ScriptArgs {
                 .source(&mut files::with_progress(recording), &mut script, &mut outputs)
                 .map(drop);
         }
-        let closed = outputs.close();
+        let closed = outputs.close().map_err(Failure::from);
         outcome?;
         closed.map(|()| ExitCode::SUCCESS)
     }

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use perfscope_base::parse_size;
 use perfscope_core::{CpuSet, Rate};
 use perfscope_remote::Agent;
 
-use super::{ConnectionArgs, PrintArgs, size};
-use crate::analyze::{StackArgs, TargetOptions, milliseconds, seconds, stop_on_signals};
+use super::{ConnectionArgs, PrintArgs};
+use crate::analyze::{StackArgs, TargetOptions, stop_on_signals};
 use crate::failure::{Failure, Outcome};
+use crate::values::{milliseconds, seconds};
 
 /// What describes the agent's own sampling.
 const OWN: [&str; 11] = [
@@ -59,11 +61,11 @@ pub(crate) struct AgentArgs {
     /// Keep these binaries here: a build id, or a glob for a name, path or folder; repeatable
     #[arg(long, value_name = "PATTERN")]
     deny: Vec<String>,
-    /// Where things wait while the collector is away [default: in ~/.cache/perfscope/spool]
+    /// Where things wait until the collector has them [default: in ~/.cache/perfscope/spool]
     #[arg(long, value_name = "DIR")]
     spool: Option<PathBuf>,
     /// The spool's cap, past which the oldest profiles are dropped
-    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = parse_size)]
     spool_size: u64,
 
     #[command(flatten)]

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use perfscope_base::parse_size;
 use perfscope_remote::{Collector, CollectorOptions, Token, parse_span};
 
 use super::connection::token;
-use super::size;
 use crate::analyze::stop_on_signals;
 use crate::failure::{Outcome, notice};
 
@@ -52,7 +52,7 @@ pub(crate) struct CollectorArgs {
     scratch: Option<PathBuf>,
 
     /// The largest file to take
-    #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = size, help_heading = "Limits")]
+    #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = parse_size, help_heading = "Limits")]
     max_file_size: u64,
     /// Profiles from each host in a minute
     #[arg(long, value_name = "N", default_value_t = 600, help_heading = "Limits")]
@@ -61,7 +61,7 @@ pub(crate) struct CollectorArgs {
     #[arg(long, value_name = "N", default_value_t = 4096, help_heading = "Limits")]
     max_connections: usize,
     /// The size of the files whose symbols are kept at hand
-    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = size, help_heading = "Limits")]
+    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = parse_size, help_heading = "Limits")]
     cache_size: u64,
     /// How long an upload that broke off keeps other agents from sending that file
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_span, help_heading = "Limits")]

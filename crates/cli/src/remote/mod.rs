@@ -35,10 +35,6 @@ impl Command {
     }
 }
 
-fn size(text: &str) -> Result<u64, perfscope_symbols::Error> {
-    perfscope_symbols::Store::parse_capacity(text)
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct PrintArgs {
@@ -60,8 +56,8 @@ impl PrintArgs {
             file: self.file.clone(),
             ..OutputOptions::default()
         };
-        let mut outputs = Outputs::open(&options, false, true)?;
-        let (status, closed) = (work(&mut outputs), outputs.close());
+        let mut outputs = options.open(false, true)?;
+        let (status, closed) = (work(&mut outputs), outputs.close().map_err(Failure::from));
         status.and_then(|status| closed.map(|()| ExitCode::from(status.unwrap_or(0))))
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use perfscope_analyzers::render::printable;
 use perfscope_analyzers::report::{FrameKind, Item};
+use perfscope_analyzers::samples::Gathered;
 use perfscope_analyzers::samples::{Branch, Direction, Entry, Ranking, Samples, TreeOptions, View};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
@@ -15,7 +16,6 @@ use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use ratatui::{DefaultTerminal, Frame};
 
-use super::input::Gathered;
 use crate::analyze::stop_on_signals;
 
 const KEYS: &str = "Enter open  e hot path  c callers/callees  s self/children  r relative  / search  Tab event  q quit";

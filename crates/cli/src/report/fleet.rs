@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use perfscope_analyzers::report::WallClock;
-use perfscope_analyzers::samples::{Filter, Label, SortKey, View};
+use perfscope_analyzers::Output;
+use perfscope_analyzers::report::{Report, WallClock};
+use perfscope_analyzers::samples::{Filter, Gathered, Label, Samples, SortKey, View};
 use perfscope_remote::{Client, Merged, Query, parse_moment};
 
 use super::options::SymbolArgs;
@@ -157,6 +158,21 @@ pub(super) fn needs_collector(view: &View) -> bool {
 }
 
 impl Selection {
+    pub(super) fn gathered(
+        &self,
+        merged: &Merged,
+        samples: Vec<Samples>,
+        output: &mut dyn Output,
+    ) -> Gathered {
+        let mut remarks = Report::new();
+        remarks.note(merged.describe());
+        for notice in merged.notices() {
+            output.notice(&notice);
+            remarks.note(notice);
+        }
+        Gathered::new(self.client.url().into(), samples, remarks, merged.summary())
+    }
+
     /// Asks for no more detail than the filter and the view have use for.
     pub(super) fn merge(
         &self,

@@ -45,7 +45,7 @@ impl Command {
 
 /// What could be read is written out before a damaged input fails the command.
 fn close(outputs: Outputs, outcome: Result<(), Failure>) -> Outcome {
-    let closed = outputs.close();
+    let closed = outputs.close().map_err(Failure::from);
     outcome.and(closed).map(|()| ExitCode::SUCCESS)
 }
 
@@ -116,11 +116,14 @@ impl ReportArgs {
         let mut gathered =
             input.gather(&self.filter.filter(), &view, &self.symbols, &mut outputs)?;
         let browses = browses && gathered.samples.iter().any(|samples| samples.shown().samples > 0);
-        outputs.muted = browses;
-        if !browses || view.profiles {
-            gathered.print(view.report(&gathered.samples), &mut outputs)?;
+        if browses {
+            outputs.mute();
         }
-        let closed = close(outputs, gathered.damage.take().map_or(Ok(()), Err));
+        if !browses || view.profiles {
+            outputs.report(&gathered.complete(view.report(&gathered.samples)))?;
+        }
+        let closed =
+            close(outputs, gathered.damage.take().map_or(Ok(()), |damage| Err(damage.into())));
         if browses {
             browser::browse(&gathered, &view, view.tree.unwrap_or(tree))?;
         }
@@ -179,6 +182,7 @@ impl AnnotateArgs {
                 "annotate shows no stacks or inlined frames; `perfscope report` does",
             ));
         }
+        self.output.refuse_unfillable(perfscope_analyzers::Gives::TABLES)?;
         let mut filter = self.filter.filter();
         filter.symbols.extend(self.named.or(self.symbol).map(String::into_bytes));
         let input = Input::choose(self.input.as_deref(), &self.fleet)?;
@@ -227,8 +231,8 @@ impl DiffArgs {
         let mut after = after.gather(&filter, &view, &self.symbols, &mut outputs)?;
         let report: Report = view.diff(&before.samples, &after.samples)?;
         after.add(before);
-        after.print(report, &mut outputs)?;
+        outputs.report(&after.complete(report))?;
         outputs.flush()?;
-        close(outputs, after.damage.map_or(Ok(()), Err))
+        close(outputs, after.damage.map_or(Ok(()), |damage| Err(damage.into())))
     }
 }

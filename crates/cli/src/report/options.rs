@@ -7,12 +7,13 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use perfscope_analyzers::samples::{Direction, Filter, Label, SortKey, TreeOptions, View, Weigh};
-use perfscope_core::{CpuSet, TimeUnit, parse_duration_ns};
+use perfscope_core::CpuSet;
 use perfscope_symbols::{Symbolizer, SymbolizerBuilder};
 
 use super::input::Input;
 use crate::analyze::{OutputOptions, Outputs};
 use crate::failure::Failure;
+use crate::values::time_range;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -54,17 +55,6 @@ impl FilterArgs {
         filter.time_ns = self.time.clone();
         filter
     }
-}
-
-fn time_range(text: &str) -> Result<RangeInclusive<u64>, String> {
-    let (start, stop) =
-        text.split_once(',').ok_or("write it as START,STOP, such as 1200.5,1201")?;
-    let end = |text: &str, open| match text {
-        "" => Ok(open),
-        _ => parse_duration_ns(text, TimeUnit::Seconds).map_err(|error| error.to_string()),
-    };
-    let range = end(start, 0)?..=end(stop, u64::MAX)?;
-    if range.is_empty() { Err("it stops before it starts".into()) } else { Ok(range) }
 }
 
 /// A percentage, as a fraction.
@@ -204,15 +194,7 @@ pub(super) fn open_outputs(options: &OutputOptions, inputs: &[&Input]) -> Result
             "--heatmap, --histogram, --prometheus and -v do not apply to this command",
         ));
     }
-    let is_input = |path: &&PathBuf| inputs.iter().any(|input| input.is(path));
-    if let Some(path) = options.file.as_ref().filter(is_input) {
-        return Err(Failure::usage(format!("-o would empty the input, {}", path.display())));
-    }
-    if let Some(path) = options.export.iter().find(is_input) {
-        return Err(Failure::usage(format!(
-            "--export would replace the input, {}",
-            path.display()
-        )));
-    }
-    Outputs::open(options, false, false)
+    let destinations = options.destinations()?;
+    inputs.iter().filter_map(|input| input.path()).try_for_each(|path| destinations.spare(path))?;
+    options.open(false, false)
 }

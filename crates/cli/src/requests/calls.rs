@@ -4,9 +4,10 @@ use perfscope_analyzers::TypedEvent;
 use perfscope_analyzers::pairing::DetailOptions;
 use perfscope_analyzers::requests::{NestedTrace, NestedView, Syscalls};
 
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
 use crate::in_kernel::EngineOptions;
+use crate::values::nanoseconds;
 
 /// What `nested-trace` watches when no event is named.
 const INTERRUPT_WORK: [&str; 4] = [

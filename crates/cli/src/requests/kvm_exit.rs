@@ -1,6 +1,5 @@
 //! `kvm-exit`, and `bpf:kvm_exit`, which adds the scheduler's share of each slow exit.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
@@ -8,11 +7,12 @@ use perfscope_analyzers::render::Renderer;
 use perfscope_analyzers::report::{Cell, Report, Table};
 use perfscope_analyzers::requests::KvmExits;
 use perfscope_analyzers::{Output, Wants};
-use perfscope_core::{Error, Result};
+use perfscope_core::{Error, Notice, Result};
 
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::Outcome;
 use crate::in_kernel::{EngineName, EngineOptions};
+use crate::values::nanoseconds;
 
 #[derive(clap::Args)]
 pub(crate) struct KvmExitArgs {
@@ -70,8 +70,7 @@ impl BpfKvmExitArgs {
             if self.shared.output.file.as_ref() == Some(path) {
                 return Err(Error::usage("-o and --output2 need different files"));
             }
-            let file = File::create(path)
-                .map_err(|cause| Error::io(format!("create {}", path.display()), cause))?;
+            let file = crate::results::create(path)?;
             let rows = Renderer::new(BufWriter::new(file), self.shared.output.format);
             let mut split = RowsApart { rows, rest: output };
             let finished = in_kernel.live(run, analyzer, &mut split)?;
@@ -94,8 +93,8 @@ impl<W: Write> Output for RowsApart<'_, W> {
         Output::row(&mut self.rows, schema, cells)
     }
 
-    fn notice(&mut self, text: &str) {
-        self.rest.notice(text);
+    fn notice(&mut self, notice: &Notice) {
+        self.rest.notice(notice);
     }
 
     fn flush(&mut self) -> Result<()> {

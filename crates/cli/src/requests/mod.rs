@@ -7,8 +7,9 @@ use perfscope_analyzers::requests::{BlockDevice, BlockTrace, KvmMmu};
 
 use self::calls::{NestedTraceArgs, SyscallsArgs};
 use self::kvm_exit::{BpfKvmExitArgs, KvmExitArgs};
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
+use crate::values::nanoseconds;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

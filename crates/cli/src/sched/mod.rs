@@ -6,9 +6,10 @@ mod run_delay;
 use perfscope_analyzers::sched::{Caches, Migrations, OffCpu, OnCpu, States, TaskState};
 use perfscope_core::CpuSet;
 
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
 use crate::in_kernel::EngineOptions;
+use crate::values::nanoseconds;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

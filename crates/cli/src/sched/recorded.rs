@@ -11,7 +11,7 @@ use perfscope_analyzers::sched::{Latency, LatencyOrder, Replay, SwitchMap, TimeH
 use perfscope_analyzers::{Analyzer, Collected, Output, Run, row};
 use perfscope_core::{CpuSet, Source};
 
-use crate::analyze::{OutputOptions, Outputs, Shared, stop_on_signals};
+use crate::analyze::{OutputOptions, Shared, stop_on_signals};
 use crate::failure::{Failure, Outcome};
 use crate::record::{RecordArgs, ScriptArgs, files};
 
@@ -116,7 +116,7 @@ fn shared(output: OutputOptions, cpus: Option<CpuSet>) -> Result<Shared, Failure
 }
 
 fn analyze(shared: &Shared, input: &Path, mut analyzer: impl Analyzer) -> Outcome {
-    shared.run_with(&mut analyzer, Some(open(input, &shared.output)?), |outputs, run| run(outputs))
+    shared.run_with(&mut analyzer, Some(open(input, &shared.output)?))
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -281,6 +281,7 @@ struct ReplayArgs {
 impl ReplayArgs {
     fn run(self, input: &Path) -> Outcome {
         let mut shared = shared(self.output, None)?;
+        shared.output.refuse_unfillable(perfscope_analyzers::Gives::TABLES)?;
         shared.target.pids = self.pids;
         let (mut replay, mut learned) = (Replay::new(), Collected::default());
         Run::new(shared.target.with_command(&[])?).source(
@@ -289,8 +290,8 @@ impl ReplayArgs {
             &mut learned,
         )?;
         stop_on_signals(&shared.stop)?;
-        let mut outputs = Outputs::open(&shared.output, false, false)?;
-        learned.notices.iter().for_each(|text| outputs.notice(text));
+        let mut outputs = shared.output.open(false, false)?;
+        learned.notices.iter().for_each(|notice| outputs.notice(notice));
         let summary = learned.reports.pop();
         learned.reports.iter().try_for_each(|report| outputs.report(report))?;
 
@@ -305,6 +306,7 @@ impl ReplayArgs {
             outputs.row(&schema, &row![run, wall, mean, cpu])?;
         }
         summary.iter().try_for_each(|report| outputs.report(report))?;
-        outputs.close().map(|()| ExitCode::SUCCESS)
+        outputs.close()?;
+        Ok(ExitCode::SUCCESS)
     }
 }

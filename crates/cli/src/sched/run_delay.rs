@@ -5,9 +5,10 @@ use perfscope_analyzers::pairing::DetailOptions;
 use perfscope_analyzers::sched::RunDelay;
 
 use super::{name_glob, refuse_exclusions};
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
 use crate::in_kernel::EngineOptions;
+use crate::values::nanoseconds;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

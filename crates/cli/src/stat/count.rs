@@ -13,16 +13,14 @@ use perfscope_analyzers::report::Report;
 use perfscope_analyzers::stat::{CpuGroup, MAX_SLICES, Split, Stat, Style};
 use perfscope_analyzers::{Output, Run};
 use perfscope_core::counters::{Counter, CounterSource};
-use perfscope_core::{CpuSet, EventKind, Target};
+use perfscope_core::{CpuSet, EventKind, Notice, Target};
 
 use super::events::EventArgs;
-use super::topology;
-use crate::analyze::{
-    OutputOptions, Outputs, Shared, TargetOptions, milliseconds, nanoseconds, seconds,
-    stop_on_signals,
-};
-use crate::failure::{Failure, Outcome, notice};
+use crate::analyze::{OutputOptions, Outputs, Shared, TargetOptions, stop_on_signals};
+use crate::failure::{Failure, Outcome};
+use crate::notices::tell;
 use crate::record::files::FileOptions;
+use crate::values::{milliseconds, nanoseconds, seconds};
 
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -104,7 +102,7 @@ pub(crate) struct StatArgs {
 struct HoldSummary<'a> {
     outputs: &'a mut Outputs,
     summary: Report,
-    told: Vec<String>,
+    told: Vec<Notice>,
 }
 
 impl Output for HoldSummary<'_> {
@@ -120,10 +118,10 @@ impl Output for HoldSummary<'_> {
         self.outputs.raw(bytes)
     }
 
-    fn notice(&mut self, text: &str) {
-        if !self.told.iter().any(|told| told == text) {
-            self.told.push(text.into());
-            self.outputs.notice(text);
+    fn notice(&mut self, notice: &Notice) {
+        if !self.told.contains(notice) {
+            self.told.push(notice.clone());
+            self.outputs.notice(notice);
         }
     }
 
@@ -153,32 +151,45 @@ impl StatArgs {
             let stat = self.configure(Stat::of_samples(&counters), split, &target);
             return self.count_samples(stat, &counters);
         }
-        if split == Split::Thread && target.follows_command() && !self.no_inherit {
-            notice(
-                "the command's line includes all the threads that it creates; to tell them apart, add \
-                 --record FILE, or use -p once they exist",
-            );
+        let lumps = target.follows_command() && !self.no_inherit && self.interval.is_some();
+        if split == Split::Thread && lumps {
+            tell(Notice::new(
+                "threads_lumped",
+                "by intervals, the command's line includes all the threads that it creates; to tell them \
+                 apart, leave out the interval, or use -p once they exist",
+            ));
         }
         if split == Split::Cpu && target.cpus.is_none() {
             target.cpus = Some(CpuSet::online()?);
         }
         if let Some(cpus) = target.cpus.as_ref().filter(|_| self.per_core || self.per_socket) {
-            self.cpu_groups = topology::groups(cpus, self.per_core)?;
+            self.cpu_groups = CpuGroup::of(cpus, self.per_core)?;
         }
         let stop = Arc::default();
         stop_on_signals(&stop)?;
         let mut requests: Vec<_> = counters.iter().map(|counter| counter.request.clone()).collect();
-        let probes = InstalledProbes::install(&mut requests)?;
-        probes.notices().iter().for_each(notice);
+        let probes = InstalledProbes::install_for(&mut requests, &target)?;
+        let is_tracepoint = |request: &perfscope_core::EventRequest| {
+            matches!(request.kind, EventKind::Tracepoint { .. })
+        };
+        let awaits_files = probes.awaits_files() && !self.needs_live_counters();
+        if (probes.needs_samples() || awaits_files) && requests.iter().all(is_tracepoint) {
+            drop(probes);
+            let stat = self.configure(Stat::of_samples(&counters), split, &target);
+            return self.count_samples(stat, &counters);
+        }
+        probes.notices().iter().cloned().for_each(tell);
         counters.iter_mut().zip(requests).for_each(|(counter, request)| counter.request = request);
 
-        let mut outputs = Outputs::open(&self.output, self.interval.is_some(), true)?;
+        let mut outputs = self.output.open(self.interval.is_some(), true)?;
         let mut held =
             HoldSummary { outputs: &mut outputs, summary: Report::new(), told: Vec::new() };
         let status = self.count(&counters, &target, split, &stop, &mut held);
-        let closed = outputs.close();
-        probes.final_notices().into_iter().for_each(notice);
+        probes.final_notices().into_iter().for_each(tell);
+        let summarized = held.outputs.report(&held.summary);
+        let closed = outputs.close().map_err(Failure::from);
         let status = status?;
+        summarized?;
         closed.map(|()| ExitCode::from(status))
     }
 
@@ -239,6 +250,11 @@ impl StatArgs {
             .style((self.output.format == Format::Text).then_some(style))
     }
 
+    fn needs_live_counters(&self) -> bool {
+        let has_hooks = self.pre.is_some() || self.post.is_some() || self.sync;
+        has_hooks || self.repeat.is_some() || self.no_inherit || !self.events.cgroup.is_empty()
+    }
+
     /// Gives the first exit status that is not 0.
     fn count(
         &self,
@@ -255,6 +271,7 @@ impl StatArgs {
                 rustix::fs::sync();
             }
             let builder = CounterSource::builder(target.clone()).period_ns(self.period);
+            let builder = builder.per_thread(split == Split::Thread && self.interval.is_none());
             let mut source = builder.inherit(!self.no_inherit).open(counters)?;
             let stat = kept.get_or_insert_with(|| {
                 let stat = self.configure(Stat::of_readings(source.counters()), split, target);
@@ -278,7 +295,6 @@ impl StatArgs {
         if let Some(stat) = kept.filter(|_| self.interval.is_none()) {
             stat.conclude(output.outputs)?;
         }
-        output.outputs.report(&output.summary)?;
         failure.map_or(Ok(status), Err)
     }
 
@@ -289,8 +305,7 @@ impl StatArgs {
                 "--record keeps tracepoints and probes; `perfscope record` samples other events",
             ));
         }
-        let has_hooks = self.pre.is_some() || self.post.is_some() || self.sync;
-        if has_hooks || self.repeat.is_some() || self.no_inherit || !self.events.cgroup.is_empty() {
+        if self.needs_live_counters() {
             return Err(Failure::usage(
                 "--repeat, --pre, --post, --sync, --no-inherit and -G need live counters, not samples",
             ));

@@ -3,7 +3,6 @@
 mod count;
 mod events;
 mod list;
-mod topology;
 
 use crate::failure::Outcome;
 

@@ -8,8 +8,9 @@ use perfscope_analyzers::report::{Column, Report, Table};
 use perfscope_analyzers::row;
 use perfscope_symbols::{Binary, Error, Store, StoredFile};
 
-use super::open_output;
 use crate::failure::{Outcome, notice};
+use crate::notices::{self, tell};
+use crate::results::open_output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,7 +26,7 @@ pub(crate) enum Command {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
         /// The store's cap, such as 500M; the files used longest ago make room
-        #[arg(long, value_name = "SIZE", env = "PERFSCOPE_STORE_SIZE", value_parser = |text: &str| Store::parse_capacity(text))]
+        #[arg(long, value_name = "SIZE", env = "PERFSCOPE_STORE_SIZE", value_parser = perfscope_base::parse_size)]
         max_size: Option<u64>,
         #[command(flatten)]
         options: Options,
@@ -81,6 +82,7 @@ impl Command {
             }
         }
         let mut renderer = Renderer::new(open_output(options.output.as_deref())?, options.format);
+        notices::write(&mut renderer)?;
         if !table.is_empty() {
             renderer.report(&Report::new().with(table))?;
         }
@@ -101,7 +103,7 @@ fn push_stored(table: &mut Table, files: Vec<StoredFile>) {
 }
 
 fn push_binary(table: &mut Table, mut binary: Binary) -> Result<(), Error> {
-    binary.take_notices().into_iter().for_each(notice);
+    binary.take_notices().into_iter().for_each(tell);
     let id =
         binary.build_id().ok_or_else(|| Error::NoBuildId { path: binary.path().to_owned() })?;
     for kind in binary.kinds() {

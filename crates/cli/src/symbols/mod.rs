@@ -5,9 +5,7 @@ mod pprof;
 mod symbolize;
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, BufRead, Read, Write};
-use std::path::Path;
+use std::io::{BufRead, Read};
 
 use crate::failure::{Failure, Outcome};
 
@@ -33,16 +31,6 @@ impl Command {
             Self::Symbols(options) => pprof::run(&options),
         }
     }
-}
-
-pub(crate) fn open_output(path: Option<&Path>) -> Result<Box<dyn Write>, Failure> {
-    let Some(path) = path.filter(|&path| path != Path::new("-")) else {
-        return Ok(Box::new(io::stdout().lock()));
-    };
-    Ok(Box::new(
-        File::create(path)
-            .map_err(|cause| Failure::new(format!("cannot write {}: {cause}", path.display())))?,
-    ))
 }
 
 /// False at the end of the input.

@@ -7,11 +7,14 @@ use std::process::ExitCode;
 use perfscope_analyzers::render::{Format, Renderer};
 use perfscope_analyzers::report::{Column, Table};
 use perfscope_analyzers::row;
+use perfscope_base::files::is_same;
+use perfscope_core::Notice;
 use perfscope_symbols::{Binary, BuildId, DebugSearch, Frame};
 
-use super::{open_output, parse_address, printable, read_line};
-use crate::failure::{Failure, Outcome, notice};
-use crate::record::files::is_same_file;
+use super::{parse_address, printable, read_line};
+use crate::failure::{Failure, Outcome};
+use crate::notices::{self, tell};
+use crate::results::open_output;
 
 /// The addresses that one read brings are looked up together.
 const BATCH_BYTES: usize = 2 << 20;
@@ -63,7 +66,7 @@ enum Output {
 
 pub(super) fn run(options: &Options) -> Outcome {
     let binary = options.open()?;
-    if options.output.as_ref().is_some_and(|output| is_same_file(output, binary.path())) {
+    if options.output.as_ref().is_some_and(|output| is_same(output, binary.path())) {
         return Err(Failure::usage(format!("-o would overwrite {}", binary.path().display())));
     }
     let writer = open_output(options.output.as_deref())?;
@@ -111,7 +114,10 @@ impl Session<'_> {
         // A comma is how perf asks addr2line to mark the end of an answer.
         if address.is_none() && !text.is_empty() && text != "," {
             let path = self.binary.path().display();
-            notice(format!("{text:?} is neither an address in hex nor a symbol of {path}"));
+            tell(Notice::new(
+                "bad_address",
+                format!("{text:?} is neither an address in hex nor a symbol of {path}"),
+            ));
             self.status = ExitCode::FAILURE;
         }
         self.waiting.push(address);
@@ -122,7 +128,10 @@ impl Session<'_> {
         let addresses: Vec<u64> = self.waiting.iter().flatten().copied().collect();
         let (mut answers, unknown) =
             (self.binary.resolve_all(&addresses).into_iter(), [Frame::default()]);
-        self.binary.take_notices().into_iter().for_each(notice);
+        self.binary.take_notices().into_iter().for_each(tell);
+        if let Output::Rows(renderer, _) = &mut self.output {
+            notices::write(renderer)?;
+        }
         for address in self.waiting.drain(..) {
             let frames = address.and_then(|_| answers.next());
             let frames = frames.as_deref().unwrap_or(&unknown);

@@ -2,10 +2,11 @@
 
 use perfscope_analyzers::system::{CountTable, CpuUtil, EventCare, KernelChanges};
 use perfscope_core::counters::{Counter, CounterSource};
-use perfscope_core::{CpuSet, EventKind};
+use perfscope_core::{CpuSet, EventKind, Notice};
 
 use crate::analyze::Shared;
-use crate::failure::{Failure, Outcome, notice};
+use crate::failure::{Failure, Outcome};
+use crate::notices::tell;
 
 /// Opens the table's counters, unless it is to read a recording.
 pub(crate) fn run_counts(mut table: CountTable, shared: &Shared) -> Outcome {
@@ -36,9 +37,12 @@ pub(crate) fn run_counts(mut table: CountTable, shared: &Shared) -> Outcome {
             lacked.join(" or ")
         )));
     } else if !lacked.is_empty() && !shared.output.quiet {
-        notice(format!("this machine has no counter for {}", lacked.join(" or ")));
+        tell(Notice::new(
+            "counter_unsupported",
+            format!("this machine has no counter for {}", lacked.join(" or ")),
+        ));
     }
-    shared.run_with(&mut table, Some(Box::new(source)), |outputs, run| run(outputs))
+    shared.run_with(&mut table, Some(Box::new(source)))
 }
 
 #[derive(clap::Args)]

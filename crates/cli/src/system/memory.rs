@@ -4,8 +4,9 @@ use perfscope_analyzers::TypedEvent;
 use perfscope_analyzers::memory::{Allocator, FaultGrouping, Kmemleak, Kmemprof, PageFaults};
 use perfscope_analyzers::probes::Heap;
 
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
+use crate::values::nanoseconds;
 
 #[derive(clap::Args)]
 struct AllocatorArgs {
@@ -49,15 +50,7 @@ fn heap(shared: &Shared) -> Result<Heap, Failure> {
             "a block may be freed by any thread on any CPU, so --malloc takes whole processes: use -p or a command, not -C or -t",
         ));
     }
-    Ok(if shared.files.input.is_some() {
-        Heap::recorded()
-    } else if target.follows_command() {
-        Heap::of_command(&target.command[0])?
-    } else if target.pids.is_empty() {
-        Heap::of_system()?
-    } else {
-        Heap::of_tasks(&target.pids)?
-    })
+    Ok(Heap::of_target())
 }
 
 #[derive(clap::Args)]

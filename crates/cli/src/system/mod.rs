@@ -7,7 +7,6 @@ mod overhead;
 mod timer;
 
 pub(crate) use self::counts::run_counts;
-pub(crate) use self::kcore::{kernel_address, split_offset};
 pub(crate) use self::overhead::OverheadOptions;
 pub(crate) use self::timer::{TimerArgs, keep_every_tick, watch_whole_cpus};
 use crate::failure::Outcome;
@@ -50,13 +49,5 @@ impl Command {
             Self::Misc(args) => args.run(),
             Self::Kcore(args) => args.run(),
         }
-    }
-}
-
-/// A decimal number, or a hexadecimal one after `0x`.
-pub(crate) fn number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
     }
 }

@@ -8,8 +8,8 @@ use perfscope_analyzers::system::SampleRate;
 use perfscope_core::CpuSet;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::analyze::milliseconds;
 use crate::failure::{Failure, notice};
+use crate::values::milliseconds;
 
 #[derive(clap::Args, Default)]
 pub(crate) struct OverheadOptions {
@@ -70,6 +70,5 @@ fn cpu_time() -> Duration {
 }
 
 fn resident_kib() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
+    perfscope_base::proc::own_status().ok()?.vmrss
 }

@@ -4,8 +4,9 @@ use perfscope_analyzers::TypedEvent;
 use perfscope_analyzers::stat::MAX_SLICES;
 use perfscope_analyzers::system::{Hrcount, Hrtimer};
 
-use crate::analyze::{Shared, nanoseconds};
+use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
+use crate::values::nanoseconds;
 
 const SECOND_NS: u64 = 1_000_000_000;
 const SHORTEST_PERIOD_NS: u64 = 20_000;

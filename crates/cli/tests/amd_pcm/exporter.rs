@@ -124,7 +124,7 @@ fn mistakes_are_explained() {
     let run = |options| perfscope!("amd-pcm", "--addr", "127.0.0.1", "--port", "0").words(options);
     run("--amduprof-bin /no/such/tool").exits(127).says("/no/such/tool").says("--amduprof-bin");
     run("--extra-args 'open").exits(2).says("inside a quote");
-    run("--staleness 0").exits(2).says("positive");
+    run("--staleness 0").exits(2).says("above 0");
     run("--interval 5days").exits(2).says("--interval");
     run("--format json").exits(2).says("--parse-file");
     run("--source perf --metric ipc").exits(2).says("memory and umc");

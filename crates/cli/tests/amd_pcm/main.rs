@@ -6,3 +6,4 @@ mod limits;
 mod parse_file;
 mod prometheus;
 mod rig;
+mod unit;

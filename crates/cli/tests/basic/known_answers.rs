@@ -1,6 +1,6 @@
 //! The three analyzers with default options.
 
-use perfscope_testkit::{Output, Run, perfscope, require, scratch};
+use perfscope_testkit::{Doubt, Output, Run, perfscope, require, scratch, undisturbed};
 
 use crate::workload::{GETPPID, SLEEP, program, summary};
 
@@ -8,15 +8,20 @@ fn total(output: &Output, symbol: &str) -> f64 {
     output.row_where("function", "symbol", symbol)["total"].as_f64().unwrap()
 }
 
-pub(crate) fn check_split(perfscope: Run) {
-    let output =
-        perfscope.words("profile -g --format json --").arg(program()).words("split 800").success();
-    let (large, small) = (total(&output, "three_quarters"), total(&output, "one_quarter"));
-    let share = large / (large + small);
-    assert!((0.70..0.80).contains(&share), "{large} against {small} samples");
-    assert!(total(&output, "main") >= large + small);
-    assert!(output.row_where("function", "symbol", "main")["self"].as_u64() < Some(20));
-    assert_eq!(summary(&output, "lost"), 0);
+pub(crate) fn check_split(perfscope: impl Fn() -> Run) {
+    undisturbed(|| {
+        let run = perfscope().words("profile -g --format json --").arg(program());
+        let output = run.words("split 800").success();
+        let (large, small) = (total(&output, "three_quarters"), total(&output, "one_quarter"));
+        assert!(total(&output, "main") >= large + small);
+        assert!(output.row_where("function", "symbol", "main")["self"].as_u64() < Some(20));
+        assert_eq!(summary(&output, "lost"), 0);
+        // A CPU that is stopped takes no samples, though the program's clock may run on.
+        match (large / (large + small) - 0.75).abs() - 0.05 {
+            ..=0.0 => Ok(()),
+            off => Err(Doubt::Stall((off * 800e6) as u64, format!("{large} against {small}"))),
+        }
+    });
 }
 
 pub(crate) fn check_sleeps(perfscope: Run) {
@@ -30,8 +35,9 @@ pub(crate) fn check_sleeps(perfscope: Run) {
     let (row, slept) = (output.row("latency"), output.row("slept")["total_ns"].as_f64().unwrap());
     let time = |column: &str| row[column].as_f64().unwrap();
     assert_eq!(row["count"], 50);
-    assert!(time("min_ns") >= 19.9e6 && time("min_ns") < 25e6, "{row}");
-    assert!((0.9..=1.001).contains(&(time("total_ns") / slept)), "{row} against {slept}");
+    let shortest = output.row("slept")["min_ns"].as_f64().unwrap();
+    assert!((20e6..=shortest).contains(&time("min_ns")), "{row} against {shortest}");
+    assert!((0.9 * slept..=slept).contains(&time("total_ns")), "{row} against {slept}");
 }
 
 pub(crate) fn check_burst(perfscope: Run) {
@@ -49,7 +55,7 @@ pub(crate) fn check_burst(perfscope: Run) {
 #[test]
 fn live_a_75_25_split_is_measured_as_such() {
     require!(perf_events(), program("cc"));
-    check_split(perfscope!());
+    check_split(|| perfscope!());
 }
 
 #[test]
@@ -254,4 +260,16 @@ fn each_impl_reaches_its_analyzer() {
         run(&format!("--impl pair -e {GETPPID} -e syscalls:sys_exit_getppid")).row("pair")["count"],
         77
     );
+}
+
+#[test]
+fn live_a_tracepoints_stack_has_its_leaf_once() {
+    require!(tracepoints(), program("cc"));
+    let run = perfscope!().words("trace -e sched:sched_switch -g --format json --");
+    let events = run.arg(program()).words("sleeps 2").success().table("event");
+    assert!(!events.is_empty());
+    for event in events {
+        let frames = event["stack"].as_array().unwrap();
+        assert_eq!(frames.iter().filter(|name| *name == "__schedule").count(), 1, "{event}");
+    }
 }

@@ -61,7 +61,8 @@ fn past_64_mib_of_unread_output_events_are_lost_and_counted() {
     }
     let summary: serde_json::Value = serde_json::from_str(&last).unwrap();
     let [seen, lost] = ["events", "lost"].map(|column| summary[column].as_u64().unwrap());
-    assert_eq!((seen + lost, lines), (6200, seen + 1));
+    // The note of the loss and the summary follow the events.
+    assert_eq!((seen + lost, lines), (6200, seen + 2));
     assert!((2000..3000).contains(&seen), "{summary}");
     running.wait().success().says(&format!("lost {lost} events"));
 }

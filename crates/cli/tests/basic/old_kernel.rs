@@ -15,7 +15,7 @@ fn old() -> Run {
 fn host_all_three_analyzers_work_on_3_10() {
     require!(tracepoints(), program("cc"));
     old().words("profile -- true").success().says("refused as by 3.10");
-    check_split(old());
+    check_split(old);
     check_sleeps(old());
     check_burst(old());
 }

@@ -20,12 +20,22 @@ fn attached(trace: Run, workloads: Vec<Running>, ends_by_itself: bool) -> Output
     release(trace.words("--format json -e").arg(GETPPID).spawn(), workloads, ends_by_itself)
 }
 
-pub(crate) fn release(trace: Running, workloads: Vec<Running>, ends_by_itself: bool) -> Output {
-    // It answers this signal only between batches, and sets its handler before it opens the events.
-    let handled = || std::fs::read_to_string(format!("/proc/{}/status", trace.pid())).unwrap();
-    wait_until("the trace to set up", || handled().contains("Threads:\t3") || trace.has_exited());
+pub(crate) fn wait_until_running(trace: &Running) {
+    // It answers this signal only between batches, and has set its handler by the time that it starts this thread.
+    let has_keeper = || {
+        let mut threads =
+            std::fs::read_dir(format!("/proc/{}/task", trace.pid())).unwrap().flatten();
+        threads.any(|thread| {
+            std::fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"perfscope-keep\n")
+        })
+    };
+    wait_until("the trace to set up", || has_keeper() || trace.has_exited());
     trace.signal(Signal::USR2);
     trace.wait_for_stderr("state:");
+}
+
+pub(crate) fn release(trace: Running, workloads: Vec<Running>, ends_by_itself: bool) -> Output {
+    wait_until_running(&trace);
     for mut workload in workloads {
         workload.take_stdin().write_all(b"x").unwrap();
         workload.wait().success();
@@ -70,10 +80,11 @@ fn a_target_carries_only_the_events_that_its_threads_inherit() {
     running.wait_for_stderr("ready");
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", running.pid())).unwrap();
     let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
-    // Each CPU has two rings, the event and the side-band records. One more would slow every switch of threads.
+    // Each CPU has three rings with one event each, of which only the traced one is on the target. One more there
+    // would slow every switch of its threads.
     assert_eq!(
         targets.filter(|target| target.ends_with("anon_inode:[perf_event]")).count(),
-        4 * perfscope_core::CpuSet::online().unwrap().len()
+        6 * perfscope_core::CpuSet::online().unwrap().len()
     );
     running.wait().success();
 }

@@ -60,11 +60,16 @@ static void step(const char *name, long count)
 			one_quarter(count / 5);
 		}
 	} else if (!strcmp(name, "sleeps")) {
-		long start = now(CLOCK_MONOTONIC);
+		long total = 0, shortest = 0;
 
-		while (count--)
+		while (count--) {
+			long start = now(CLOCK_MONOTONIC), length;
+
 			clock_nanosleep(CLOCK_MONOTONIC, 0, &(struct timespec){0, 20000000}, NULL);
-		printf("{\"table\":\"slept\",\"total_ns\":%ld}\n", now(CLOCK_MONOTONIC) - start);
+			total += length = now(CLOCK_MONOTONIC) - start;
+			shortest = shortest && shortest < length ? shortest : length;
+		}
+		printf("{\"table\":\"slept\",\"total_ns\":%ld,\"min_ns\":%ld}\n", total, shortest);
 	} else if (!strcmp(name, "hops")) {
 		/* Each call begins on one CPU and returns on the other. */
 		while (count--)

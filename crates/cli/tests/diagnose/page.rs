@@ -8,8 +8,8 @@ use perfscope_analyzers::report::{HeatMap, Report, Unit};
 use perfscope_analyzers::{Output, Wants};
 use perfscope_core::attr::{flag, pmu, sample, software};
 use perfscope_core::{
-    Attr, Catalog, CatalogEvent, Event, Origin, Privilege, Progress, Result, SideBand, Sink,
-    Source, Target, Words,
+    Attr, Catalog, CatalogEvent, Event, Notice, Origin, Privilege, Progress, Result, SideBand,
+    Sink, Source, Target, Words,
 };
 use perfscope_testkit::{Run, json, require, scratch};
 
@@ -84,7 +84,7 @@ impl Output for Page {
         Ok(())
     }
 
-    fn notice(&mut self, _text: &str) {}
+    fn notice(&mut self, _notice: &Notice) {}
 
     fn wants(&self) -> Wants {
         let mut wants = Wants::default();

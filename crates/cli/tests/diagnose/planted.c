@@ -6,12 +6,14 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -60,7 +62,9 @@ static void book(struct times from, int on, int queued, int off)
 
 NAMED void hot_loop(double ms) { BURN(ms); }
 NAMED void decoy_loop(void) { while (!stop) BURN(1); }
-NAMED void call_storm(double ms) { FOR_MS(ms) for (int i = 0; i < 2000; i++) getppid(); }
+/* The way into and out of a call, some 20 ns, is sampled as user time. With calls of a few microseconds that is under 1%. */
+static char random_bytes[1024];
+NAMED void call_storm(double ms) { FOR_MS(ms) for (int i = 0; i < 200; i++) syscall(SYS_getrandom, random_bytes, sizeof random_bytes, 0); }
 NAMED void stray_sleep(double ms) { FOR_MS(ms) usleep(20000); }
 NAMED void touch_pages(char *pages, long size) { for (long at = 0; at < size; at += 4096) pages[at] = 1; }
 
@@ -255,7 +259,21 @@ static void beside_pool(void (*work)(double))
 		pthread_join(pool[i], 0);
 }
 
-static void work_and_nap(double ms) { FOR_MS(ms) { compute(10); nap(15); } }
+static volatile sig_atomic_t interrupted;
+static void interrupt(int signal) { interrupted = 1; }
+
+/* SIGINT ends it early. */
+static void work_and_nap(double ms)
+{
+	signal(SIGINT, interrupt);
+	FOR_MS(ms) {
+		if (interrupted)
+			break;
+		compute(10);
+		nap(15);
+	}
+}
+
 static void idle_pool(double ms) { beside_pool(compute); }
 static void pool_and_naps(double ms) { beside_pool(work_and_nap); }
 static void busy_bystander(double ms) { pthread_t other = start(decoy, "decoy"); nap(ms); stop = 1; pthread_join(other, 0); }

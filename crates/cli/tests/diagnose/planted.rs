@@ -3,17 +3,16 @@
 use perfscope_testkit::{Output, require};
 
 use crate::rig::{
-    Cgroup, assert_first, assert_shares, can_plant, diagnose, diagnose_shielded, number, on_disk,
-    planted, share,
+    Cgroup, assert_first, can_plant, diagnose, diagnose_shielded, number, on_disk, planted, share,
+    with_true_shares,
 };
 
 fn run(program: &str) -> Output {
     let folder = on_disk();
-    diagnose_shielded("")
-        .arg(planted())
-        .args([program, "500"])
-        .arg(folder.path().join("file"))
-        .success()
+    with_true_shares(|| {
+        let command = diagnose_shielded("").arg(planted());
+        command.args([program, "500"]).arg(folder.path().join("file")).success()
+    })
 }
 
 macro_rules! suite {
@@ -23,14 +22,13 @@ macro_rules! suite {
             require!(that(can_plant(), "needs root, tracefs and cc"), cpus(2));
             let output = run($program);
             assert_first(&output, $kind, &$words);
-            assert_shares(&output);
         }
     )*};
 }
 
 suite! {
     host_a_hot_loop: "compute" => "cpu" ["hot_loop"];
-    host_a_storm_of_short_calls: "call" => "syscall" ["getppid", "call_storm"];
+    host_a_storm_of_short_calls: "call" => "syscall" ["getrandom", "call_storm"];
     host_a_storm_of_copies: "copy" => "syscall" ["system call read", "copy_storm"];
     host_a_storm_of_page_faults: "fault" => "page-fault" ["touch_pages"];
     host_a_stray_sleep: "nap" => "sleep" ["nanosleep", "stray_sleep"];
@@ -40,7 +38,7 @@ suite! {
     host_a_slow_child_behind_a_pipe: "slow_child" => "cpu" ["producer", "hot_loop"];
     host_a_sleepy_child_behind_a_pipe: "sleepy_child" => "sleep" ["producer", "stray_sleep"];
     host_a_slow_peer_behind_a_socket: "slow_peer" => "cpu" ["producer", "hot_loop"];
-    host_a_worker_awaited_with_timeouts: "impatient" => "syscall" ["worker", "getppid"];
+    host_a_worker_awaited_with_timeouts: "impatient" => "syscall" ["worker", "getrandom"];
     host_a_sleep_beside_a_busy_bystander: "busy_bystander" => "sleep" ["stray_sleep"];
     host_a_mix_of_cpu_and_sleep: "mix_cpu_sleep" => "cpu" ["hot_loop"];
     host_a_mix_of_sleep_calls_and_cpu: "mix_sleep_call_cpu" => "sleep" ["stray_sleep"];
@@ -52,7 +50,6 @@ fn host_an_idle_pool_is_in_no_finding_and_every_budget_adds_up() {
     require!(that(can_plant(), "needs root, tracefs and cc"), cpus(2));
     let output = run("idle_pool");
     assert_first(&output, "cpu", &["worker", "hot_loop"]);
-    assert_shares(&output);
     let of_pool = |row: &&perfscope_testkit::Value| row["comm"] == "pool";
     let pool: f64 =
         output.table("cause").iter().filter(of_pool).map(|row| number(row, "share")).sum();
@@ -76,14 +73,15 @@ fn host_a_slow_disk_and_a_worker_on_one_two_waits_away() {
     for (program, thread) in [("flush", "planted"), ("worker_on_disk", "worker")] {
         let folder = on_disk();
         let (group, disk) = Cgroup::with_slow_disk(folder.path());
-        let command = diagnose_shielded("").args(group.entering()).arg(planted());
-        let output = command.args([program, "800"]).arg(folder.path().join("file")).success();
+        let output = with_true_shares(|| {
+            let command = diagnose_shielded("").args(group.entering()).arg(planted());
+            command.args([program, "800"]).arg(folder.path().join("file")).success()
+        });
         assert_first(
             &output,
             "io",
             &[thread, &format!("the disk {disk} in pwrite"), "write_journal"],
         );
-        assert_shares(&output);
     }
 }
 
@@ -93,10 +91,10 @@ fn host_a_noisy_neighbour() {
     let group = Cgroup::new();
     let hogs = [(); 2].map(|()| group.run().arg(planted()).words("hog 60000").spawn());
     hogs.iter().for_each(|hog| drop(hog.wait_for_stdout("ready")));
-    let output =
-        diagnose().arg("--").args(group.entering()).arg(planted()).words("crowded 1000").success();
+    let output = with_true_shares(|| {
+        diagnose().arg("--").args(group.entering()).arg(planted()).words("crowded 1000").success()
+    });
     assert_first(&output, "run-queue", &["behind hog (pid "]);
-    assert_shares(&output);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use perfscope_analyzers::Analyzer;
 use perfscope_analyzers::diagnose::Diagnose;
 use perfscope_core::{EventKind, LiveSource, Target};
 use perfscope_testkit::need::{program, tracepoint};
-use perfscope_testkit::{Output, Run, TempDir, Value, Workload, perfscope};
+use perfscope_testkit::{Doubt, Output, Run, TempDir, Value, Workload, perfscope, undisturbed};
 
 const CPU: [&str; 2] = ["cpu", "cpu"];
 const IO: [&str; 2] = ["blkio", "io"];
@@ -78,21 +78,23 @@ pub(crate) fn assert_first(output: &Output, kind: &str, words: &[&str]) {
     assert!(words.iter().all(|word| summary.contains(word)), "{words:?} in {summary}\n{output}");
 }
 
-/// Every kind's share is within five points of what the program measured for itself.
+/// A run in which every kind's share is within five points of what the program measured for itself.
+/// The time for which a virtual CPU is stopped belongs to no kind, and the two book it differently.
 #[track_caller]
-pub(crate) fn assert_shares(output: &Output) {
-    let truth = output.row("truth");
-    // It books all of `call_storm` to the calls, though up to a twentieth of that runs in user code.
-    let has_storm = output.table("cause").iter().any(|row| row["function"] == "call_storm");
-    let misbooked = if has_storm { number(&truth, "syscall") / 20.0 } else { 0.0 };
-    for kind in KINDS {
-        let (found, planted) = (share(output, kind), number(&truth, kind));
-        let slack = if ["cpu", "syscall"].contains(&kind) { 0.05 + misbooked } else { 0.05 };
-        assert!(
-            (found - planted).abs() <= slack,
-            "{kind} is {found:.3}, and was {truth}\n{output}"
-        );
-    }
+pub(crate) fn with_true_shares(run: impl Fn() -> Output) -> Output {
+    undisturbed(|| {
+        let output = run();
+        let (truth, run_ns) = (output.row("truth"), number(&output.row("summary"), "duration_ns"));
+        for kind in KINDS {
+            let found = share(&output, kind);
+            let excess = (found - number(&truth, kind)).abs() - 0.05;
+            if excess > 0.0 {
+                let detail = format!("{kind} is {found:.3}, and was {truth}\n{output}");
+                return Err(Doubt::Stall((excess * run_ns) as u64, detail));
+            }
+        }
+        Ok(output)
+    })
 }
 
 /// A cgroup, removed on drop.

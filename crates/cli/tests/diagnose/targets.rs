@@ -3,8 +3,8 @@
 use perfscope_testkit::{Run, Value, Workload, perfscope, require, scratch};
 
 use crate::rig::{
-    Cgroup, assert_first, assert_shares, can_plant, diagnose, diagnose_shielded, number, on_disk,
-    planted, share,
+    Cgroup, assert_first, can_plant, diagnose, diagnose_shielded, number, on_disk, planted, share,
+    with_true_shares,
 };
 
 #[test]
@@ -14,11 +14,11 @@ fn host_a_running_process_is_explained_by_the_thread_that_works() {
     let threads = || std::fs::read_dir(format!("/proc/{}/task", program.pid())).unwrap().count();
     perfscope_testkit::wait_until("the pool is there", || threads() == 14);
     let output = diagnose().words(&format!("-p {} --duration 0.9", program.pid())).success();
-    // It computes for 10 ms and sleeps for 20.
     assert_first(&output, "sleep", &["worker", "stray_sleep"]);
-    assert!((share(&output, "sleep") - 2.0 / 3.0).abs() < 0.08, "{output}");
     let next = format!("perfscope offcpu -p {} --duration 0.9", program.pid());
     assert_eq!(output.table("finding")[0]["next"], next);
+    let truth = program.interrupt().success().row("truth");
+    assert!((share(&output, "sleep") - number(&truth, "sleep")).abs() <= 0.05, "{truth}\n{output}");
 }
 
 #[test]
@@ -50,10 +50,9 @@ fn host_the_text_fits_a_screen_and_each_next_command_runs() {
 #[test]
 fn host_the_path_is_followed_inside_a_pid_namespace() {
     require!(that(can_plant(), "needs root, tracefs and cc"), program("unshare"));
-    let inside = diagnose_shielded("unshare --pid --fork --mount-proc");
-    let output = inside.arg(planted()).words("slow_child 400").success();
+    let inside = || diagnose_shielded("unshare --pid --fork --mount-proc");
+    let output = with_true_shares(|| inside().arg(planted()).words("slow_child 400").success());
     assert_first(&output, "cpu", &["producer", "hot_loop"]);
-    assert_shares(&output);
 }
 
 #[test]

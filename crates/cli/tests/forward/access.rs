@@ -76,6 +76,49 @@ fn a_stranger_is_told_nothing_and_a_socket_is_private() {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
+#[test]
+fn without_a_token_only_root_and_the_pushers_own_user_get_events() {
+    require!(root());
+    let folder = scratch();
+    let (folder, socket) = (folder.path(), folder.path().join("socket"));
+    for endpoint in ["0".into(), format!("unix:{}", socket.display())] {
+        let mut planted = Planted::open(&endpoint, 0, &LinkOptions::default());
+        let _ = std::fs::set_permissions(&socket, PermissionsExt::from_mode(0o666));
+        let address = format!("\"{}\"", planted.pusher.address());
+        let refused = pull(&address, folder, "").unprivileged().exits(1);
+        assert_eq!(refused.says("another user (uid 65534)").stdout, "");
+        planted.hear("refused a puller");
+    }
+    std::fs::write(folder.join("token"), "secret").unwrap();
+    let mut planted = Planted::open("0", 0, &LinkOptions::default().token("secret"));
+    let puller = pull(planted.pusher.address(), folder, "--forward-token-file token");
+    let running = puller.unprivileged().spawn();
+    planted.idle_until("the puller", || running.stderr().contains("elsewhere"));
+    planted.hear("has connected");
+    planted.ticks(3, 0, 0);
+    planted.finish();
+    assert_eq!(running.wait().success().table("event").len(), 3);
+}
+
+#[test]
+fn another_users_pusher_serves_root() {
+    require!(root());
+    let folder = scratch();
+    for endpoint in ["0".into(), format!("unix:{}/socket", folder.path().display())] {
+        let open_as_nobody = move || {
+            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
+            Planted::open(&endpoint, 0, &LinkOptions::default())
+        };
+        let mut planted = std::thread::spawn(open_as_nobody).join().unwrap();
+        let running = pull(&format!("\"{}\"", planted.pusher.address()), folder.path(), "").spawn();
+        planted.idle_until("the puller", || running.stderr().contains("elsewhere"));
+        planted.hear("has connected");
+        planted.ticks(3, 0, 0);
+        planted.finish();
+        assert_eq!(running.wait().success().table("event").len(), 3);
+    }
+}
+
 /// A guest has no network, so the test can give itself an address that is not loopback.
 #[test]
 fn guest_another_address_needs_a_token_and_tls_or_an_opt_out() {

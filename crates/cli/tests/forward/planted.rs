@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use perfscope_core::forward::LinkOptions;
-use perfscope_core::{Loss, Sink};
+use perfscope_core::{Loss, Notice, Sink};
 use perfscope_testkit::{Output, Run, Signal, perfscope, require, scratch};
 
 use crate::rig::{ANSWER, Planted};
@@ -231,4 +231,36 @@ fn another_version_and_another_event_are_named() {
     let event = format!("sched:sched_switch//pull=\"{socket}\"/");
     let output = perfscope!("trace", "-e", event).exits(1).says("which has app:tick");
     assert_eq!(output.stdout, "");
+}
+
+#[test]
+fn a_puller_gets_the_notices_from_before_it_came_and_from_after() {
+    let folder = scratch();
+    let socket = socket_in(folder.path(), "s");
+    let mut planted = Planted::open(&socket, 0, &LinkOptions::default());
+    planted.pusher.notice(&Notice::new("early", "said first"));
+    planted.pusher.notice(&Notice::progress("wrote", "not about the events"));
+    let running = json_puller("trace", &socket).spawn();
+    planted.hear("has connected");
+    planted.pusher.notice(&Notice::loss("late", "said last"));
+    planted.finish();
+    let output = running.wait().success();
+    let notes = output.table("note");
+    let codes: Vec<_> = notes.iter().map(|note| note["code"].as_str().unwrap()).collect();
+    assert_eq!(codes, ["peer_clock", "early", "late"], "{output}");
+    assert_eq!(notes[2]["text"], format!("pull={socket}: said last"));
+}
+
+#[test]
+fn events_from_before_the_run_are_left_out_with_a_notice() {
+    let (folder, before_ns) = (scratch(), perfscope_core::monotonic_ns());
+    let socket = socket_in(folder.path(), "s");
+    let running = json_puller("trace", &socket).spawn();
+    let mut planted = Planted::open(&socket, 0, &waiting());
+    let _ = planted.pusher.event(&perfscope_core::Event::new(0, before_ns / 2, 0, 1, 1, &[0; 24]));
+    planted.ticks(3, 0, 0);
+    planted.finish();
+    let output = running.wait().success().says("1 events from before the run's start");
+    assert_eq!(counts(&output), (3, 0), "{output}");
+    assert!(output.table("note").iter().any(|note| note["code"] == "peer_began_earlier"));
 }

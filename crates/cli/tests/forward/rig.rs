@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use perfscope_core::forward::{LinkOptions, Pusher};
-use perfscope_core::{Catalog, CatalogEvent, Event, Origin, Sink, monotonic_ns};
+use perfscope_core::{Catalog, CatalogEvent, Event, Notice, Origin, Sink, monotonic_ns};
 use perfscope_testkit::{Running, Workload};
 use perfscope_tracefs::{EventFormat, Layout};
 
@@ -89,7 +89,7 @@ impl Planted {
         });
     }
 
-    pub(crate) fn finish(self) -> Vec<String> {
+    pub(crate) fn finish(self) -> Vec<Notice> {
         self.pusher.finish(monotonic_ns() + self.ahead_ns)
     }
 }

@@ -23,7 +23,8 @@ fn guest_a_marker_is_extracted_for_trace_cmd_and_reset_undoes_start() {
     );
 
     run("mark hello from the test").success();
-    std::fs::write("/dev/kmsg", "<7>said to printk\n").unwrap();
+    // Linux 5.10 traces only what is urgent enough for the console.
+    std::fs::write("/dev/kmsg", "<3>said to printk\n").unwrap();
     run("stop").success();
     run("mark too late").exits(1).says("tracing is off");
     assert!(run("show").success().stdout.contains("tracing_mark_write: hello from the test"));

@@ -80,6 +80,22 @@ fn guest_a_full_disk_fails_the_recording_and_keeps_the_earlier_one() {
     Run::new("umount").arg(folder.path()).success();
 }
 
+#[test]
+fn guest_a_command_runs_on_when_its_recording_fails() {
+    require!(kernel("6.12"));
+    let ((_turn, tracefs), folder) = (ftrace(), scratch());
+    Run::new("mount").words("-t tmpfs -o size=16k none").arg(folder.path()).success();
+    let record = perfscope!("ftrace", "record", "-o", folder.path().join("trace.dat"));
+    let script = "dd if=/dev/zero of=/dev/null bs=1 count=2500; read line; echo finished";
+    let record = record.words("-e syscalls:sys_enter_write -F -c sh -c").arg(script);
+    let mut running = record.pipe_stdin().spawn();
+    running.wait_for_stderr("the command runs on");
+    assert!(tracefs.instances().unwrap().is_empty());
+    drop(running.take_stdin());
+    assert_eq!(running.wait().exits(1).says("No space left").stdout, "finished\n");
+    Run::new("umount").arg(folder.path()).success();
+}
+
 fn trace_text(events: usize) -> String {
     "a-1 [0] 1.0: my_event: x=1\n".repeat(events)
 }

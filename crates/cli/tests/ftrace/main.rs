@@ -4,6 +4,8 @@ mod analysis;
 mod control;
 mod faults;
 mod filters;
+mod leftovers;
+mod listen;
 mod random_filters;
 mod record;
 mod report;

@@ -1,12 +1,11 @@
-use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use perfscope_testkit::{Run, Running, Signal, Workload, files_in, perfscope, require, scratch};
+use perfscope_testkit::{Run, Signal, Workload, perfscope, require, scratch};
 
 use crate::{events, ftrace, machine_state, trace_cmd_report};
 
 /// Makes 500 calls, has a child make 250, and exits with 3.
-fn caller() -> PathBuf {
+pub(crate) fn caller() -> PathBuf {
     let source = "#include <unistd.h>\n#include <sys/wait.h>\n\
                   int main(void) { int child = fork(); for (int i = child ? 500 : 250; i; i--) getppid(); wait(0); return 3; }";
     Workload::c("ftrace_caller", source).build()
@@ -89,77 +88,4 @@ fn guest_function_graph_is_drawn_as_a_tree() {
     for line in ["_sys_getppid() {\n", "|    __task_pid_nr_ns();\n", "|  }\n"] {
         assert_eq!(tree.matches(line).count(), 500, "{line} in {:.500}", tree);
     }
-}
-
-fn listen(folder: &Path, options: &str) -> (Running, String) {
-    let listener = perfscope!("ftrace", "listen", "-p", "0", "-d", folder)
-        .words(options)
-        .within(512, 180)
-        .spawn();
-    listener.wait_for_stderr("\n");
-    let address = listener.stderr().split_whitespace().last().unwrap_or_default().to_owned();
-    assert!(address.starts_with("127.0.0.1:"), "{address}");
-    (listener, address)
-}
-
-#[test]
-fn guest_a_recording_is_sent_to_a_listener() {
-    require!(kernel("6.1"), program("trace-cmd"));
-    let (_turn, folder) = (ftrace(), scratch());
-    let (listener, address) = listen(folder.path(), "");
-    perfscope!(
-        "ftrace",
-        "record",
-        "-N",
-        &address,
-        "-e",
-        "syscalls:sys_enter_getppid",
-        "-F",
-        caller()
-    )
-    .exits(3);
-    listener.interrupt().success();
-    assert_eq!(
-        trace_cmd_report(&files_in(folder.path())[0]).matches("sys_enter_getppid").count(),
-        500
-    );
-}
-
-#[test]
-fn a_listener_outlives_bad_senders_and_writes_nothing_for_them() {
-    let folder = scratch();
-    let (listener, address) = listen(folder.path(), "");
-    let huge_frame =
-        [&b"perfscope ftrace 1\n"[..], &[3, 0, 0, 0, 0, 0, 0, 0, 255, 255, 255, 255]].concat();
-    for (bytes, complaint) in [
-        (&b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"[..], "another protocol"),
-        (&huge_frame, "past the cap"),
-    ] {
-        let mut sender = std::net::TcpStream::connect(&address).unwrap();
-        sender.write_all(bytes).unwrap();
-        listener.wait_for_stderr(complaint);
-    }
-    let _silent = std::net::TcpStream::connect(&address).unwrap();
-    listener.interrupt().success();
-    assert!(files_in(folder.path()).is_empty());
-}
-
-#[test]
-fn a_listener_holds_its_caps_on_senders_and_size() {
-    let folder = scratch();
-    let (listener, address) = listen(folder.path(), "--max-size 1");
-    let connect = |_| {
-        let mut sender = std::net::TcpStream::connect(&address).unwrap();
-        sender.write_all(b"perfscope ftrace 1\n").unwrap();
-        sender
-    };
-    let mut senders: Vec<_> = (0..65).map(connect).collect();
-    let greeted = senders.iter_mut().map(|sender| sender.read_exact(&mut [0; 19]).is_ok());
-    assert!(greeted.eq((0..65).map(|place| place < 64)));
-    listener.wait_for_stderr("refused, as 64 are sending");
-    let pages = [2, 0, (1 << 20) + 4096].map(u32::to_le_bytes);
-    senders[0].write_all(pages.as_flattened()).unwrap();
-    listener.wait_for_stderr("past the cap of 1048576 bytes");
-    listener.interrupt().success();
-    assert!(files_in(folder.path()).is_empty());
 }

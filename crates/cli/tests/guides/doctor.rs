@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use perfscope_testkit::{Output, Run, perfscope, require};
+use perfscope_testkit::{Output, Run, need, perfscope, require};
 
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 
@@ -24,6 +24,8 @@ fn host_doctor_agrees_with_the_commands_for_root_and_for_an_ordinary_user() {
             ("all-tasks", "profile -a -- true"),
             ("tracepoints", "trace -e sched:sched_process_exec -- true"),
             ("uprobes", "trace -e uprobe:malloc@libc -- true"),
+            ("ebpf", "syscalls --engine bpf -- true"),
+            ("sample-filters", "profile --nr_running_min 1 -- true"),
         ] {
             let output = user(perfscope!()).words(line).run();
             assert_eq!(is_ok(&verdict, check), output.code() == 0, "{check}\n{verdict}\n{output}");
@@ -32,6 +34,34 @@ fn host_doctor_agrees_with_the_commands_for_root_and_for_an_ordinary_user() {
     }
     let text = perfscope!("doctor").unprivileged().success().stdout;
     assert!(text.contains("uid 65534; none") && text.contains("fix: sudo "), "{text}");
+}
+
+#[test]
+fn guest_doctor_tries_what_it_reports_and_leaves_nothing_changed() {
+    require!(guest(), tracepoints());
+    let files =
+        "kprobe_events uprobe_events enabled_functions buffer_size_kb tracing_on current_tracer";
+    let state = || {
+        let list = Run::new("sh").arg("-c").arg(format!("ls instances; cat {files}"));
+        list.current_dir("/sys/kernel/tracing").success().stdout
+    };
+    let before = state();
+    let verdict = examine(perfscope!());
+    assert_eq!(state(), before);
+    let checks = ["uprobes", "kprobes", "ftrace", "btf", "sample-filters"];
+    assert!(checks.iter().all(|check| is_ok(&verdict, check)), "{verdict}");
+    // Linux 5.10 has BTF and root has the capabilities, and yet it refuses the programs.
+    assert_eq!(is_ok(&verdict, "ebpf"), need::since("5.18").is_ok(), "{verdict}");
+
+    const SWITCH: &str = "/proc/sys/kernel/ftrace_enabled";
+    std::fs::write(SWITCH, "0").unwrap();
+    let verdict = perfscope!("doctor", "--format", "json").run();
+    std::fs::write(SWITCH, "1").unwrap();
+    for check in ["kprobes", "ftrace"] {
+        let fix = &verdict.row_where("check", "check", check)["fix"];
+        assert_eq!(fix, "sudo sysctl kernel.ftrace_enabled=1", "{verdict}");
+    }
+    assert_eq!(state(), before);
 }
 
 /// Puts a guest back as the other tests expect it.

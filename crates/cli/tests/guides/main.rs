@@ -2,7 +2,11 @@
 
 mod commands;
 mod doctor;
+mod empty_exports;
 mod full_and_closed;
+mod notices;
 mod perf_prof;
+mod runs_on;
+mod shared_folders;
 mod situations;
 mod snapshot;

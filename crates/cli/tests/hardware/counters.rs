@@ -74,9 +74,13 @@ fn each_processor_is_asked_for_its_own_events() {
     {
         asks(SplitLock::new(Some(processor), 1, false), pmu::RAW, &[config]);
     }
-    // Core 2, Bonnell, Knights Landing, Grand Ridge, and two that do not exist yet.
-    let lacking = [0x17, 0x1c, 0x57, 0xb6, 0xfe].map(|model| Processor::Intel { family: 6, model });
-    for processor in lacking.into_iter().chain([amd(0x30, 0), Processor::Other]) {
+    let nova_lake = Processor::Intel { family: 18, model: 1 };
+    asks(SplitLock::new(Some(nova_lake), 1, false), pmu::RAW, &[0x102c]);
+    // Core 2, Bonnell, Knights Landing, Sierra Forest, Grand Ridge, Alder Lake-N, Clearwater Forest, and none yet.
+    let lacking = [0x17, 0x1c, 0x57, 0xaf, 0xb6, 0xbe, 0xdd, 0xfe];
+    let lacking = lacking.map(|model| Processor::Intel { family: 6, model });
+    let diamond_rapids = Processor::Intel { family: 19, model: 1 };
+    for processor in lacking.into_iter().chain([diamond_rapids, amd(0x30, 0), Processor::Other]) {
         let error = SplitLock::new(Some(processor), 1, false).unwrap_err();
         assert!(error.to_string().starts_with("no PMU event for split locks"), "{processor:?}");
     }

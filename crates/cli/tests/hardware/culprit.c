@@ -4,9 +4,13 @@
 
 long culprit_word;
 
+/* How long the last wait really took. */
+static unsigned long waited_ns;
+module_param(waited_ns, ulong, 0444);
+
 static __always_inline void wait_for(const char *milliseconds) {
-    u64 end_ns = ktime_get_mono_fast_ns() + simple_strtoull(milliseconds, NULL, 10) * NSEC_PER_MSEC;
-    while (ktime_get_mono_fast_ns() < end_ns) cpu_relax();
+    u64 start_ns = ktime_get_mono_fast_ns(), length_ns = simple_strtoull(milliseconds, NULL, 10) * NSEC_PER_MSEC;
+    while ((waited_ns = ktime_get_mono_fast_ns() - start_ns) < length_ns) cpu_relax();
 }
 
 static int holds_interrupts(const char *text, const struct kernel_param *unused) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use perfscope_testkit::{Output, Run, kernel_module, require};
+use perfscope_testkit::{Doubt, Output, Run, kernel_module, require, undisturbed};
 
 use crate::{calls, json, number};
 
@@ -20,19 +20,29 @@ fn while_planting(line: &str, script: &str) -> Output {
         .success()
 }
 
+/// How long the module's last stall lasted, by its own clock.
+fn waited_ns() -> u64 {
+    fs::read_to_string("/sys/module/culprit/parameters/waited_ns").unwrap().trim().parse().unwrap()
+}
+
 #[test]
 fn guest_300_ms_with_interrupts_off_are_laid_at_the_function_that_held_them() {
     require!(kernel("6.1"));
-    let output =
-        while_planting("irq-off --period 2ms --than 200ms --exclude-user", "echo 300 >hold");
-    let stall = output.row_where("irq_off", "function", "holds_interrupts");
-    // The host can hold the whole guest up, which only lengthens it.
-    assert!((299..1500).contains(&(number(&stall, "max_ns") / MILLISECOND_NS)), "{stall}");
-    assert!(stall["count"] == 1 && stall["comm"] == "sh" && calls(&stall, "param_attr_store"));
-    assert_eq!(
-        output.row_where("event", "function", "holds_interrupts")["gap_ns"],
-        stall["max_ns"]
-    );
+    undisturbed(|| {
+        let output =
+            while_planting("irq-off --period 2ms --than 200ms --exclude-user", "echo 300 >hold");
+        let stall = output.row_where("irq_off", "function", "holds_interrupts");
+        assert!(stall["count"] == 1 && stall["comm"] == "sh" && calls(&stall, "param_attr_store"));
+        let event = output.row_where("event", "function", "holds_interrupts");
+        assert_eq!(event["gap_ns"], stall["max_ns"]);
+        // The gap runs from the tick before, so it is up to a period longer, and emulation may add one.
+        let (gap_ns, held_ns) = (number(&stall, "max_ns"), waited_ns());
+        assert!(gap_ns + MILLISECOND_NS >= held_ns, "{stall} against {held_ns}");
+        match gap_ns.saturating_sub(held_ns + 4 * MILLISECOND_NS) {
+            0 => Ok(()),
+            off_ns => Err(Doubt::Stall(off_ns, format!("{stall} against {held_ns}"))),
+        }
+    });
 }
 
 #[test]
@@ -43,17 +53,21 @@ fn guest_a_soft_and_a_hard_lockup_are_each_laid_at_their_function() {
     fs::write(THRESHOLD, "1").unwrap();
     let output = while_planting("watchdog", "echo 1600 >hog; echo 700 >hold");
     fs::write(THRESHOLD, usual).unwrap();
-    for (function, kind, least_ms) in
-        [("hogs_the_cpu", "soft", 1000), ("holds_interrupts", "hard", 699)]
+    let hard_ns = waited_ns() - MILLISECOND_NS;
+    for (function, kind, least_ns) in
+        [("hogs_the_cpu", "soft", 1000 * MILLISECOND_NS), ("holds_interrupts", "hard", hard_ns)]
     {
         let lockup = output.row_where("lockup", "function", function);
-        assert_eq!(lockup["kind"], kind, "{output}");
-        assert!(number(&lockup, "max_ns") >= least_ms * MILLISECOND_NS, "{lockup}");
-        // One sample is printed, and the kernel's unwinder may stop short in it.
-        let names_it = |row| calls(row, function) || row["function"] == function;
+        assert!(lockup["kind"] == kind && number(&lockup, "max_ns") >= least_ns, "{output}");
+        // The kernel's unwinder may stop short in any one sample, but this stack is made of them all.
+        assert!(calls(&lockup, function) && calls(&lockup, "param_attr_store"), "{lockup}");
         let events = output.table("event");
-        assert!(events.iter().any(|row| row["lockup"] == kind && names_it(row)), "{output}");
+        let printed = events.iter().find(|row| row["function"] == function);
+        assert!(printed.is_some_and(|row| row["lockup"] == kind), "{output}");
     }
+    // A hard lockup's one sample is taken at a fixed place, where interrupts come on again.
+    let released = output.row_where("event", "function", "holds_interrupts");
+    assert!(calls(&released, "holds_interrupts"), "{released}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod breakpoints;
 mod clocks;
 mod counters;
 mod kernel;
+mod refusals;
 
 use perfscope_testkit::{Run, Value, perfscope};
 

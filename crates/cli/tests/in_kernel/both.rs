@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use perfscope_testkit::{Output, Run, Running, Signal, Value, guest_kernel};
+use perfscope_testkit::{Doubt, Output, Run, Running, Signal, Value, guest_kernel};
 
 use crate::{json, number, workload};
 
@@ -23,14 +23,19 @@ pub(crate) fn started(run: Running) -> Running {
 
 /// What eBPF and the rings made of `work`. Either can be given more words of its own.
 pub(crate) fn both(lines: [&str; 2], work: Running) -> [Output; 2] {
+    both_and_own(lines, work).0
+}
+
+/// As [`both`], with what the workload printed.
+pub(crate) fn both_and_own(lines: [&str; 2], work: Running) -> ([Output; 2], Output) {
     let runs = lines.map(|line| json(line).words(&format!("-v -p {}", work.pid())).spawn());
     let runs = runs.map(started);
-    work.wait().success();
+    let own = work.wait().success();
     let [bpf, ring] = runs.map(|run| run.wait().success());
     for output in [&bpf, &ring] {
         assert_eq!(output.row("summary")["lost"], 0, "{output}");
     }
-    [bpf, ring.says("engine: ring")]
+    ([bpf, ring.says("engine: ring")], own)
 }
 
 /// These columns of each row, in an order that does not depend on times.
@@ -42,17 +47,16 @@ pub(crate) fn columns(rows: &[Value], names: &str) -> Vec<String> {
     lines
 }
 
-/// Whether times are within the engines' errors of each other. They also read the clock one after the other.
-pub(crate) fn are_near(bpf: &Value, ring: &Value, names: &str) -> bool {
+/// Times must be within the engines' errors of each other. They read the clock one after the other, and a virtual
+/// CPU can be stopped in between.
+pub(crate) fn agree(bpf: &Value, ring: &Value, names: &str) -> Result<(), Doubt> {
     let between_clocks_ns = if guest_kernel().is_some() { 1_000_000 } else { 50_000 };
-    names.split(' ').all(|name| {
+    let excess_ns = |name| {
         let [bpf, ring] = [bpf, ring].map(|row| number(row, name));
-        bpf.abs_diff(ring) <= ring / 20 + between_clocks_ns
-    })
-}
-
-/// Runs `attempt` until it gives no excuse. A CPU can stall between the two engines' looks at one event.
-pub(crate) fn undisturbed(mut attempt: impl FnMut() -> Result<(), String>) {
-    let excuses: Vec<_> = (0..8).map_while(|_| attempt().err()).collect();
-    assert!(excuses.len() < 8, "{}", excuses.join("\n\n"));
+        bpf.abs_diff(ring).saturating_sub(ring / 20 + between_clocks_ns)
+    };
+    match names.split(' ').map(excess_ns).max() {
+        Some(off_ns @ 1..) => Err(Doubt::Stall(off_ns, format!("{bpf}\n{ring}"))),
+        _ => Ok(()),
+    }
 }

@@ -1,6 +1,6 @@
 //! Which engine is taken, and what is refused.
 
-use perfscope_testkit::{perfscope, scratch};
+use perfscope_testkit::{perfscope, require, scratch};
 
 use crate::json;
 
@@ -33,4 +33,16 @@ fn what_ebpf_cannot_do_is_refused() {
     perfscope!().words("syscalls --engine bpf --input perf.data").exits(2).says("live kernel");
     perfscope!().words("rundelay --engine ring --bpf-entries 9").exits(2).says("-m");
     perfscope!().words("offcpu --engine bpf -- true").unprivileged().exits(1).says("CAP_BPF");
+}
+
+#[test]
+fn guest_a_kernel_that_is_too_old_for_ebpf_says_so_and_gets_rings() {
+    require!(kernel("5.10"));
+    json("syscalls --engine bpf")
+        .words("-- true")
+        .exits(1)
+        .says("need Linux 5.18")
+        .says("--engine ring");
+    let output = json("syscalls -v").words("-- true").success().says("because this kernel");
+    assert_eq!(output.row_where("syscall", "name", "exit_group")["count"], 1);
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use perfscope_testkit::{Output, Workload, perfscope, scratch};
+use perfscope_testkit::{Output, Workload, perfscope, require, scratch};
 
 use crate::{json, number, sum, workload};
 
@@ -20,8 +20,8 @@ fn compiled(name: &str, source: &str) -> PathBuf {
 }
 
 #[test]
-fn host_all_the_tests_together_keep_only_the_task_that_passes_them() {
-    require_ebpf!();
+fn live_all_the_tests_together_keep_only_the_task_that_passes_them() {
+    require!(root(), since("5.10"), program("cc"), path("/sys/kernel/btf/vmlinux"));
     let tests = "--sched_policy 3 --prio 0-99,125 --nr_running_min 2 --nr_running_max 999 \
                  --irqs_disabled=0 --tif_need_resched=0 --exclude_pid 1";
     let output = profile(tests, "classes");
@@ -32,14 +32,16 @@ fn host_all_the_tests_together_keep_only_the_task_that_passes_them() {
 
 #[test]
 fn live_a_task_that_has_to_give_way_is_found_on_its_way_out_of_the_kernel() {
-    require_ebpf!();
-    let tests = "--tif_need_resched --sched_policy 0 --prio 100-139 --nr_running_min 2 --nr_running_max 999 \
+    require!(root(), since("5.10"), program("cc"), path("/sys/kernel/btf/vmlinux"));
+    let tests = "--tif_need_resched --sched_policy fifo --prio 98 --nr_running_min 2 --nr_running_max 999 \
                  --irqs_disabled=0 --exclude_pid 1";
     let output = profile(&format!("-F 4999 {tests}"), "preempted");
     let functions = output.table("function");
-    let in_program = functions.iter().filter(|row| row["module"].to_string().contains("in-kernel"));
-    // Now and then the tick or another CPU asks for the switch just before a sample in the program.
-    assert!(sum(&functions, "self") > 10 * sum(in_program, "self"), "{output}");
+    let (in_kernel, outside): (Vec<_>, Vec<_>) =
+        functions.iter().partition(|row| row["module"].as_str().unwrap().starts_with('['));
+    assert!(sum(in_kernel, "self") >= 10, "{output}");
+    // A sample in the program passes only if its own interrupt has woken a more urgent task.
+    assert!(sum(outside, "self") <= number(&output.row("preempted"), "by_others"), "{output}");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! `kvm-exit` and `bpf:kvm_exit`, on SVM in the guests.
 
-use perfscope_testkit::{Run, Value, Workload};
+use perfscope_testkit::{Run, Value, Workload, undisturbed};
 
-use crate::both::{are_near, both, columns, gated, undisturbed};
+use crate::both::{agree, both, columns, gated};
 use crate::number;
 
 #[test]
@@ -27,6 +27,6 @@ fn guest_exits_count_the_same_in_both_engines_and_a_slow_one_shows_its_sleep() {
         let is_io = |row: &Value| row["vcpu"] == 0 && row["reason"] == "io";
         let [bpf, ring] = [bpf, ring].map(|all| all.table("exit").into_iter().find(is_io).unwrap());
         assert_eq!(bpf["count"], 200);
-        are_near(&bpf, &ring, "p50_ns p95_ns max_ns").then_some(()).ok_or(format!("{bpf}\n{ring}"))
+        agree(&bpf, &ring, "p50_ns p95_ns max_ns")
     });
 }

@@ -2,11 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
-/// As `require!`, with what every test here needs.
+/// As `require!`, with what sums in the kernel need.
 macro_rules! require_ebpf {
     ($($more:tt)*) => {
         perfscope_testkit::require!(
             tracepoint("sched:sched_switch"),
+            since("5.18"),
             program("cc"),
             path("/sys/kernel/btf/vmlinux"),
             $($more)*

@@ -1,16 +1,16 @@
 //! `rundelay` and `offcpu`.
 
-use perfscope_testkit::{Output, Value};
+use perfscope_testkit::{Doubt, Output, Value, undisturbed};
 
-use crate::both::{are_near, both, columns, gated, undisturbed};
+use crate::both::{agree, both, columns, gated};
 use crate::{json, number, sum, workload};
 
 /// Some kernels give no events while certain tasks run, and then neither engine has the whole truth.
-fn saw_every_switch(outputs: &[Output]) -> Result<(), String> {
+fn saw_every_switch(outputs: &[Output]) -> Result<(), Doubt> {
     let coverage: Vec<_> = outputs.iter().flat_map(|output| output.table("coverage")).collect();
     let missed = ["missed_switches", "missed_wakeups", "inferred_switches"];
     let is_whole = missed.iter().all(|column| sum(&coverage, column) == 0);
-    is_whole.then_some(()).ok_or(format!("{coverage:?}"))
+    is_whole.then_some(()).ok_or(Doubt::MissedSwitches(format!("{coverage:?}")))
 }
 
 fn of_turns(output: &Output, table: &str) -> Vec<Value> {
@@ -33,8 +33,7 @@ fn live_waits_for_a_cpu_count_the_same_and_take_as_long_in_both_engines() {
         assert_eq!(columns(&bpf, "pid tid count"), columns(&ring, "pid tid count"));
         assert_eq!(outputs[0].row_where("rundelay_cause", "cause", "new task")["count"], 3);
         let times = "total_ns spent_ns p50_ns p95_ns p99_ns max_ns";
-        let is_near = bpf.iter().zip(&ring).all(|(bpf, ring)| are_near(bpf, ring, times));
-        is_near.then_some(()).ok_or(format!("{bpf:?}\n{ring:?}"))
+        bpf.iter().zip(&ring).try_for_each(|(bpf, ring)| agree(bpf, ring, times))
     });
 }
 
@@ -61,7 +60,7 @@ fn live_sleeps_have_the_same_stacks_counts_and_times_in_both_engines() {
             rows.into_iter().find(|row| row["stack"].to_string().contains("take_turns")).unwrap()
         });
         assert!((20..=30).contains(&number(&bpf, "count")), "{bpf}");
-        are_near(&bpf, &ring, "total_ns max_ns").then_some(()).ok_or(format!("{bpf}\n{ring}"))
+        agree(&bpf, &ring, "total_ns max_ns")
     });
 }
 
@@ -95,7 +94,7 @@ fn host_slow_waits_add_up_to_the_table_and_to_the_time_spent() {
         assert!(waits.len() >= 30 && waits.iter().all(|wait| wait["comm"] == "turns"), "{output}");
         assert_eq!([sum(&rows, "count"), sum(&rows, "slow")], [waits.len() as u64; 2]);
         assert_eq!(sum(&rows, "total_ns"), sum(&waits, "wait_ns"));
-        let is_same = sum(&rows, "spent_ns").abs_diff(sum(&rows, "total_ns")) < 1000;
-        is_same.then_some(()).ok_or(output.to_string())
+        assert!(sum(&rows, "spent_ns").abs_diff(sum(&rows, "total_ns")) < 1000, "{output}");
+        Ok(())
     });
 }

@@ -2,34 +2,41 @@
 
 use perfscope_testkit::{Run, Value, need};
 
-use crate::both::{are_near, both, columns, gated, started, undisturbed};
+use crate::both::{both_and_own, columns, gated, started};
 use crate::{json, number, sum, workload};
 
 #[test]
 fn live_calls_count_the_same_and_take_as_long_in_both_engines() {
     require_ebpf!();
-    undisturbed(|| {
-        let lines = ["syscalls --than 95ms", "syscalls --engine ring"];
-        let [bpf, ring] = both(lines, gated(["calls"]));
-        let bpf = bpf.says("engine: bpf");
-        let counted = "name count errors restarts untimed";
-        assert_eq!(
-            columns(&bpf.table("syscall"), counted),
-            columns(&ring.table("syscall"), counted)
-        );
-        assert_eq!(
-            columns(&bpf.table("error"), "name error count"),
-            columns(&ring.table("error"), "name error count")
-        );
-        assert_eq!(ring.row_where("syscall", "name", "getppid")["count"], 1000);
-        assert_eq!(bpf.row_where("error", "name", "fchdir")["count"], 777);
+    let lines = ["syscalls --than 95ms", "syscalls --engine ring"];
+    let ([bpf, ring], own) = both_and_own(lines, gated(["timed-calls"]));
+    let bpf = bpf.says("engine: bpf");
+    let counted = "name count errors restarts untimed";
+    assert_eq!(columns(&bpf.table("syscall"), counted), columns(&ring.table("syscall"), counted));
+    assert_eq!(
+        columns(&bpf.table("error"), "name error count"),
+        columns(&ring.table("error"), "name error count")
+    );
+    assert_eq!(ring.row_where("syscall", "name", "getppid")["count"], 1000);
+    assert_eq!(bpf.row_where("error", "name", "fchdir")["count"], 777);
 
-        let naps = [&bpf, &ring].map(|output| output.row_where("syscall", "name", "nanosleep"));
-        let slow = bpf.table("slow").into_iter().filter(|row| row["name"] == "nanosleep").count();
-        assert!(slow >= 11 && naps[0]["than"] == slow, "{bpf}");
-        let is_near = are_near(&naps[0], &naps[1], "total_ns min_ns p50_ns p95_ns p99_ns max_ns");
-        is_near.then_some(()).ok_or(format!("{naps:?}"))
+    let naps = [&bpf, &ring].map(|output| output.row_where("syscall", "name", "nanosleep"));
+    let slow = bpf.table("slow").into_iter().filter(|row| row["name"] == "nanosleep").count();
+    assert!(slow >= 11 && naps[0]["than"] == slow, "{bpf}");
+
+    // Each nap takes no less than was asked for, and no more than the program saw. So does the nth shortest.
+    let [least, most] = ["asked_ns", "wall_ns"].map(|column| {
+        let mut times: Vec<_> = own.table("nap").iter().map(|nap| number(nap, column)).collect();
+        times.sort_unstable();
+        [times.iter().sum(), times[0], times[19], times[9], times[18], times[19]]
     });
+    for (row, percent) in naps.iter().zip([4, 1]) {
+        for (at, name) in "total_ns min_ns max_ns p50_ns p95_ns p99_ns".split(' ').enumerate() {
+            let error = if name.starts_with('p') { percent } else { 0 };
+            let bounds = least[at] * (100 - error) / 100..=most[at] * (100 + error) / 100;
+            assert!(bounds.contains(&number(row, name)), "{name} in {bounds:?}: {row}");
+        }
+    }
 }
 
 #[test]

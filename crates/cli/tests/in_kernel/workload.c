@@ -14,20 +14,32 @@
 
 #define APART __attribute__((noinline))
 
-static long long cpu_time_us(void) {
+static long long now_ns(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return time.tv_sec * 1000000LL + time.tv_nsec / 1000;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
+
+static long long cpu_time_us(void) { return now_ns(CLOCK_THREAD_CPUTIME_ID) / 1000; }
 
 static inline __attribute__((always_inline)) void burn(long ms) {
     for (long long end = cpu_time_us() + ms * 1000; cpu_time_us() < end;)
         for (volatile int i = 0; i < 50000; i++) {}
 }
 
+/* How long the last nap of so many milliseconds took. */
+static long long napped_ns[1000];
+
 APART void *nap(void *ms) {
-    syscall(SYS_nanosleep, &(struct timespec){(long)ms / 1000, (long)ms % 1000 * 1000000}, NULL);
+    long long start_ns = now_ns(CLOCK_MONOTONIC);
+    syscall(SYS_nanosleep, &(struct timespec){0, (long)ms * 1000000}, NULL);
+    napped_ns[(long)ms] = now_ns(CLOCK_MONOTONIC) - start_ns;
     return NULL;
+}
+
+static void tell_naps(void) {
+    for (long ms = 0; ms < 1000; ms++)
+        if (napped_ns[ms]) printf("{\"table\":\"nap\",\"asked_ns\":%ld,\"wall_ns\":%lld}\n", ms * 1000000, napped_ns[ms]);
 }
 
 static void in_threads(int count, void *(*work)(void *), long step) {
@@ -82,19 +94,31 @@ APART void *batch_work(void *ms) {
 
 static void *urgent_reader(void *unused) {
     char byte;
-    if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1})) abort();
     while (read(there[0], &byte, 1) == 1) {}
     return unused;
 }
 
-/* From each write until it returns, the writer has been asked to give up its CPU. */
+static long preemptions(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nivcsw;
+}
+
+/* From each write until it returns, the writer has been asked to give up its CPU. At real-time priority hardly
+ * anything else asks that of it, and it tells how often something did. */
 static void be_preempted(void) {
     pthread_t reader;
-    if (pipe(there)) abort();
+    long writes = 0, before;
+    if (pipe(there) || sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1})) abort();
     pthread_create(&reader, NULL, urgent_reader, NULL);
-    for (long long end = cpu_time_us() + 300000; cpu_time_us() < end;)
-        for (int i = 0; i < 20; i++)
+    before = preemptions();
+    if (pthread_setschedparam(reader, SCHED_FIFO, &(struct sched_param){2})) abort();
+    for (long long end = cpu_time_us() + 150000; cpu_time_us() < end;)
+        for (int i = 0; i < 20; i++, writes++)
             if (write(there[1], "", 1) != 1) abort();
+    /* One was for the reader's start. */
+    long others = preemptions() - before - writes - 1;
+    printf("{\"table\":\"preempted\",\"by_others\":%ld}\n", others > 0 ? others : 0);
 }
 
 int main(int argc, char **argv) {
@@ -105,6 +129,7 @@ int main(int argc, char **argv) {
     while (getchar() != EOF) {}
     if (argc > 2) execv(argv[2], argv + 2);
     if (!strcmp(mode, "calls")) return calls(), 0;
+    if (!strcmp(mode, "timed-calls")) return calls(), tell_naps(), 0;
     if (!strcmp(mode, "nap")) return nap((void *)450), 0;
     stay_on_this_cpu();
     if (!strcmp(mode, "turns")) {

@@ -2,12 +2,17 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[cfg(target_arch = "x86_64")]
+mod boundaries;
+mod files;
+mod go;
 mod heap;
 mod kernel;
 mod kills;
 mod limits;
 mod listing;
-mod python;
+#[cfg(target_arch = "x86_64")]
+mod returns;
 mod static_probes;
 mod values;
 

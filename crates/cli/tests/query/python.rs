@@ -91,9 +91,7 @@ fn an_exception_is_shown_once_and_fails_the_run() {
     require!(tracepoint(SEEK), program("cc"), program("python3"));
     for script in ["def __sample__(event): 1 / 0", "def __exit__(): 1 / 0", "1 / 0"] {
         let folder = folder_with(script);
-        // The command never ends by itself unless the script is to fail at the end.
-        let run = python(&folder, SEEK, "script.py", 5000)
-            .args((!script.contains("exit")).then_some("wait"));
+        let run = python(&folder, SEEK, "script.py", 5000);
         let output = run.exits(1).says("script.py\", line 3");
         assert_eq!(output.stderr.matches("ZeroDivisionError").count(), 1, "{output}");
         assert!(!output.stderr.contains("<string>"), "{output}");

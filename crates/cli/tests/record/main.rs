@@ -6,6 +6,7 @@ mod corpus;
 mod demo;
 mod limits;
 mod narrowing;
+mod newer_perf;
 mod options;
 mod properties;
 mod reader;

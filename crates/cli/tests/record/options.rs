@@ -17,8 +17,10 @@ fn live_a_filter_tests_the_events_before_it_and_a_period_thins_them() {
         [CALLS, RETURNS].map(|name| text.matches(name).count())
     };
     assert_eq!(counts(&format!("-e {RETURNS} --filter ret<0 -e {CALLS}")), [20, 0]);
-    // Each task counts on each CPU by itself, and leaves a remainder there.
-    assert!((1..=10).contains(&counts(&format!("-e {CALLS} -c 2"))[0]));
+    // Each of the two tasks has a counter on each CPU, so they get one CPU. A counter may keep a remainder, and some
+    // kernels give two samples for its first event.
+    let [thinned, _] = counts(&format!("-e {CALLS} -c 2 taskset -c 0"));
+    assert!((9..=14).contains(&thinned), "{thinned}");
 }
 
 #[test]
@@ -66,10 +68,20 @@ fn a_clock_s_samples_have_the_period_that_the_kernel_keeps_to() {
 #[test]
 fn live_two_events_of_one_software_kind_each_get_their_samples_or_are_refused() {
     require!(perf_events());
+    check_two_events_of_one_kind();
+}
+
+#[test]
+fn guest_a_kernel_that_mixes_up_two_software_events_gives_no_wrong_count() {
+    require!(kernel("6.12"));
+    check_two_events_of_one_kind();
+}
+
+fn check_two_events_of_one_kind() {
     let folder = scratch();
     let output = ours(folder.path(), "record -c 1 -e faults:u,page-faults:u true").run();
     if output.code() != 0 {
-        assert_ne!(guest_kernel().as_deref(), Some("6.1"), "{output}");
+        assert!(guest_kernel().is_none_or(|kernel| kernel.starts_with("6.12")), "{output}");
         output.exits(1).says("keep one of the two");
         return;
     }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use perfscope_core::recording::Recording;
-use perfscope_core::{Error, Event, Loss, Progress, SideBand, Sink, Snapshot, Source};
+use perfscope_core::{Error, Event, Loss, Notice, Progress, SideBand, Sink, Snapshot, Source};
 use perfscope_testkit::{Output, Run, Workload};
 
 pub(crate) const CALLS: &str = "syscalls:sys_enter_getppid";
@@ -57,7 +57,7 @@ pub(crate) struct Log {
     pub(crate) times: Vec<u64>,
     /// Each with the number of samples before it.
     pub(crate) losses: Vec<(usize, Loss)>,
-    pub(crate) notices: Vec<String>,
+    pub(crate) notices: Vec<Notice>,
     pub(crate) start_ns: Option<u64>,
     pub(crate) end_ns: Option<u64>,
     pub(crate) error: Option<Error>,
@@ -118,7 +118,7 @@ impl Sink for Log {
         self.lines.push(format!("{snapshot:?}"));
     }
 
-    fn notice(&mut self, text: &str) {
-        self.notices.push(text.into());
+    fn notice(&mut self, notice: &Notice) {
+        self.notices.push(notice.clone());
     }
 }

@@ -31,7 +31,7 @@ fn host_a_killed_recording_keeps_its_events_formats_and_names() {
 }
 
 #[test]
-fn a_full_disk_ends_the_run_and_leaves_what_fitted() {
+fn a_full_disk_ends_the_recording_and_leaves_what_fitted() {
     require!(tracepoint(CALLS));
     let folder = scratch();
     // A limit on the size of files fails a write part-way, as a full disk does.
@@ -39,7 +39,7 @@ fn a_full_disk_ends_the_run_and_leaves_what_fitted() {
     let record = limited.arg(env!("CARGO_BIN_EXE_perfscope")).words("record -e").arg(CALLS);
     record
         .arg(worker())
-        .arg("100000")
+        .arg("1000")
         .current_dir(folder.path())
         .exits(1)
         .says("cannot write perf.data");

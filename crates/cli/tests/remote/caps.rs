@@ -21,11 +21,13 @@ fn what_is_too_large_is_refused_before_it_is_held() {
     let gibibyte = [&ZSTD[..], &[2, 0, 16, 0].repeat(8192), &[1, 0, 0]].concat();
     let said_to_be_long = [&[0], &(33u32 << 20).to_be_bytes()[..]].concat();
     let file = [field(2, id(1)), number(5, (4 << 30) + 1)].concat();
+    let deep_stack = field(13, field(2, vec![0; 3_000_000]));
     let empty_threads = field(12, "").repeat(2 << 20);
     for (answer, text) in [
         (call(&place, url, "PutProfile", &[field(1, gibibyte)]), "unpacks to more than 33554432"),
         (post(&place, url, "PutProfile", &said_to_be_long), "33554432 bytes"),
         (put_profile(&place, url, &[profile(1, now_ns(), 1, 1), empty_threads]), "2097152 entries"),
+        (put_profile(&place, url, &[profile(1, now_ns(), 1, 1), deep_stack]), "65536 frames"),
         (call(&place, url, "Upload", &[file]), "more than 4294967296 bytes"),
     ] {
         assert!(answer.contains(text), "{text}: {answer}");

@@ -45,9 +45,7 @@ fn host_a_collector_killed_again_and_again_counts_each_sample_once() {
 fn host_what_killed_agents_spooled_is_sent_and_what_they_had_begun_is_removed() {
     require!(perf_events(), program("cc"));
     let (place, work) = (Place::new(), Run::new(busy(1)).arg("600000").spawn());
-    let spooled = || {
-        place.files("spool/v1/profiles").iter().filter(|name| !name.starts_with('.')).count() as u64
-    };
+    let spooled = || crate::kills::spooled(&place);
     for more in [1, 3] {
         let options = format!("-i 100ms --no-kernel-callchain --spool spool -p {}", work.pid());
         let (before, agent) = (spooled(), place.agent(&dead_end(), &options).spawn());
@@ -68,7 +66,10 @@ fn host_what_killed_agents_spooled_is_sent_and_what_they_had_begun_is_removed() 
 
     let (count, collector) = (spooled(), place.collector(""));
     place.agent(&collector.url, "--on-demand --duration 1ms --spool spool").success();
-    assert_eq!(number(&place.report(&collector.url, "").row("summary"), "profiles"), count);
+    // One of them is the second agent's word that the first was killed.
+    let report = place.report(&collector.url, "");
+    assert_eq!(number(&report.row("summary"), "profiles"), count - 1);
+    assert!(report.stdout.contains("agents dropped 2 profiles"), "{report}");
     assert_eq!(place.files("spool"), ["v1/files/.tmpHeld"]);
 }
 

@@ -158,3 +158,18 @@ fn host_retention_removes_profiles_and_then_their_files() {
     perfscope_testkit::wait_until("both are removed", || kept() == 0);
     place.ask("report", &collector.url, "").exits(1).says("further back than the collector keeps");
 }
+
+#[test]
+fn host_a_binary_without_a_build_id_that_is_overwritten_lends_no_names_to_its_earlier_run() {
+    require!(perf_events(), program("cc"));
+    let place = Place::new();
+    let collector = place.collector("");
+    for (name, hot) in [("app", "-DHOT=in_1st"), ("second", "-DHOT=in_2nd")] {
+        place.copy(&busy_with(&["-g0", "-Wl,--build-id=none", hot]), name);
+    }
+    let in_turn = "ln -s app one; ln -s app two; ./one 100; cp second app; ./two 100";
+    let agent = place.agent(&collector.url, "--once -F 997 --no-kernel-callchain -- sh -c");
+    agent.arg(in_turn).success();
+    let second_in = |task| total(&place.report(&collector.url, task), "in_2nd");
+    assert!(second_in("--comms one") == 0 && second_in("--comms two") > 0);
+}

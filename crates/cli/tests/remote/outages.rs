@@ -109,15 +109,16 @@ fn host_an_agent_rides_out_a_restart_and_tells_what_it_dropped() {
     agent.wait_for_stdout("upload");
     collector.process.interrupt().success();
     agent.wait_for_stderr("the spool is full");
-    let size =
-        |name: &String| place.path("spool").join(name).metadata().map_or(0, |about| about.len());
+    let size = |name: &String| {
+        place.path("spool/v1/profiles").join(name).metadata().map_or(0, |about| about.len())
+    };
     agent.signal(Signal::STOP);
-    assert!(place.files("spool").iter().map(size).sum::<u64>() <= 2048);
+    assert!(place.files("spool/v1/profiles").iter().map(size).sum::<u64>() <= 2048);
     agent.signal(Signal::CONT);
 
     let _collector = Collector::start(place.run("collector --store store --listen").arg(address));
     agent.wait_for_stderr("takes profiles again");
-    wait_until("the spool is empty", || place.files("spool").is_empty());
+    wait_until("the spool is empty", || place.files("spool/v1/profiles").is_empty());
     let stored = place.files("store/v1/profiles").len();
     wait_until("a fresh profile follows", || place.files("store/v1/profiles").len() > stored + 1);
     let summary = agent.interrupt().row("summary");

@@ -129,7 +129,8 @@ fn host_a_report_tells_of_an_agent_that_could_not_sample_the_kernel() {
     let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
     let level: i32 = paranoid.trim().parse().unwrap();
     let place = Place::new();
-    let collector = place.collector("");
+    let collector = place.run("collector --listen 127.0.0.1:0 --store store").unprivileged();
+    let collector = crate::rig::Collector::start(collector);
     let agent = place.once(&collector.url, "--host-name lowly", &busy(1)).unprivileged();
     // Debian's kernels refuse such a user altogether at level 3.
     if agent.run().code() != 0 {
@@ -137,6 +138,7 @@ fn host_a_report_tells_of_an_agent_that_could_not_sample_the_kernel() {
     }
     let report = place.report(&collector.url, "");
     assert_eq!(report.stdout.contains("on lowly, the agent may not sample the kernel"), level >= 2);
+    assert_eq!(report.stdout.contains("user_code_only"), level >= 2);
 }
 
 #[test]
@@ -168,4 +170,18 @@ fn guest_a_whole_machine_is_told_apart_by_container() {
             "{options}"
         );
     }
+}
+
+#[test]
+fn host_python_frames_reach_the_collector_and_keep_their_colour() {
+    require!(root(), path("/usr/bin/python3"));
+    let place = Place::new();
+    let collector = place.collector("");
+    let script = "def planted():\n    for _ in range(3_000_000): pass\nplanted()";
+    let agent = place.agent(&collector.url, "--once -F 997 --no-kernel-callchain");
+    agent.words("-- /usr/bin/python3 -S -c").arg(script).success();
+    let graph = place.path("cpu.svg");
+    let report = place.ask("report", &collector.url, "--export").arg(&graph).success();
+    assert!(total(&report, "planted") > samples(&report) / 2, "{report}");
+    assert!(std::fs::read_to_string(graph).unwrap().contains("Python"));
 }

@@ -7,11 +7,13 @@ use perfscope_testkit::{corpus, files_in, perfscope};
 use crate::folded;
 
 /// The expected files mark the vDSO as kernel code, and keep the `L` of Java classes once tasks have pids.
+/// They also take the sign of `operator()` for its parameters, and leave names mangled.
 fn stacks(text: &str) -> BTreeMap<String, u64> {
     let plain = |name: &str| match name {
+        _ if name.starts_with("_Z") => perfscope_symbols::demangle(name).into_owned(),
         _ if name.contains("vdso") => name.replace("_[k]", ""),
         _ if name.contains('/') && name.contains("::") => name.trim_start_matches('L').into(),
-        _ => name.into(),
+        _ => name.strip_suffix("()").filter(|it| it.ends_with("operator")).unwrap_or(name).into(),
     };
     let mut stacks = BTreeMap::new();
     for (stack, weight) in text.lines().map(|line| line.rsplit_once(' ').expect("a weight")) {

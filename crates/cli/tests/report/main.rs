@@ -2,6 +2,7 @@
 
 mod browser;
 mod corpus;
+mod fields;
 mod recordings;
 mod text;
 

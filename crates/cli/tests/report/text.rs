@@ -208,3 +208,57 @@ fn a_task_s_name_can_look_like_a_comment_or_a_heading() {
         assert_eq!(folded(report(text, "")), "\\x23w;f 5\nx_1_io:_y;g 3\n");
     }
 }
+
+#[test]
+fn mangled_names_are_demangled_and_operators_keep_their_signs() {
+    for (printed, shown) in [
+        ("_RNvCs1234_4shop4ring", "shop::ring"),
+        ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+        ("_ZN2fnclEi", "fn::operator()"),
+        ("fn::operator()", "fn::operator()"),
+        ("fn::operator()(int) const", "fn::operator()"),
+        ("a::operator<(a const&)", "a::operator<"),
+        ("a::operator->()", "a::operator->"),
+        ("run(int)::{lambda()#1}::operator()() const", "run(int)::{lambda()#1}::operator()"),
+        ("call<fn(u8) -> (u8, u8)>", "call<fn(u8) -> (u8, u8)>"),
+    ] {
+        let text = format!("app 1 1.0: 1 c:\n\t10 {printed}+0x1 (/a)\n\n");
+        assert_eq!(folded(report(text, "")), format!("app;{shown} 1\n"));
+    }
+    assert_eq!(folded(report("main;_ZN5shape4areaEi_[i] 2\n", "")), "main;shape::area_[i] 2\n");
+}
+
+#[test]
+fn a_folded_stack_can_be_empty() {
+    for text in [" 2\na;b 6\n", "a;b 6\n 2\n"] {
+        let rows = report(text, "--format json --no-children").success().table("function");
+        assert_eq!(
+            pick(&rows, &["symbol", "self_share"]),
+            json!([["b", 0.75], ["[unknown]", 0.25]])
+        );
+    }
+}
+
+#[test]
+fn a_folded_first_line_can_have_any_length_below_the_cap() {
+    for bytes in [(1 << 20) - 8, 1 << 20, 15 << 20] {
+        let text = format!("main;{};leaf 7\n", "f 1".repeat(bytes / 3));
+        let output = report(text, "--format json --no-children").success();
+        assert_eq!(pick(&output.table("function"), &["symbol", "self"]), json!([["leaf", 7]]));
+    }
+    report(format!("{} 1\n", "f".repeat(17 << 20)), "").exits(1).says("longer than 16 MiB");
+}
+
+#[test]
+fn a_stack_of_millions_of_frames_is_refused_and_a_deep_tree_is_cut() {
+    let folded = format!("{}f 1\n", "f;".repeat(3_000_000));
+    let script = format!("app 1 1.0: c:\n{}", "\t1 f\n".repeat(3_000_000));
+    for text in [folded, script] {
+        report(text, "").within(128, 60).exits(1).says("more than 524288 frames");
+    }
+    let output = report(format!("{}f 1\n", "f;".repeat(100_000)), "-g --format json")
+        .within(128, 60)
+        .success();
+    assert_eq!(output.table("call_tree").len(), 1025);
+    assert!(output.stdout.contains("the trees end at 1024 levels"));
+}

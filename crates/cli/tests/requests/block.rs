@@ -80,3 +80,41 @@ fn requests_of_a_loop_device_have_their_stacks_and_heat_map() {
         std::fs::read_to_string(folder.path().join("heat-block_rq_issue-block_rq_complete.lat"));
     assert_eq!(points.expect("the heat map's data").lines().count(), 33);
 }
+
+/// Everything happens in a mount namespace, on a loop device of its own.
+#[test]
+fn host_a_target_gets_the_writeback_commits_and_flushes_done_for_it_and_not_anothers() {
+    require!(
+        tracepoint("block:block_rq_issue"),
+        path("/dev/loop-control"),
+        program("mkfs.ext4"),
+        program("unshare")
+    );
+    let script = r#"set -e; mount -t tmpfs none "$1"; cd "$1"; truncate -s 32M image; mkdir files
+        mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0 image; mount -o loop image files
+        dd if=/dev/zero of=files/others bs=1M count=8 status=none
+        "$0" blktrace --format json -d "$(findmnt -no SOURCE files)" -- sh -c '
+            dd if=/dev/zero of=files/own bs=1M count=2 status=none; sync -f files
+            dd if=/dev/zero of=files/log bs=4k count=10 oflag=dsync status=none'"#;
+    let folder = scratch();
+    let run = Run::new("unshare").args(["-m", "sh", "-c", script, env!("CARGO_BIN_EXE_perfscope")]);
+    let output = run.arg(folder.path()).success();
+    let of =
+        |operation, column| number(&output.row_where("request", "operation", operation), column);
+    // Each synchronous write has a commit, of at least three blocks.
+    assert!((2 << 20..3 << 20).contains(&(of("write", "bytes") - 10 * 4 * 4096)), "{output}");
+    assert!(of("flush", "count") >= 10, "{output}");
+}
+
+#[test]
+fn an_nvme_disk_with_paths_is_not_refused_for_having_no_queue() {
+    require!(tracepoint("block:block_bio_remap"), program("unshare"));
+    let script = r#"set -e; disk=$1/nvme-subsys0/nvme0n1; mkdir -p "$disk"; echo 259:777 >"$disk/dev"
+        mount -t tmpfs none /sys/class/block; ln -s "$disk" /sys/class/block/
+        "$0" blktrace -v -d nvme0n1 -- true"#;
+    let folder = scratch();
+    let run = Run::new("unshare").args(["-m", "sh", "-c", script, env!("CARGO_BIN_EXE_perfscope")]);
+    run.arg(folder.path())
+        .success()
+        .says(&format!("block_bio_remap where 'old_dev=={}'", 259 << 20 | 777));
+}

@@ -22,7 +22,24 @@ const FIELDS: &str = "format:
 print fmt: \"%s\", REC->rwbs
 ";
 
-/// Each line is `TIME TID EVENT RWBS SECTOR SECTORS [ERROR]` on disk 8:0, or `TIME lost`.
+/// The other events, with their fields in the order that a line gives them.
+const CLUES: [(&str, &str); 11] = [
+    ("writeback:writeback_dirty_folio", "ino name"),
+    ("writeback:writeback_dirty_inode_enqueue", "ino"),
+    ("writeback:writeback_single_inode_start", "ino name"),
+    ("writeback:writeback_single_inode", "ino wrote nr_to_write name"),
+    ("jbd2:jbd2_handle_start", "dev tid"),
+    ("jbd2:jbd2_start_commit", "dev transaction"),
+    ("jbd2:jbd2_end_commit", "dev"),
+    ("workqueue:workqueue_queue_work", "work common_flags"),
+    ("workqueue:workqueue_execute_start", "work"),
+    ("workqueue:workqueue_execute_end", "work"),
+    ("block:block_bio_remap", "dev old_dev"),
+];
+/// A hidden NVMe disk, 259:0.
+const PATH: i64 = 259 << 20;
+
+/// Each line is `[path] TIME TID EVENT RWBS SECTOR SECTORS [ERROR]` on disk 8:0, `TIME TID CLUE FIELDS` or `TIME lost`.
 fn script(lines: &str) -> Script {
     let mut script = Script::default();
     for (name, id) in EVENTS.split(' ').zip(1..) {
@@ -31,7 +48,26 @@ fn script(lines: &str) -> Script {
             EventFormat::parse("block", text.as_bytes(), Layout::NATIVE).expect("a format"),
         );
     }
+    for (event, fields) in CLUES {
+        let fields = fields.split(' ').zip((8..).step_by(8)).map(|(field, offset)| {
+            let declared =
+                if field == "name" { "char name[8]".into() } else { format!("long {field}") };
+            format!("\tfield:{declared};\toffset:{offset};\tsize:8;\tsigned:1;\n")
+        });
+        let ((system, name), common) =
+            (event.split_once(':').expect("a name"), FIELDS.split("\n\n").next());
+        let text = format!(
+            "name: {name}\nID: 99\n{}\n\n{}\nprint fmt: \"\"\n",
+            common.expect("fields"),
+            fields.collect::<String>()
+        );
+        script.add_format(
+            EventFormat::parse(system, text.as_bytes(), Layout::NATIVE).expect("a format"),
+        );
+    }
     for line in lines.trim().lines() {
+        let (disk, line) =
+            line.trim().strip_prefix("path ").map_or((8 << 20, line), |rest| (PATH, rest));
         let words: Vec<_> = line.split_whitespace().collect();
         let number = |place: usize| {
             words.get(place).map_or(0, |word| word.parse::<i64>().expect("a number"))
@@ -41,8 +77,15 @@ fn script(lines: &str) -> Script {
             script.lost(Loss::new(time_ns, time_ns + 5, 0, 2));
             continue;
         }
+        if let Some((event, fields)) = CLUES.iter().find(|(event, _)| event.ends_with(words[2])) {
+            let values = fields.split(' ').zip(3..).filter(|&(field, _)| field != "name");
+            let values: Vec<_> =
+                values.map(|(field, place)| (field, number(place).into())).collect();
+            script.event(event, time_ns, 0, number(1) as u32, &values).expect("an event");
+            continue;
+        }
         let fields = [
-            ("dev", (8 << 20).into()),
+            ("dev", disk.into()),
             ("rwbs", words[3].into()),
             ("sector", number(4).into()),
             ("nr_sector", number(5).into()),
@@ -174,4 +217,93 @@ fn lost_and_unanswered_requests_have_no_time() {
     played.assert_note("events were lost while they were open");
     played.assert_note("1 requests were dropped");
     played.assert_note("1 requests had not completed");
+}
+
+/// What task 7 gets, by thread, of these lines. `TID writes SECTORS` stands for the events of a whole request.
+fn of_target(lines: &str) -> Vec<String> {
+    let timed = lines.trim().lines().zip((0..).step_by(10)).map(|(line, time)| {
+        match line.trim().split_once(" writes ") {
+            Some((tid, size)) => ["getrq", "rq_issue", "rq_complete"]
+                .map(|event| format!("{time} {tid} {event} W {time} {size}\n"))
+                .concat(),
+            None => format!("{time} {line}\n"),
+        }
+    });
+    let trace = BlockTrace::new(Vec::new()).per_thread(true);
+    let played =
+        Played::by(Run::new(Target::process(7)), script(&timed.collect::<String>()), trace);
+    played.rows("request", "tid operation count bytes")
+}
+
+#[test]
+fn a_flush_belongs_to_whoever_asked_for_it() {
+    let flush = "9 rq_issue FF 0 0\n0 rq_complete FF -1 0";
+    assert!(of_target("8 getrq FWS 0 0\n7 rq_issue FF 0 0\n0 rq_complete FF -1 0").is_empty());
+    // One flush serves two asks, and the next is another's.
+    let twice = format!("7 getrq FWS 0 0\n7 getrq FWS 0 0\n{flush}\n8 getrq FWS 0 0\n{flush}");
+    assert_eq!(of_target(&twice), ["7 flush 1 0"]);
+    // A disk that cannot write through its cache is flushed after the write too.
+    for (issued, flushes) in [("WS", 2), ("WFS", 1)] {
+        let commit = format!(
+            "7 getrq FWFS 8 8\n{flush}\n9 rq_issue {issued} 8 8\n0 rq_complete WS 8 8\n{flush}"
+        );
+        assert_eq!(of_target(&commit), ["7 write 1 4096".into(), format!("7 flush {flushes} 0")]);
+    }
+}
+
+#[test]
+fn writeback_commits_and_work_items_are_followed_into_the_kernels_threads() {
+    let writeback = "
+        7 dirty_folio 100
+        7 dirty_folio 300
+        8 dirty_folio 200
+        8 dirty_inode_enqueue 300
+        7 queue_work 55
+        9 execute_start 55
+        9 single_inode_start 100
+        9 writes 1
+        9 single_inode 100 4 4
+        9 single_inode_start 200
+        9 writes 64
+        9 single_inode 200 1 4
+        9 single_inode_start 300
+        9 writes 64
+        9 single_inode 300 1 4
+        9 single_inode_start 100
+        9 writes 2
+        9 single_inode 100 1 4
+        9 single_inode_start 100
+        9 writes 64";
+    assert_eq!(of_target(writeback), ["7 write 2 1536"]);
+    let commits = "
+        7 handle_start 1 41
+        9 start_commit 1 40
+        9 writes 64
+        9 end_commit 1
+        9 start_commit 1 41
+        9 writes 1
+        9 end_commit 1
+        9 writes 64";
+    assert_eq!(of_target(commits), ["7 write 1 512"]);
+    // The second is queued by an interrupt that happens to come while the target runs.
+    let work = "
+        7 queue_work 55
+        7 queue_work 66 8
+        9 execute_start 55
+        9 writes 1
+        9 execute_end 55
+        9 writes 64
+        9 execute_start 66
+        9 writes 64";
+    assert_eq!(of_target(work), ["7 write 1 512"]);
+}
+
+#[test]
+fn the_requests_of_a_path_are_those_of_its_nvme_disk() {
+    let read = "path 1 7 getrq R 100 8\npath 2 7 rq_issue R 100 8\npath 9 0 rq_complete R 100 8";
+    for (minor, expected) in [(1, &["259:1 8"][..]), (2, &[])] {
+        let lines = format!("0 7 bio_remap {PATH} {}\n{read}", PATH + 1);
+        let trace = BlockTrace::new(vec![BlockDevice::disk(259, minor).expect("a disk")]);
+        assert_eq!(Played::new(script(&lines), trace).rows("request", "device total_ns"), expected);
+    }
 }

@@ -121,7 +121,11 @@ fn guest_one_page_of_code_takes_a_table_at_each_level() {
         let rows = frames.iter().filter(|row| row[column] != 0);
         rows.map(|row| format!("{} {}", row["gfn"], row[column])).collect()
     };
-    assert_eq!([counted("sptes"), counted("mmio")], [[r#""0x0" 1"#], [r#""0x9" 1"#]], "{output}");
+    let [code, device] = [r#""0x0" 1"#, r#""0x9" 1"#];
+    // Linux 5.10 also traces the entry that marks a device's page.
+    let is_old = perfscope_testkit::guest_kernel().as_deref() == Some("5.10");
+    assert_eq!(counted("sptes"), if is_old { vec![code, device] } else { vec![code] }, "{output}");
+    assert_eq!(counted("mmio"), [device], "{output}");
     for level in 1..=4 {
         assert_eq!(output.row_where("mmu", "level", level)["created"], 1, "{output}");
     }

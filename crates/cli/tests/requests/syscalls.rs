@@ -114,6 +114,51 @@ fn a_32_bit_program_has_its_own_names() {
             .map(|row| format!("{} {}", row["name"], row["count"]));
         assert_eq!(rows.collect::<Vec<_>>(), [r#""getppid" 50"#, r#""exit" 1"#]);
     }
+
+    // The shell's calls have the machine's numbers until its exec. It writes once, and 1 is the other's exit.
+    let (folder, script) = (scratch(), format!("echo; exec {}", narrow.display()));
+    let record = perfscope!("record", "-e", "raw_syscalls:sys_enter", "--", "sh", "-c", &script);
+    record.current_dir(&folder).success();
+    let replay = |line: &str| json(line).words("--input perf.data").current_dir(&folder);
+    let by_name = "top -e raw_syscalls:sys_enter//key=syscall_name(id)/";
+    let live =
+        json(by_name).args(["--", "sh", "-c"]).arg(script.replace("echo", "echo >/dev/null"));
+    for output in [live.success(), replay(by_name).success()] {
+        let count = |name| number(&output.row_where("top", "key", name), "sys_enter");
+        assert_eq!(["getppid", "exit", "write"].map(count).map(|n| n.min(50)), [50, 1, 1]);
+    }
+    let printed =
+        replay("top -e raw_syscalls:sys_enter//key=id/printkey=syscall_name(key)/").success();
+    assert_eq!(
+        [64, 1].map(|id| printed.row_where("top", "key", id)["printkey"].clone()),
+        ["getppid", "write or exit"]
+    );
+    let query = "SELECT syscall(id) AS name FROM sys_enter WHERE id IN (1, 64) GROUP BY id";
+    let names =
+        replay("sql -e raw_syscalls:sys_enter").args(["--query", query]).success().table("query");
+    assert_eq!([&names[0]["name"], &names[1]["name"]], ["write or exit", "getppid"]);
+}
+
+#[test]
+fn live_calls_that_seccomp_answers_are_counted() {
+    require!(tracepoint("raw_syscalls:sys_enter"), program("cc"));
+    let filtered = Workload::c("filtered", include_str!("filtered.c")).flag("-pthread").build();
+    for engine in ENGINES {
+        let output = json("syscalls").args(["--engine", engine, "--"]).arg(&filtered).success();
+        let refused = output.table("syscall").into_iter().filter(|row| row["refused"] != 0);
+        let mut rows: Vec<_> = refused
+            .map(|row| format!("{} {} {}", row["name"], row["count"], row["errors"]))
+            .collect();
+        rows.sort();
+        assert_eq!(
+            rows,
+            [r#""getpgid" 20 20"#, r#""getppid" 100 100"#, r#""getsid" 20 10"#],
+            "{output}"
+        );
+        let errors = ["getppid", "getpgid", "getsid"]
+            .map(|it| output.row_where("error", "name", it)["error"].clone());
+        assert_eq!(errors, ["EPERM", "SIGSYS", "EACCES"]);
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ const WRITE: i64 = 1;
 const SIGRETURN: i64 = 15;
 const NANOSLEEP: i64 = 35;
 const RESTART: i64 = 219;
+const CLONE: i64 = 56;
 const EXIT_GROUP: i64 = 231;
 
 struct Calls(Script);
@@ -125,10 +126,10 @@ fn an_interrupted_call_is_a_restart_or_one_eintr() {
 fn calls_that_never_return_have_no_time_and_a_new_thread_inherits_none() {
     let mut calls = Calls::on("x86_64");
     calls.enter(0, (0, 7), EXIT_GROUP, 0);
-    calls.enter(10, (0, 8), READ, 0);
+    calls.enter(10, (0, 8), CLONE, 0);
     calls.0.side_band(20, SideBand::Fork { pid: 8, tid: 8, parent_pid: 1, parent_tid: 1 });
     calls.enter(30, (0, 9), WRITE, 0);
-    calls.exit(1030, (0, 8), READ, 0);
+    calls.exit(1030, (0, 8), CLONE, 0);
     let played = Played::new(calls.0, Syscalls::new());
     assert_eq!(played.rows("syscall", "name count untimed max_ns"), ["exit_group 1 1 null"]);
     assert_eq!(played.rows("unfinished", "tid name at_least_ns"), ["9 write 1000"]);
@@ -164,4 +165,39 @@ fn a_32_bit_program_and_its_children_use_their_own_numbers() {
         Played::new(calls.0, Syscalls::new()).rows("syscall", "name count"),
         ["getppid 1", "write 1"]
     );
+}
+
+#[test]
+fn the_newest_calls_and_arm64s_have_the_kernels_names() {
+    for (arch, number, name) in [
+        ("x86_64", 471, "rseq_slice_yield"),
+        ("aarch64", 470, "listns"),
+        ("aarch64", 79, "newfstatat"),
+        ("i686", 17, "break"),
+    ] {
+        let mut calls = Calls::on(arch);
+        calls.call(0, 7, number, 0, 0);
+        assert_eq!(Played::new(calls.0, Syscalls::new()).rows("syscall", "name"), [name]);
+    }
+}
+
+#[test]
+fn only_a_return_whose_entry_cannot_have_been_missed_is_seccomps() {
+    let mut calls = Calls::on("x86_64");
+    // The first may have begun before the run, and the first after a gap inside it.
+    calls.exit(10, (0, 7), READ, -1);
+    calls.exit(20, (0, 7), READ, -1);
+    calls.0.lost(Loss::new(30, 40, 0, 1));
+    calls.exit(50, (0, 7), READ, -1);
+    calls.0.side_band(60, SideBand::Fork { pid: 8, tid: 8, parent_pid: 7, parent_tid: 7 });
+    calls.exit(70, (0, 8), CLONE, 0);
+    calls.exit(80, (0, 8), WRITE, WRITE);
+    let played = Played::new(calls.0.clone(), Syscalls::new());
+    assert_eq!(played.rows("error", "name error count"), ["read EPERM 1", "write SIGSYS 1"]);
+    assert_eq!(played.rows("syscall", "count untimed refused"), ["1 1 1"; 2]);
+
+    let writes =
+        TypedEvent::parse_list("raw_syscalls:sys_enter/id==1/", "syscalls", &[]).expect("an event");
+    let played = Played::new(calls.0, Syscalls::new().events(writes).expect("a filter"));
+    assert_eq!(played.rows("syscall", "name count"), ["write 1"]);
 }

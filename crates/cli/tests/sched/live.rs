@@ -1,25 +1,32 @@
 //! Known answers, live.
 
-use perfscope_testkit::{Output, Run, Signal, Value, perfscope, require, scratch};
+use perfscope_testkit::{
+    Doubt, Output, Run, Signal, Value, perfscope, require, scratch, undisturbed,
+};
 
 use crate::{assert_near, sum, workload};
 
-fn analyze(options: &str, work: &str) -> Output {
-    with_every_switch(|| {
-        perfscope!().words(options).words("--format json --").arg(workload()).words(work)
-    })
+fn command(options: &str, work: &str) -> Run {
+    perfscope!().words(options).words("--format json --").arg(workload()).words(work)
 }
 
-/// Some kernels fire no events while certain tasks are on a CPU. A run that reports such a hole has no known answer.
+fn analyze(options: &str, work: &str) -> Output {
+    with_every_switch(|| command(options, work))
+}
+
 fn with_every_switch(command: impl Fn() -> Run) -> Output {
-    let is_whole = |output: &Output| {
-        let coverage = output.table("coverage");
-        sum(&coverage, "missed_switches") + sum(&coverage, "missed_wakeups") == 0.0
-    };
-    let output = (0..10).map(|_| command().success()).find(is_whole);
-    let output = output.expect("switches or wakeups were missing in ten runs of ten");
+    undisturbed(|| whole(command()))
+}
+
+/// Some kernels fire no events while certain tasks are on a CPU. A run with such a hole has no known answer.
+fn whole(run: Run) -> Result<Output, Doubt> {
+    let output = run.success();
     assert_eq!(output.row("summary")["lost"], 0);
-    output
+    let coverage = output.table("coverage");
+    match sum(&coverage, "missed_switches") + sum(&coverage, "missed_wakeups") {
+        0.0 => Ok(output),
+        _ => Err(Doubt::MissedSwitches(output.to_string())),
+    }
 }
 
 /// The worker's life is longer than it can see itself, and shorter than its creator can.
@@ -41,7 +48,10 @@ fn has_frame(row: &Value, column: &str, function: &str) -> bool {
 #[test]
 fn live_two_spinners_wait_as_long_as_schedstat_says_and_behind_each_other() {
     require!(tracepoint("sched:sched_switch"), program("cc"), path("/proc/self/schedstat"));
-    let output = analyze("rundelay --perins --than 1ns", "spin 300");
+    undisturbed(|| check_spinners(&whole(command("rundelay --perins --than 1ns", "spin 300"))?));
+}
+
+fn check_spinners(output: &Output) -> Result<(), Doubt> {
     for (name, other) in [("spinner-a", "spinner-b"), ("spinner-b", "spinner-a")] {
         let (kernel, ours) =
             (output.row_where("thread", "name", name), output.row_where("rundelay", "comm", name));
@@ -52,7 +62,14 @@ fn live_two_spinners_wait_as_long_as_schedstat_says_and_behind_each_other() {
             wait["tid"] == ours["tid"] && wait["time_ns"].as_u64() > kernel["time_ns"].as_u64()
         };
         let delay = sum([&ours], "total_ns") - sum(waits.iter().filter(later), "wait_ns");
-        assert_near("run delay", delay, sum([&kernel], "delay_ns"), 0.05);
+        // A virtual CPU can be stopped between the scheduler's reading of its clock and the tracepoint.
+        let known = sum([&kernel], "delay_ns");
+        if let off_ns @ 1.. = ((delay - known).abs() - 0.05 * known) as u64 {
+            return Err(Doubt::Stall(
+                off_ns,
+                format!("{name} waited {delay} ns, and has {kernel}"),
+            ));
+        }
         let held = sum(
             [&output.row_where(
                 "holder",
@@ -64,6 +81,7 @@ fn live_two_spinners_wait_as_long_as_schedstat_says_and_behind_each_other() {
         assert!(held > 200e6, "{other} held the CPU for {held} ns");
     }
     assert_eq!(sum(&output.table("holder"), "held_ns"), sum(&output.table("slow_wait"), "wait_ns"));
+    Ok(())
 }
 
 #[test]
@@ -75,22 +93,27 @@ fn live_a_threads_states_add_up_to_its_lifetime() {
         output.table("state").into_iter().filter(|row| row["tid"] == tid).collect();
     assert_lifetime(&output, sum(&states, "total_ns"), 0.01);
     let sleeps = states.iter().find(|row| row["state"] == "S").unwrap();
-    assert!((45.0..=52.0).contains(&sum([sleeps], "count")), "{sleeps}");
-    assert!((19e6..30e6).contains(&sum([sleeps], "p50_ns")), "{sleeps}");
+    let naps = output.table("nap");
+    // It may block once more, on its way out.
+    let blocked = sum(&naps, "blocked")..=sum([&output.row("thread")], "blocked") + 1.0;
+    assert!(blocked.contains(&sum([sleeps], "count")), "{sleeps} against {blocked:?}");
+    let mut lengths: Vec<_> = naps.iter().map(|nap| sum([nap], "wall_ns")).collect();
+    lengths.sort_by(f64::total_cmp);
+    let most_ns = 1.01 * lengths[lengths.len() / 2 + 1];
+    assert!((19e6..=most_ns).contains(&sum([sleeps], "p50_ns")), "{sleeps} against {most_ns}");
 }
 
 #[test]
 fn live_oncpu_agrees_with_the_threads_clocks() {
     require!(tracepoint("sched:sched_switch"), program("cc"));
     let output = analyze("oncpu", "spin 200");
-    // The host can hold a guest up between the scheduler's reading of its clock and the tracepoint.
-    let least = if perfscope_testkit::guest_kernel().is_some() { 0.9 } else { 0.97 };
-    for name in ["spinner-a", "spinner-b"] {
-        let (kernel, ours) =
-            (output.row_where("thread", "name", name), output.row_where("oncpu", "comm", name));
-        // A thread's clock leaves out what interrupts and the hypervisor took from it, so it is only a lower bound.
-        let (ran, clock) = (sum([&ours], "run_ns"), sum([&kernel], "cpu_ns"));
-        assert!(ran >= least * clock, "{name} ran {ran} ns, and its clock says {clock}");
+    let unbroken = |name| sum([&output.row_where("spin", "name", name)], "unbroken_ns");
+    for (name, other) in [("spinner-a", "spinner-b"), ("spinner-b", "spinner-a")] {
+        // They share one CPU, so each had it for no longer than the other left it.
+        let bounds = unbroken(name)..=sum([&output.row("life")], "most_ns") - unbroken(other);
+        let ran = sum([&output.row_where("oncpu", "comm", name)], "run_ns");
+        assert!(bounds.contains(&ran), "{name} ran {ran} ns, and its clock says {bounds:?}");
+        assert!(unbroken(name) > 100e6, "{name} measured too little to tell: {output}");
     }
     assert!(output.table("cpu").iter().all(|cpu| sum([cpu], "share") <= 1.0));
 }

@@ -4,6 +4,7 @@
 
 mod live;
 mod recorded;
+mod under_way;
 
 use std::path::PathBuf;
 

@@ -23,6 +23,25 @@ fn a_recording_gives_the_same_answer_as_the_run() {
     }
 }
 
+/// How often a thread's events are out of turn: it is woken, comes on a CPU, and goes off it.
+fn holes_in(script: &str, tid: &str) -> f64 {
+    let (mut state, mut holes) = ("asleep", 0.0);
+    for line in script.lines() {
+        let has = |field: &str| line.contains(&format!(" {field}={tid} "));
+        let (before, after) = if has("next_pid") {
+            ("runnable", "running")
+        } else if has("prev_pid") {
+            ("running", if line.contains("prev_state=R") { "runnable" } else { "asleep" })
+        } else if has("pid") && line.contains("sched:sched_wak") && state == "asleep" {
+            ("asleep", "runnable")
+        } else {
+            continue;
+        };
+        holes += f64::from(u8::from(std::mem::replace(&mut state, after) != before));
+    }
+    holes
+}
+
 #[test]
 fn latency_and_timehist_agree_with_perf_on_one_recording() {
     require!(tracepoint("sched:sched_switch"), program("cc"), program("perf"));
@@ -36,9 +55,8 @@ fn latency_and_timehist_agree_with_perf_on_one_recording() {
 
     let latency = ours("latency -p --format json").success();
     let row = latency.row_where("sched_latency", "tid", tid.clone());
-    // Where the kernel gave no event for a switch, perf counts no wait, and we may infer one.
-    let holes = ["inferred_switches", "missed_switches", "missed_wakeups"];
-    let holes: f64 = holes.map(|column| sum(&latency.table("coverage"), column)).iter().sum();
+    // Where the kernel gave no event, perf counts no wait, and we may infer one. perf's own listing shows where.
+    let holes = holes_in(&perf("script"), &tid.to_string());
     let table = perf("latency -p");
     let line = table.lines().find(|line| line.contains(&format!(":{tid} "))).expect(&table);
     let theirs = |column: usize| {

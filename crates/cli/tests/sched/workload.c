@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -37,6 +38,14 @@ static void pin(int which)
 		abort();
 }
 
+static struct rusage usage(void)
+{
+	struct rusage own;
+
+	getrusage(RUSAGE_THREAD, &own);
+	return own;
+}
+
 static void account(const char *name)
 {
 	long long run, delay, read_ns;
@@ -45,8 +54,15 @@ static void account(const char *name)
 	if (!file || fscanf(file, "%lld %lld", &run, &delay) != 2)
 		delay = -1;
 	read_ns = now_ns(CLOCK_MONOTONIC);
-	printf("{\"table\":\"thread\",\"name\":\"%s\",\"tid\":%d,\"cpu_ns\":%lld,\"delay_ns\":%lld,\"time_ns\":%lld}\n",
-	       name, gettid(), now_ns(CLOCK_THREAD_CPUTIME_ID), delay, read_ns);
+	printf("{\"table\":\"thread\",\"name\":\"%s\",\"tid\":%d,\"cpu_ns\":%lld,\"delay_ns\":%lld,\"time_ns\":%lld,\"blocked\":%ld}\n",
+	       name, gettid(), now_ns(CLOCK_THREAD_CPUTIME_ID), delay, read_ns, usage().ru_nvcsw);
+}
+
+static long switches(void)
+{
+	struct rusage own = usage();
+
+	return own.ru_nvcsw + own.ru_nivcsw;
 }
 
 __attribute__((noinline)) void burn(long ms)
@@ -60,10 +76,13 @@ __attribute__((noinline)) void burn(long ms)
 
 __attribute__((noinline)) void nap(long ms)
 {
-	long long start = now_ns(CLOCK_MONOTONIC);
+	long blocked = usage().ru_nvcsw;
+	long long start = now_ns(CLOCK_MONOTONIC), wall_ns;
 
 	usleep(ms * 1000);
-	printf("{\"table\":\"nap\",\"wall_ns\":%lld}\n", now_ns(CLOCK_MONOTONIC) - start);
+	wall_ns = now_ns(CLOCK_MONOTONIC) - start;
+	/* If it is held up for long enough, its timer is due before it has blocked. */
+	printf("{\"table\":\"nap\",\"wall_ns\":%lld,\"blocked\":%d}\n", wall_ns, usage().ru_nvcsw > blocked);
 }
 
 __attribute__((noinline)) void await_byte(void)
@@ -80,10 +99,25 @@ __attribute__((noinline)) void send_byte(void)
 		abort();
 }
 
+/* It adds up the steps in which it never left its CPU, and goes on until those are half of the amount. */
 static void *spinner(void *name)
 {
+	long long end = now_ns(CLOCK_THREAD_CPUTIME_ID) + amount * 1000000, unbroken_ns = 0, from_ns = 0;
+	long earlier = -1;
+
 	prctl(PR_SET_NAME, name);
-	burn(amount);
+	while (now_ns(CLOCK_THREAD_CPUTIME_ID) < end || unbroken_ns <= amount * 500000) {
+		long before = switches();
+		long long to_ns = now_ns(CLOCK_MONOTONIC);
+
+		if (switches() == earlier)
+			unbroken_ns += to_ns - from_ns;
+		earlier = before;
+		from_ns = to_ns;
+		for (volatile int i = 0; i < 10000; i++)
+			;
+	}
+	printf("{\"table\":\"spin\",\"name\":\"%s\",\"unbroken_ns\":%lld}\n", (char *)name, unbroken_ns);
 	account(name);
 	return NULL;
 }
@@ -114,11 +148,16 @@ int main(int argc, char **argv)
 		return 2;
 	amount = atol(argv[2]);
 	if (!strcmp(argv[1], "spin")) {
+		long long created_ns = now_ns(CLOCK_MONOTONIC);
+
 		pin(0);
 		pthread_create(&first, NULL, spinner, "spinner-a");
 		pthread_create(&second, NULL, spinner, "spinner-b");
 		pthread_join(first, NULL);
 		pthread_join(second, NULL);
+		/* A thread runs on for a moment after it is joined. */
+		usleep(2000);
+		printf("{\"table\":\"life\",\"most_ns\":%lld}\n", now_ns(CLOCK_MONOTONIC) - created_ns);
 	} else if (!strcmp(argv[1], "work")) {
 		long long created_ns = now_ns(CLOCK_MONOTONIC);
 

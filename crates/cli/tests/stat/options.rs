@@ -1,6 +1,6 @@
 //! Repeats, hooks, intervals, recordings and refusals.
 
-use perfscope_testkit::{perfscope, require, scratch};
+use perfscope_testkit::{Workload, perfscope, require, scratch};
 
 use crate::{GETPPID, planted};
 
@@ -53,9 +53,38 @@ fn the_status_is_the_commands() {
 }
 
 #[test]
-fn a_command_s_threads_share_a_line_and_it_says_so() {
+fn live_each_thread_of_a_command_has_its_own_line() {
+    require!(tracepoint("syscalls:sys_enter_chdir"), program("cc"));
+    let source = r#"#define _GNU_SOURCE
+        #include <pthread.h>
+        #include <sched.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        static void *work(void *name) {
+            pthread_setname_np(pthread_self(), name);
+            for (int turn = atoi(name); turn > 0 && !chdir("."); turn--) sched_yield();
+            return NULL;
+        }
+        int main(void) {
+            pthread_t one, two;
+            pthread_create(&one, NULL, work, "20"), pthread_create(&two, NULL, work, "30");
+            work("10");
+            return pthread_join(one, NULL) + pthread_join(two, NULL);
+        }"#;
+    let workload = Workload::c("three-threads", source).flag("-pthread").build();
+    let run = perfscope!("stat").words("--per-thread --format json -e syscalls:sys_enter_chdir");
+    let output = run.arg(workload).success();
+    assert_eq!(output.table("counter").len(), 3, "{output}");
+    for count in [10, 20, 30] {
+        assert_eq!(output.row_where("counter", "comm", count.to_string())["count"], count);
+    }
+    assert!(output.table("note").is_empty(), "{output}");
+}
+
+#[test]
+fn by_intervals_a_command_s_threads_share_a_line_and_it_says_so() {
     require!(tracepoint("syscalls:sys_enter_chdir"));
-    let run = perfscope!("stat").words("--per-thread -e syscalls:sys_enter_chdir true");
+    let run = perfscope!("stat").words("--per-thread -i 100 -e syscalls:sys_enter_chdir true");
     run.success().says("includes all the threads");
 }
 

@@ -94,7 +94,7 @@ fn the_store_keeps_both_kinds_and_holds_its_cap() {
     );
 
     run("buildid add --max-size 1K other").exits(1).says("raise the cap");
-    run("buildid add --max-size 1parsec other").exits(2).says("500M");
+    run("buildid add --max-size 1parsec other").exits(2).says("500K");
     run(&format!(
         "buildid add --max-size {} other",
         root.join("other").metadata().unwrap().len() + 1000

@@ -127,27 +127,29 @@ fn a_stack_is_cut_after_8192_callers() {
 }
 
 #[test]
-fn a_debug_section_that_claims_too_much_costs_its_lines_and_a_notice() {
+fn debug_sections_that_together_claim_too_much_cost_their_lines_and_a_notice() {
     let folder = scratch();
     let app = copy_to(&nested().build(), folder.path(), "app");
     let address = format!("{:x}", address_of_outer(&app));
-    for (packed, claimed) in [(1000, 1_100_001), (4 << 20, (4u64 << 30) + 1)] {
+    // In the first file, each alone is within the cap.
+    for (packed, claimed) in [(1000, 3 << 20), (1 << 20, 1u64 << 30)] {
         let section = [&b"ZLIB"[..], &claimed.to_be_bytes(), &vec![0; packed]].concat();
         fs::write(folder.path().join("section"), section).unwrap();
         // objcopy would unpack a section that had its real name.
-        shell(folder.path(), "objcopy -R .debug_info --add-section .xdebug_info=section app lying");
-        shell(folder.path(), "LC_ALL=C sed -i s/xdebug_info/zdebug_info/ lying");
+        let add = |name| format!("-R .debug_{name} --add-section .xdebug_{name}=section");
+        shell(folder.path(), &format!("objcopy {} {} app lying", add("info"), add("line")));
+        shell(folder.path(), "LC_ALL=C sed -i s/xdebug_/zdebug_/g lying");
         let symbolize = perfscope!("symbolize", "-fe", folder.path().join("lying"), &address);
-        let output = symbolize
-            .within(64, 60)
-            .success()
-            .says(&format!("{claimed} bytes from {packed} is past the cap"));
-        assert_eq!(output.stdout, "outer\n??:0\n");
+        let output = symbolize.within(64, 60).success();
+        assert_eq!(
+            output.says(&format!("{} bytes, past the cap", 2 * claimed)).stdout,
+            "outer\n??:0\n"
+        );
     }
 }
 
 #[test]
-fn a_name_that_would_pass_64_kib_stays_mangled() {
+fn a_name_that_would_pass_4_kib_stays_mangled() {
     within(64, 60, || {
         // Each parameter is a pair of the one before it, so the text doubles.
         let mangled = |levels: u32| {
@@ -156,8 +158,8 @@ fn a_name_that_would_pass_64_kib_stays_mangled() {
             format!("_Z1f1pIiiE{}", pairs.collect::<String>())
         };
         assert_eq!(demangle_full(&mangled(1)), "f(p<int, int>, p<p<int, int>, p<int, int> >)");
-        assert!((30 << 10..=64 << 10).contains(&demangle_full(&mangled(10)).len()));
-        for levels in [12, 35] {
+        assert!((1 << 10..=4 << 10).contains(&demangle_full(&mangled(6)).len()));
+        for levels in [8, 35] {
             assert_eq!(demangle_full(&mangled(levels)), mangled(levels));
         }
     });

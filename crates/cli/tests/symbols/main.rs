@@ -2,16 +2,23 @@
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 mod against_llvm;
+mod changed;
 mod commands;
 mod debug_files;
+mod folded;
+#[cfg(target_arch = "x86_64")]
+mod go;
 mod kernel;
 mod limits;
 mod one_file;
 mod perf_maps;
 mod profile;
 mod programs;
+mod python;
 mod situations;
 mod stored;
+#[cfg(target_arch = "x86_64")]
+mod unusual;
 mod unwinding;
 
 #[global_allocator]

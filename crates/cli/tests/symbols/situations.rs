@@ -69,7 +69,10 @@ fn a_file_cut_or_overwritten_in_place_costs_its_names_and_one_notice() {
             ["?", "?"]
         );
         let notices = symbolizer.take_notices();
-        assert!(matches!(&notices[..], [notice] if notice.contains("overwritten")), "{notices:?}");
+        assert!(
+            matches!(&notices[..], [notice] if notice.code() == "binary_changed"),
+            "{notices:?}"
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::thread::JoinHandle;
 
-use object::elf::SHF_COMPRESSED;
+use goblin::elf::section_header::SHF_COMPRESSED;
 
 use super::DebugInfo;
 use crate::DebugSearch;

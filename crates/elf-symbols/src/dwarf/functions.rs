@@ -8,7 +8,7 @@ use super::{RangeIndex, Reader};
 use crate::frame::Name;
 
 /// Entries may share one long list of ranges, so their number needs a cap of its own.
-const MAX_RANGES: usize = 4_000_000;
+pub(super) const MAX_RANGES: usize = 4_000_000;
 /// The parent of the calls that the function makes itself.
 const FUNCTION: u32 = u32::MAX;
 

@@ -16,10 +16,10 @@ use self::sections::Sections;
 pub(crate) use self::early::Early;
 pub(crate) use self::sections::find_supplement;
 use self::units::Units;
-use crate::DebugSearch;
 use crate::elf::Elf;
 use crate::frame::{Detail, Frame};
 use crate::notices::Notices;
+use crate::{DebugSearch, Notice};
 
 type Reader<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
 
@@ -42,14 +42,15 @@ impl DebugInfo {
         notices: &mut Notices,
     ) -> Option<Self> {
         if elf.is_relocatable {
-            notices.add(format!(
-                "{} is not linked, so its source lines are not read",
-                elf.path.display()
+            notices.add(Notice::new(
+                "debug_info_unusable",
+                format!("{} is not linked, so its source lines are not read", elf.path.display()),
             ));
             return None;
         }
-        let sections =
-            Sections::load(elf, path, search, notices).map_err(|error| notices.add(error)).ok()?;
+        let sections = Sections::load(elf, path, search, notices)
+            .map_err(|error| notices.add(Notice::new("debug_info_unusable", error.to_string())))
+            .ok()?;
         Some(Self(Loaded::new(sections, |sections| Units::new(sections))))
     }
 
@@ -64,7 +65,9 @@ impl DebugInfo {
     ) {
         self.0.with_dependent(|_, units| {
             units.describe(address, detail, frames);
-            notices.extend(units.problems.take());
+            for text in units.problems.take() {
+                notices.add(Notice::new("debug_info_unusable", text));
+            }
         });
     }
 

@@ -3,16 +3,19 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use gimli::{Dwarf, DwarfPackage, DwarfPackageSections, DwarfSections, RunTimeEndian, SectionId};
 
+use rustc_hash::FxHashSet;
+
 use super::Reader;
 use crate::bytes::Bytes;
+use crate::elf::compressed::unpacking_cap;
 use crate::elf::{Elf, split_c_string};
 use crate::notices::Notices;
-use crate::{BuildId, DebugSearch, Error};
+use crate::{BuildId, DebugSearch, Error, Notice};
 
 pub(super) struct Sections {
     /// The file that holds the DWARF.
@@ -28,6 +31,29 @@ pub(super) struct Sections {
     /// One for each unit.
     objects: Vec<OnceLock<Option<Box<DwarfSections<Bytes>>>>>,
     unpacked_bytes: AtomicUsize,
+    object_files: Mutex<ObjectFiles>,
+}
+
+/// The `.dwo` files that have been read. They share one cap, as any number of units can name the same file.
+#[derive(Default)]
+struct ObjectFiles {
+    fingerprints: FxHashSet<u64>,
+    bytes: u64,
+    unpacked_bytes: u64,
+}
+
+impl ObjectFiles {
+    fn admit(&mut self, file: &Elf) -> bool {
+        if self.fingerprints.insert(file.fingerprint) {
+            self.bytes += file.bytes.len() as u64;
+        }
+        let wanted = self.unpacked_bytes.saturating_add(file.unpacked_size());
+        let fits = wanted <= unpacking_cap(self.bytes);
+        if fits {
+            self.unpacked_bytes = wanted;
+        }
+        fits
+    }
 }
 
 impl Sections {
@@ -42,17 +68,14 @@ impl Sections {
             path: elf.path.clone(),
             binary_path: binary_path.to_owned(),
             search: search.clone(),
-            endian: if elf.endian == object::Endianness::Big {
-                RunTimeEndian::Big
-            } else {
-                RunTimeEndian::Little
-            },
+            endian: elf.endian,
             lowest_code: code.map(|section| section.address).min().unwrap_or(1),
             main: DwarfSections::default(),
             supplement: None,
             package: OnceLock::new(),
             objects: Vec::new(),
             unpacked_bytes: AtomicUsize::new(0),
+            object_files: Mutex::default(),
         };
         sections.main = DwarfSections::load(|id| sections.read(elf, id, false))?;
         if let Some(file) = find_supplement(elf, search, notices) {
@@ -123,6 +146,7 @@ impl Sections {
                 .iter()
                 .flat_map(|path| self.search.places(path))
                 .find_map(|path| Elf::open(&path).ok())?;
+            self.object_files.lock().ok()?.admit(&elf).then_some(())?;
             DwarfSections::load(|id| self.read(&elf, id, true)).ok().map(Box::new)
         };
         Some(
@@ -173,7 +197,7 @@ pub(crate) fn find_supplement(
         .find(is_right);
     let found = by_path.or_else(|| search.debug_file_by_id(id, notices));
     if found.is_none() {
-        notices.add(format!("{} needs {} (build id {id}), which is missing, so some inlined functions have no names", elf.path.display(), name.display()));
+        notices.add(Notice::new("debug_file_missing", format!("{} needs {} (build id {id}), which is missing, so some inlined functions have no names", elf.path.display(), name.display())));
     }
     found
 }

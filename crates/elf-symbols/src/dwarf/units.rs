@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use gimli::{AttributeValue, Dwarf, DwarfPackage, Unit, UnitHeader, UnitOffset, UnitRef, UnitType};
 use rustc_hash::FxHashMap;
 
-use super::functions::Functions;
+use super::functions::{Functions, MAX_RANGES};
 use super::lines::Lines;
 use super::sections::Sections;
 use super::{RangeIndex, Reader};
@@ -97,8 +97,15 @@ impl<'a> Units<'a> {
                     self.dwarf.unit(slot.header).and_then(|unit| self.dwarf.unit_ranges(&unit)),
                 )
             {
-                ranges.extend(found.map_while(Result::ok).map(|range| (range, index as u32)));
+                let found =
+                    found.map_while(Result::ok).take(MAX_RANGES.saturating_sub(ranges.len()));
+                ranges.extend(found.map(|range| (range, index as u32)));
             }
+        }
+        if ranges.len() >= MAX_RANGES && listed.contains(&false) {
+            self.complain(
+                "its units pass the cap on address ranges, so some source lines are missing",
+            );
         }
         ranges.retain(|(range, _)| {
             range.begin >= self.sections.lowest_code && range.begin < range.end
@@ -228,7 +235,7 @@ impl<'a> Units<'a> {
         let find = || {
             let found = in_package().or_else(in_object);
             if found.is_none() {
-                self.complain("its .dwo or .dwp files are missing or from another build, so inlined functions are left out");
+                self.complain("its .dwo or .dwp files are missing, from another build or past the cap on unpacking, so inlined functions are left out");
             }
             found
         };

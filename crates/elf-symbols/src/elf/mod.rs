@@ -1,8 +1,10 @@
 //! The frame of an ELF file of any class and byte order: headers, sections and segments.
 
-mod compressed;
+pub(crate) mod compressed;
+pub(crate) mod dependencies;
+pub(crate) mod digest;
 pub(crate) mod notes;
-mod plt;
+pub(crate) mod plt;
 pub(crate) mod sdt;
 pub(crate) mod symbols;
 
@@ -12,20 +14,34 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use object::Endianness;
-use object::elf::{self as consts, FileHeader32, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use gimli::{Endianity, RunTimeEndian};
+use goblin::container::Ctx;
+use goblin::elf::{ProgramHeader, Reloc, RelocSection, SectionHeader};
 use rustc_hash::FxHasher;
 
+use self::digest::Watch;
 use crate::bytes::Bytes;
 use crate::{Arch, BuildId, Error};
+
+/// The format's numbers, which goblin keeps beside the structures that hold them.
+pub(crate) mod consts {
+    pub(crate) use goblin::elf::dynamic::*;
+    pub(crate) use goblin::elf::header::*;
+    pub(crate) use goblin::elf::program_header::*;
+    pub(crate) use goblin::elf::reloc::*;
+    pub(crate) use goblin::elf::section_header::*;
+    pub(crate) use goblin::elf::sym::*;
+}
 
 #[derive(Clone)]
 pub(crate) struct Elf {
     pub(crate) path: PathBuf,
     pub(crate) bytes: Bytes,
-    pub(crate) endian: Endianness,
+    pub(crate) endian: RunTimeEndian,
+    /// Class and byte order, as goblin takes them.
+    pub(crate) layout: Ctx,
     pub(crate) is_64: bool,
     pub(crate) machine: u16,
     pub(crate) is_relocatable: bool,
@@ -35,7 +51,11 @@ pub(crate) struct Elf {
     pub(crate) build_id: Option<BuildId>,
     /// What is wrong with a file that is still of some use.
     pub(crate) damage: Option<&'static str>,
-    fingerprint: u64,
+    /// The last change of a file that a process has mapped, as of its opening.
+    pub(crate) changed_unix_ns: u64,
+    /// On such a file, if it has no build id.
+    pub(crate) watch: Option<Arc<Watch>>,
+    pub(crate) fingerprint: u64,
 }
 
 #[derive(Clone)]
@@ -95,74 +115,90 @@ impl Elf {
     }
 
     pub(crate) fn from_file(file: &File, path: &Path) -> Result<Self, Error> {
-        Self::parse(Bytes::map(file).map_err(|cause| Error::read(path, cause))?, path)
+        Self::from_member(file, path, 0)
+    }
+
+    /// One that lies in an archive, from `offset` on.
+    pub(crate) fn from_member(file: &File, path: &Path, offset: u64) -> Result<Self, Error> {
+        tracing::debug!(?path, "opening an ELF file");
+        let bytes = Bytes::map(file).map_err(|cause| Error::read(path, cause))?;
+        let len = (bytes.len() as u64).saturating_sub(offset);
+        Self::parse(bytes.slice(offset, len).unwrap_or_default(), path)
     }
 
     pub(crate) fn parse(bytes: Bytes, path: &Path) -> Result<Self, Error> {
-        if !bytes.starts_with(&consts::ELFMAG) {
+        if !bytes.starts_with(consts::ELFMAG) {
             return Err(Error::malformed(path, "not an ELF file"));
         }
-        let parsed = match bytes.get(4) {
-            Some(&consts::ELFCLASS32) => {
-                Self::parse_class::<FileHeader32<Endianness>>(&bytes, path)
-            }
-            _ => Self::parse_class::<FileHeader64<Endianness>>(&bytes, path),
-        };
-        parsed.map_err(|_| Error::malformed(path, "its ELF header is damaged or cut short"))
+        Self::parse_tables(&bytes, path)
+            .map_err(|_| Error::malformed(path, "its ELF header is damaged or cut short"))
     }
 
-    fn parse_class<H: FileHeader<Endian = Endianness>>(
-        bytes: &Bytes,
-        path: &Path,
-    ) -> object::Result<Self> {
-        let data: &[u8] = bytes;
-        let header = H::parse(data)?;
-        let endian = header.endian()?;
-        let (segments, sections) =
-            (header.program_headers(endian, data), header.sections(endian, data));
+    /// goblin's own `Elf::parse` reads every table, and refuses a file with one that is damaged.
+    fn parse_tables(bytes: &Bytes, path: &Path) -> goblin::error::Result<Self> {
+        let header = goblin::elf::Elf::parse_header(bytes)?;
+        let layout = Ctx::new(header.container()?, header.endianness()?);
+        let place = |offset: u64| usize::try_from(offset).unwrap_or(usize::MAX);
+        let segments =
+            ProgramHeader::parse(bytes, place(header.e_phoff), header.e_phnum.into(), layout);
+        let sections =
+            SectionHeader::parse(bytes, place(header.e_shoff), header.e_shnum.into(), layout);
+        let names = sections.as_ref().ok().and_then(|sections| {
+            let index = match header.e_shstrndx.into() {
+                consts::SHN_XINDEX => sections.first()?.sh_link,
+                index => index,
+            };
+            let names = sections.get(index as usize).filter(|_| index != 0)?;
+            bytes.slice(names.sh_offset, names.sh_size)
+        });
+        let is_unnamed = names.is_none() && sections.as_ref().is_ok_and(|all| !all.is_empty());
         let mut elf = Self {
             path: path.to_owned(),
             bytes: bytes.clone(),
-            endian,
-            is_64: header.is_class_64(),
-            machine: header.e_machine(endian),
-            is_relocatable: header.e_type(endian) == consts::ET_REL,
-            entry: header.e_entry(endian).into(),
+            endian: if layout.is_little_endian() {
+                RunTimeEndian::Little
+            } else {
+                RunTimeEndian::Big
+            },
+            layout,
+            is_64: layout.is_big(),
+            machine: header.e_machine,
+            is_relocatable: header.e_type == consts::ET_REL,
+            entry: header.e_entry,
             sections: Vec::new(),
             segments: Vec::new(),
             build_id: None,
-            damage: (segments.is_err() || sections.is_err())
+            damage: (segments.is_err() || sections.is_err() || is_unnamed)
                 .then_some("its headers are damaged or cut off"),
+            changed_unix_ns: 0,
+            watch: None,
             fingerprint: 0,
         };
         elf.segments.extend(segments.unwrap_or_default().iter().map(|segment| Segment {
-            kind: segment.p_type(endian),
-            is_code: segment.p_flags(endian) & consts::PF_X != 0,
-            address: segment.p_vaddr(endian).into(),
-            offset: segment.p_offset(endian).into(),
-            file_size: segment.p_filesz(endian).into(),
+            kind: segment.p_type,
+            is_code: segment.p_flags & consts::PF_X != 0,
+            address: segment.p_vaddr,
+            offset: segment.p_offset,
+            file_size: segment.p_filesz,
 
-            align: segment.p_align(endian).into(),
+            align: segment.p_align,
         }));
-        if let Ok(table) = sections {
-            elf.sections.extend(table.iter().map(|section| {
-                Section {
-                    // No name that we look for is longer, and a hostile file can share one huge name.
-                    name: table
-                        .section_name(endian, section)
-                        .ok()
-                        .filter(|name| name.len() < 64)
-                        .unwrap_or_default()
-                        .into(),
-                    kind: section.sh_type(endian),
-                    flags: section.sh_flags(endian).into(),
-                    address: section.sh_addr(endian).into(),
-                    offset: section.sh_offset(endian).into(),
-                    size: section.sh_size(endian).into(),
-                    link: section.sh_link(endian),
-                    align: section.sh_addralign(endian).into(),
-                    entry_size: section.sh_entsize(endian).into(),
-                }
+        if let (Ok(table), Some(names)) = (sections, names) {
+            let name = |offset: usize| {
+                // No name that we look for is longer, and a hostile file can share one huge name.
+                let rest = names.get(offset..)?;
+                Some(&rest[..memchr::memchr(0, &rest[..rest.len().min(64)])?])
+            };
+            elf.sections.extend(table.iter().map(|section| Section {
+                name: name(section.sh_name).unwrap_or_default().into(),
+                kind: section.sh_type,
+                flags: section.sh_flags,
+                address: section.sh_addr,
+                offset: section.sh_offset,
+                size: section.sh_size,
+                link: section.sh_link,
+                align: section.sh_addralign,
+                entry_size: section.sh_entsize,
             }));
         }
         if elf.sections.iter().any(|section| section.has_content() && elf.stored(section).is_none())
@@ -181,7 +217,7 @@ impl Elf {
             .map(|section| (section.offset, section.size, section.align))
             .chain(segments.map(|segment| (segment.offset, segment.file_size, segment.align)))
             .find_map(|(offset, size, align)| {
-                notes::build_id(&self.bytes.slice(offset, size)?, align, self.endian)
+                notes::build_id(&self.bytes.slice(offset, size)?, align, self.layout)
             })
     }
 
@@ -195,7 +231,14 @@ impl Elf {
 
     /// False once the file has been cut or rewritten in place, as `cp` does.
     pub(crate) fn is_intact(&self) -> bool {
-        self.take_fingerprint() == self.fingerprint && !self.bytes.is_torn()
+        self.take_fingerprint() == self.fingerprint
+            && self.watch.as_ref().is_none_or(|watch| watch.is_unchanged(&self.bytes))
+            && !self.bytes.is_torn()
+    }
+
+    /// That of a mapped file without a build id.
+    pub(crate) fn digest(&self) -> Option<u64> {
+        self.watch.as_ref().map(|watch| watch.digest)
     }
 
     pub(crate) fn has_build_id(&self, id: &BuildId) -> bool {
@@ -279,12 +322,21 @@ impl Elf {
 
     /// An address-sized number at the start of `bytes`.
     pub(crate) fn word(&self, bytes: &[u8]) -> Option<u64> {
-        use object::Endian;
         if self.is_64 {
-            bytes.first_chunk().map(|word| self.endian.read_u64_bytes(*word))
+            bytes.get(..8).map(|word| self.endian.read_u64(word))
         } else {
-            bytes.first_chunk().map(|word| self.endian.read_u32_bytes(*word).into())
+            bytes.get(..4).map(|word| self.endian.read_u32(word).into())
         }
+    }
+
+    /// A relocation section's entries. Those of `.rel*` have no addend.
+    pub(crate) fn relocations(&self, section: &Section) -> impl Iterator<Item = Reloc> {
+        let (bytes, layout) = (self.stored(section).unwrap_or_default(), self.layout);
+        let has_addends = section.kind == consts::SHT_RELA;
+        let count = bytes.len() / Reloc::size(has_addends, layout);
+        (0..count).map_while(move |index| {
+            RelocSection::parse(&bytes, 0, bytes.len(), has_addends, layout).ok()?.get(index)
+        })
     }
 
     pub(crate) fn word_size(&self) -> usize {

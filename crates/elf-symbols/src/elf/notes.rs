@@ -1,8 +1,7 @@
 //! ELF notes.
 
-use object::Endianness;
-use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
-use object::read::elf::NoteIterator;
+use goblin::container::Ctx;
+use goblin::elf::note::{NT_GNU_BUILD_ID, NoteDataIterator};
 
 use crate::BuildId;
 
@@ -10,15 +9,16 @@ use crate::BuildId;
 pub(crate) fn contents<'a>(
     notes: &'a [u8],
     align: u64,
-    endian: Endianness,
-    (owner, kind): (&'a [u8], u32),
+    layout: Ctx,
+    (owner, kind): (&'a str, u32),
 ) -> impl Iterator<Item = &'a [u8]> {
-    let mut notes = NoteIterator::<FileHeader64<Endianness>>::new(endian, align, notes).ok();
-    std::iter::from_fn(move || notes.as_mut()?.next().ok()?)
-        .filter(move |note| note.name() == owner && note.n_type(endian) == kind)
-        .map(|note| note.desc())
+    let ctx = (align.try_into().unwrap_or(usize::MAX), layout);
+    NoteDataIterator { data: notes, size: notes.len(), offset: 0, ctx }
+        .map_while(Result::ok)
+        .filter(move |note| note.name.trim_end_matches('\0') == owner && note.n_type == kind)
+        .map(|note| note.desc)
 }
 
-pub(crate) fn build_id(notes: &[u8], align: u64, endian: Endianness) -> Option<BuildId> {
-    contents(notes, align, endian, (ELF_NOTE_GNU, NT_GNU_BUILD_ID)).find_map(BuildId::new)
+pub(crate) fn build_id(notes: &[u8], align: u64, layout: Ctx) -> Option<BuildId> {
+    contents(notes, align, layout, ("GNU", NT_GNU_BUILD_ID)).find_map(BuildId::new)
 }

@@ -3,12 +3,13 @@
 //! Linkers order and size the stubs differently, but every stub jumps through a slot of the global
 //! offset table, and the slot's relocation names the function.
 
-use object::elf as consts;
 use rustc_hash::FxHashMap;
 
 use super::symbols::RawTable;
-use super::{Elf, Section, split_c_string};
+use super::{Elf, Section, consts, split_c_string};
 use crate::Arch;
+
+const LONGEST_NAME: usize = 4096;
 
 pub(super) struct PltEntry {
     pub(super) address: u64,
@@ -16,73 +17,99 @@ pub(super) struct PltEntry {
     pub(super) target: Vec<u8>,
 }
 
-struct Relocation {
-    symbol: usize,
-    /// For an IFUNC of this file, which has no symbol number: the address of its resolver.
-    addend: u64,
+/// What the loader puts in a slot.
+pub(crate) enum Target {
+    Named {
+        name: Vec<u8>,
+        #[cfg_attr(not(feature = "disassemble"), allow(dead_code))]
+        is_weak: bool,
+    },
+    /// What an IFUNC of this file chooses, by the address of its resolver.
+    Chosen(u64),
 }
 
 /// A stub's offset in its section, its size, and the address of its slot.
 type Stub = (usize, usize, u64);
 
+pub(crate) const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
 pub(super) fn entries(elf: &Elf, ifunc_name: impl Fn(u64) -> Option<Vec<u8>>) -> Vec<PltEntry> {
+    let targets = targets(elf);
+    let entry = |(address, size, slot)| {
+        let target = match targets.get(&slot)? {
+            Target::Named { name, .. } => name.clone(),
+            Target::Chosen(resolver) => {
+                ifunc_name(*resolver).unwrap_or_else(|| format!("*ABS*+{resolver:#x}").into())
+            }
+        };
+        Some(PltEntry { address, size, target })
+    };
+    stubs(elf).into_iter().filter_map(entry).collect()
+}
+
+/// Each stub's address, its size, and the address of its slot.
+pub(crate) fn stubs(elf: &Elf) -> Vec<(u64, u64, u64)> {
     let stubs_of = match elf.arch() {
         Arch::X86_64 => x86_stubs,
         Arch::Aarch64 => aarch64_stubs,
         Arch::Other => return Vec::new(),
     };
-    let (relocations, symbols) = (slot_relocations(elf), RawTable::new(elf, consts::SHT_DYNSYM));
-    let target = |slot: u64| match relocations.get(&slot)? {
-        Relocation { symbol: 0, addend } => {
-            Some(ifunc_name(*addend).unwrap_or_else(|| format!("*ABS*+{addend:#x}").into()))
-        }
-        Relocation { symbol, .. } => {
-            let symbols = symbols.as_ref()?;
-            Some(
-                split_c_string(symbols.strings.get(symbols.get(*symbol)?.name as usize..)?)
-                    .0
-                    .to_vec(),
-            )
-        }
+    let placed = |section: &Section| {
+        let (start, stubs) =
+            (section.address, stubs_of(section, &elf.stored(section).unwrap_or_default()));
+        let place = move |(offset, size, slot): Stub| {
+            (start.wrapping_add(offset as u64), size as u64, slot)
+        };
+        stubs.into_iter().map(place)
     };
-    let mut entries = Vec::new();
-    for section in
-        [".plt", ".plt.sec", ".plt.got", ".iplt"].iter().filter_map(|name| elf.section(name))
-    {
-        let stubs = stubs_of(section, &elf.stored(section).unwrap_or_default());
-        entries.extend(stubs.into_iter().filter_map(|(offset, size, slot)| {
-            Some(PltEntry {
-                address: section.address.wrapping_add(offset as u64),
-                size: size as u64,
-                target: target(slot)?,
-            })
-        }));
-    }
-    entries
+    SECTIONS.iter().filter_map(|name| elf.section(name)).flat_map(placed).collect()
 }
 
-fn slot_relocations(elf: &Elf) -> FxHashMap<u64, Relocation> {
+/// The slots that the loader fills with a function's address.
+pub(crate) fn targets(elf: &Elf) -> FxHashMap<u64, Target> {
     let kinds = match elf.arch() {
         Arch::X86_64 => {
             [consts::R_X86_64_JUMP_SLOT, consts::R_X86_64_GLOB_DAT, consts::R_X86_64_IRELATIVE]
         }
         _ => [consts::R_AARCH64_JUMP_SLOT, consts::R_AARCH64_GLOB_DAT, consts::R_AARCH64_IRELATIVE],
     };
-    let mut slots = FxHashMap::default();
-    for section in
-        [".rela.plt", ".rela.dyn", ".rela.iplt"].iter().filter_map(|name| elf.section(name))
-    {
-        for entry in elf.stored(section).unwrap_or_default().chunks_exact(24) {
-            let word = |index: usize| elf.word(&entry[index * 8..]).unwrap_or_default();
-            if kinds.contains(&(word(1) as u32)) {
-                slots.insert(
-                    word(0),
-                    Relocation { symbol: (word(1) >> 32) as usize, addend: word(2) },
-                );
-            }
+    let symbols = RawTable::new(elf, consts::SHT_DYNSYM);
+    relocations(elf, &kinds, |symbol, addend| {
+        if symbol == 0 {
+            return Some(Target::Chosen(addend));
         }
-    }
-    slots
+        let symbols = symbols.as_ref()?;
+        let symbol = symbols.entries().get(symbol)?;
+        let name = symbols.strings.get(symbol.st_name..)?;
+        // A hostile file can give every slot one huge name.
+        let name = split_c_string(&name[..name.len().min(LONGEST_NAME)]).0.to_vec();
+        Some(Target::Named { name, is_weak: symbol.st_bind() == consts::STB_WEAK })
+    })
+}
+
+/// The places that the loader fills with an address in this same file. Some linkers leave 0 there.
+pub(crate) fn pointers(elf: &Elf) -> FxHashMap<u64, u64> {
+    let kind = match elf.arch() {
+        Arch::X86_64 => consts::R_X86_64_RELATIVE,
+        _ => consts::R_AARCH64_RELATIVE,
+    };
+    relocations(elf, &[kind], |_, addend| Some(addend))
+}
+
+/// What `value` makes of the symbol number and addend of each relocation of those kinds, by its address.
+fn relocations<T>(
+    elf: &Elf,
+    kinds: &[u32],
+    value: impl Fn(usize, u64) -> Option<T>,
+) -> FxHashMap<u64, T> {
+    let names = [".rela.plt", ".rela.dyn", ".rela.iplt", ".rela"];
+    let sections = names.iter().filter_map(|name| elf.section(name));
+    sections
+        .filter(|_| elf.arch() != Arch::Other)
+        .flat_map(|section| elf.relocations(section))
+        .filter(|entry| kinds.contains(&entry.r_type))
+        .filter_map(|entry| Some((entry.r_offset, value(entry.r_sym, entry.r_addend? as u64)?)))
+        .collect()
 }
 
 /// Each stub has a `jmp *slot(%rip)`, after at most an `endbr64`, mold's `mov $index, %r11d` and `bnd`.

@@ -25,7 +25,7 @@ pub struct SdtProbe {
 pub(crate) fn probes(elf: &Elf) -> Vec<SdtProbe> {
     let Some(section) = elf.section(".note.stapsdt") else { return Vec::new() };
     let bytes = elf.stored(section).unwrap_or_default();
-    let contents = notes::contents(&bytes, section.align, elf.endian, (b"stapsdt", NT_STAPSDT));
+    let contents = notes::contents(&bytes, section.align, elf.layout, ("stapsdt", NT_STAPSDT));
     contents.filter_map(|note| probe(elf, note)).collect()
 }
 

@@ -2,35 +2,24 @@
 
 use std::cmp::Reverse;
 
-use object::elf::{self as consts, Sym32, Sym64};
-use object::read::elf::Sym;
-use object::{Endianness, Pod};
+use goblin::container::Ctx;
+use goblin::elf::{Sym, Symtab};
 use rustc_hash::FxHashMap;
 
-use super::{Elf, plt, split_c_string};
+use super::{Elf, consts, plt, split_c_string};
 use crate::bytes::Bytes;
 use crate::frame::Name;
-
-/// An entry of `.symtab` or `.dynsym`, whatever the file's class.
-pub(super) struct Entry {
-    pub(super) name: u32,
-    address: u64,
-    size: u64,
-    kind: u8,
-    binding: u8,
-    section: u16,
-}
+use crate::go::{GoSection, GoTable};
 
 /// A symbol table in its file.
-pub(super) struct RawTable {
+pub(crate) struct RawTable {
     entries: Bytes,
-    pub(super) strings: Bytes,
-    endian: Endianness,
-    is_64: bool,
+    pub(crate) strings: Bytes,
+    layout: Ctx,
 }
 
 impl RawTable {
-    pub(super) fn new(elf: &Elf, kind: u32) -> Option<Self> {
+    pub(crate) fn new(elf: &Elf, kind: u32) -> Option<Self> {
         let (entries, strings) = match elf.section_of_kind(kind) {
             Some(section) => {
                 (elf.stored(section)?, elf.stored(elf.sections.get(section.link as usize)?)?)
@@ -40,21 +29,14 @@ impl RawTable {
             }
             None => return None,
         };
-        Some(Self { entries, strings, endian: elf.endian, is_64: elf.is_64 })
+        Some(Self { entries, strings, layout: elf.layout })
     }
 
     /// A file without section headers still has what the loader needs. That gives no count of
     /// symbols, but GNU ld and mold put the strings right after them.
     fn in_dynamic_segment(elf: &Elf) -> Option<(Bytes, Bytes)> {
-        let segment = elf.segments.iter().find(|segment| segment.kind == consts::PT_DYNAMIC)?;
-        let dynamic = elf.bytes.slice(segment.offset, segment.file_size)?;
-        let tags = || {
-            dynamic
-                .chunks_exact(2 * elf.word_size())
-                .filter_map(|entry| Some((elf.word(entry)?, elf.word(&entry[elf.word_size()..])?)))
-        };
-        let value =
-            |wanted: u32| tags().find(|&(tag, _)| tag == u64::from(wanted)).map(|(_, value)| value);
+        let tags = elf.dynamic_tags();
+        let value = |wanted: u64| tags.iter().find(|tag| tag.0 == wanted).map(|tag| tag.1);
         let start = value(consts::DT_SYMTAB)?;
         let followers = [
             consts::DT_STRTAB,
@@ -71,26 +53,9 @@ impl RawTable {
         Some((elf.bytes_from(start)?.slice(0, end - start)?, strings))
     }
 
-    pub(super) fn get(&self, index: usize) -> Option<Entry> {
-        if self.is_64 {
-            self.read::<Sym64<Endianness>>(index)
-        } else {
-            self.read::<Sym32<Endianness>>(index)
-        }
-    }
-
-    fn read<S: Sym<Endian = Endianness> + Pod>(&self, index: usize) -> Option<Entry> {
-        let (symbol, _) =
-            object::from_bytes::<S>(self.entries.get(index.checked_mul(size_of::<S>())?..)?)
-                .ok()?;
-        Some(Entry {
-            name: symbol.st_name(self.endian),
-            address: symbol.st_value(self.endian).into(),
-            size: symbol.st_size(self.endian).into(),
-            kind: symbol.st_type(),
-            binding: symbol.st_bind(),
-            section: symbol.st_shndx(self.endian),
-        })
+    pub(crate) fn entries(&self) -> Symtab<'_> {
+        let count = self.entries.len() / Sym::size(self.layout.container);
+        Symtab::parse(&self.entries, 0, count, self.layout).unwrap_or_default()
     }
 }
 
@@ -112,7 +77,10 @@ pub(crate) struct Symbol {
     strings: u8,
     binding: u8,
     /// Assembly labels have no size. Until the table is sorted, theirs reaches to their section's end.
-    is_sized: bool,
+    pub(crate) is_sized: bool,
+    /// It has no type, and so may mark data among the code.
+    #[cfg_attr(not(feature = "disassemble"), allow(dead_code))]
+    pub(crate) is_label: bool,
 }
 
 impl Symbol {
@@ -142,17 +110,39 @@ impl SymbolTable {
                 .into_iter()
                 .filter_map(|kind| RawTable::new(elf, kind))
             {
-                let entries = (1..).map_while(|index| raw.get(index));
+                let entries = raw.entries().iter().skip(1);
                 symbols.extend(
                     entries.filter_map(|entry| adopt(elf, &raw, &entry, table.strings.len() as u8)),
                 );
                 table.strings.push(raw.strings);
             }
         }
+        if files.iter().all(|elf| !elf.has_symtab()) {
+            table.add_go(code, &mut symbols);
+        }
         symbols.sort_unstable_by_key(|symbol| symbol.address);
         table.add_plt(code, &mut symbols);
         table.choose(symbols);
         table
+    }
+
+    /// A stripped Go program still names its functions, for its own tracebacks.
+    fn add_go(&mut self, code: &Elf, symbols: &mut Vec<Symbol>) {
+        let Some(section) = GoSection::find(code) else { return };
+        let functions = section.table().into_iter().flat_map(GoTable::functions);
+        symbols.extend(functions.filter(|function| function.size > 0).filter_map(|function| {
+            Some(Symbol {
+                address: function.address,
+                size: function.size,
+                kind: SymbolKind::Function,
+                name: function.name_offset.try_into().ok()?,
+                strings: self.strings.len() as u8,
+                binding: consts::STB_GLOBAL,
+                is_sized: true,
+                is_label: false,
+            })
+        }));
+        self.strings.push(section.bytes);
     }
 
     fn add_plt(&mut self, code: &Elf, symbols: &mut Vec<Symbol>) {
@@ -180,6 +170,7 @@ impl SymbolTable {
                 strings,
                 binding,
                 is_sized: true,
+                is_label: false,
             });
         }
         self.heap_bytes += strings.len();
@@ -275,43 +266,44 @@ impl SymbolTable {
 }
 
 /// `None` for an entry that names no code or data of this file.
-fn adopt(elf: &Elf, raw: &RawTable, entry: &Entry, strings: u8) -> Option<Symbol> {
-    if entry.section == consts::SHN_UNDEF
-        || (entry.section >= consts::SHN_LORESERVE && entry.section != consts::SHN_XINDEX)
+fn adopt(elf: &Elf, raw: &RawTable, entry: &Sym, strings: u8) -> Option<Symbol> {
+    let index = entry.st_shndx as u32;
+    if index == consts::SHN_UNDEF || (index >= consts::SHN_LORESERVE && index != consts::SHN_XINDEX)
     {
         return None;
     }
-    let section = elf
-        .sections
-        .get(usize::from(entry.section))
-        .filter(|_| entry.section != consts::SHN_XINDEX);
+    let section = elf.sections.get(entry.st_shndx).filter(|_| index != consts::SHN_XINDEX);
     // An object file's sections all start at 0, so only one of them can be given names.
     if elf.is_relocatable && *section?.name != *b".text" {
         return None;
     }
     // Arm's `$x` and `$d` mark code and data, and `.L` labels are the assembler's own.
     let is_label =
-        || !matches!(raw.strings.get(entry.name as usize..), Some([b'$', ..] | [b'.', b'L', ..]));
-    let kind = match entry.kind {
+        || !matches!(raw.strings.get(entry.st_name..), Some([b'$', ..] | [b'.', b'L', ..]));
+    let kind = match entry.st_type() {
         consts::STT_FUNC => SymbolKind::Function,
         consts::STT_GNU_IFUNC => SymbolKind::Indirect,
         consts::STT_NOTYPE if section?.is_code() && is_label() => SymbolKind::Function,
-        consts::STT_OBJECT if entry.size != 0 => SymbolKind::Data,
+        consts::STT_OBJECT if entry.st_size != 0 => SymbolKind::Data,
         _ => return None,
     };
     // The low bit of a 32-bit Arm function's address says that it is Thumb code.
     let is_thumb = elf.machine == consts::EM_ARM && kind != SymbolKind::Data;
-    let address = entry.address & !u64::from(is_thumb);
-    let size =
-        if entry.size != 0 { entry.size } else { section?.addresses().end.checked_sub(address)? };
+    let address = entry.st_value & !u64::from(is_thumb);
+    let size = if entry.st_size != 0 {
+        entry.st_size
+    } else {
+        section?.addresses().end.checked_sub(address)?
+    };
     let symbol = Symbol {
         address,
         size,
         kind,
-        name: entry.name,
+        name: entry.st_name as u32,
         strings,
-        binding: entry.binding,
-        is_sized: entry.size != 0,
+        binding: entry.st_bind(),
+        is_sized: entry.st_size != 0,
+        is_label: entry.st_type() == consts::STT_NOTYPE,
     };
-    (entry.name != 0 && size != 0).then_some(symbol)
+    (entry.st_name != 0 && size != 0).then_some(symbol)
 }

@@ -3,7 +3,6 @@
 mod growing;
 mod symbols;
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Weak;
@@ -17,10 +16,15 @@ use crate::location::ModuleId;
 use crate::module::ModuleKind;
 use crate::notices::Notices;
 use crate::process::root::Root;
-use crate::{DebugSearch, Mapping, Module};
+use crate::unwind::Rule;
+use crate::{Arch, DebugSearch, Location, Mapping, Module, Notice};
+use perfscope_base::proc;
+use procfs::process::Status;
 
 /// How stale the name of an address that already has one may be.
 const REREAD_AFTER: Duration = Duration::from_millis(200);
+/// The same for unwind tables, which a sample cannot wait for.
+const REREAD_TABLES_AFTER: Duration = Duration::from_millis(20);
 /// Covers the clock ticks in which start times and file times are counted.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
@@ -37,6 +41,9 @@ struct Jit {
     dump_path: Option<PathBuf>,
     read: Option<Box<Progress>>,
     has_ended: bool,
+    /// Whether it only stands for a file that its `parent` has mapped and names.
+    is_image: bool,
+    images: Vec<ModuleId>,
 }
 
 #[derive(Default)]
@@ -47,6 +54,8 @@ struct Progress {
     map: Growing,
     dump: Growing,
     at: Option<Instant>,
+    /// How many unwind tables the unwinder has been told of.
+    tables_told: usize,
 }
 
 impl Progress {
@@ -78,8 +87,9 @@ impl Jits {
         parent: Option<ModuleId>,
         container: Weak<Root>,
     ) -> ModuleId {
-        let status = self.live.then(|| status(pid)).flatten().unwrap_or_default();
-        let own_pid = numbers(&status, "NSpid:").pop().unwrap_or(pid);
+        let status = self.live.then(|| proc::status(pid).ok()).flatten();
+        let own_pid = status.as_ref().and_then(|it| it.nspid.as_ref()?.last().copied());
+        let own_pid = own_pid.map_or(pid, i32::cast_unsigned);
         let module = Module::new(ModuleKind::Jit, format!("/tmp/perf-{own_pid}.map"), None);
         let started = self.live.then(|| start_time(pid)).flatten();
         self.jits.push(Jit {
@@ -87,12 +97,39 @@ impl Jits {
             parent,
             container,
             started,
-            owner: (!status.is_empty()).then(|| (pid, numbers(&status, "Uid:"))),
+            owner: status.as_ref().map(|status| (pid, users(status))),
             dump_path: None,
             read: None,
             has_ended: false,
+            is_image: false,
+            images: Vec::new(),
         });
         ModuleId::jit(self.jits.len() - 1)
+    }
+
+    /// The module of a file that is not ELF, such as precompiled .NET code. It has its process's names.
+    pub(crate) fn image(&mut self, process: ModuleId, path: &Path) -> ModuleId {
+        let images = process.jit_index().map_or(&[][..], |index| &self.jits[index].images);
+        if let Some(&known) =
+            images.iter().find(|&&id| self.module(id).is_some_and(|it| it.path() == path))
+        {
+            return known;
+        }
+        let id = ModuleId::jit(self.jits.len());
+        self.jits.push(Jit {
+            module: Module::new(ModuleKind::Jit, path, None),
+            parent: Some(process),
+            container: Weak::new(),
+            started: None,
+            owner: None,
+            dump_path: None,
+            read: None,
+            has_ended: true,
+            is_image: true,
+            images: Vec::new(),
+        });
+        self.get(process).into_iter().for_each(|jit| jit.images.push(id));
+        id
     }
 
     fn get(&mut self, id: ModuleId) -> Option<&mut Jit> {
@@ -120,12 +157,57 @@ impl Jits {
         for jit in self.jits.iter_mut().rev().filter(|jit| jit.has_ended) {
             total += jit.read.as_ref().map_or(0, |read| read.heap_bytes());
             if total > self.memory_limit && jit.read.take().is_some() {
-                notices.add("the JIT names of processes that ended long ago were dropped, to stay within the memory limit");
+                notices.add(Notice::new("jit_names_dropped", "the JIT names of processes that ended long ago were dropped, to stay within the memory limit"));
             }
         }
     }
 
+    /// Reads on in a process's jitdump, if it is time to. Says whether there are new unwind tables.
+    pub(crate) fn read_tables(
+        &mut self,
+        id: ModuleId,
+        search: &DebugSearch,
+        notices: &mut Notices,
+    ) -> bool {
+        let live = self.live;
+        let Some(jit) = self.get(id).filter(|jit| jit.dump_path.is_some()) else { return false };
+        let read_at = jit.read.as_ref().and_then(|read| read.at);
+        if !jit.has_ended && read_at.is_none_or(|at| live && at.elapsed() >= REREAD_TABLES_AFTER) {
+            jit.refresh(search, notices);
+        }
+        jit.read.as_mut().is_some_and(|read| {
+            let count = read.symbols.table_count();
+            std::mem::replace(&mut read.tables_told, count) != count
+        })
+    }
+
+    /// Fills `rule` from the unwind table of the code at `location`, if a jitdump gave one.
+    pub(crate) fn unwind_rule(&self, location: Location, arch: Arch, rule: &mut Rule) -> bool {
+        let get = |id: ModuleId| self.jits.get(id.jit_index()?);
+        let mut family = std::iter::successors(get(location.module), |jit| get(jit.parent?));
+        let found = family.find_map(|jit| jit.read.as_ref()?.symbols.unwind_table(location.offset));
+        found.is_some_and(|(table, size, offset)| {
+            rule.of_generated(table, arch, size, offset).is_some()
+        })
+    }
+
     pub(crate) fn find(
+        &mut self,
+        id: ModuleId,
+        address: u64,
+        search: &DebugSearch,
+        notices: &mut Notices,
+    ) -> Option<Frame> {
+        let frame = self.find_in_family(id, address, search, notices);
+        if let Some(image) = self.get(id).filter(|jit| jit.is_image && frame.is_none()) {
+            let path = image.module.path().display();
+            let text = format!("{path} is not an ELF file, and no perf map names all its code");
+            notices.add(Notice::new("binary_missing", text));
+        }
+        frame
+    }
+
+    fn find_in_family(
         &mut self,
         id: ModuleId,
         address: u64,
@@ -146,14 +228,17 @@ impl Jits {
                 && let Some(frame) = read.last_line.find(address)
             {
                 let path = jit.module.path().display();
-                notices.add(format!("{path} ends inside a line, whose name may be cut short"));
+                notices.add(Notice::new(
+                    "jit_file_damaged",
+                    format!("{path} ends inside a line, whose name may be cut short"),
+                ));
                 return Some(frame);
             }
             if let Some((read, frame)) =
                 jit.read.as_ref().and_then(|read| Some((read, read.symbols.find(address)?)))
             {
                 if read.symbols.was_reused(address) {
-                    notices.add(format!("{}: some addresses held several functions in turn; their samples go to the latest", jit.module.path().display()));
+                    notices.add(Notice::new("jit_address_reused", format!("{}: some addresses held several functions in turn; their samples go to the latest", jit.module.path().display())));
                 }
                 return Some(frame);
             }
@@ -191,17 +276,17 @@ impl Jit {
         let path = self.module.path();
         if let Some((file, about)) = open(path) {
             if !may_be_written_by(self.owner.as_ref(), about.uid()) {
-                notices.add(format!(
+                notices.add(Notice::new("jit_file_foreign", format!(
                     "{} is not read: it belongs to user {}, who is neither root nor its process's",
                     path.display(),
                     about.uid()
-                ));
+                )));
             } else if let Some(mut text) = read.map.read(&file) {
                 let used = read.symbols.read_perf_map(&text);
                 read.map.advance(&text[..used]);
                 read.last_line = JitSymbols::default();
                 if about.len() > MAX_FILE_BYTES {
-                    notices.add(too_long(path));
+                    notices.add(Notice::new("jit_names_dropped", too_long(path)));
                 } else {
                     text.push(b'\n');
                     read.last_line.read_perf_map(&text[used..]);
@@ -213,14 +298,17 @@ impl Jit {
             && let Some(bytes) = read.dump.read(&file)
         {
             if about.len() > MAX_FILE_BYTES {
-                notices.add(too_long(path));
+                notices.add(Notice::new("jit_names_dropped", too_long(path)));
             }
             match read.symbols.read_jitdump(&bytes) {
                 Some(used) => read.dump.advance(&bytes[..used]),
                 None => {
-                    notices.add(format!(
-                        "{} is damaged, so some generated code has no names",
-                        path.display()
+                    notices.add(Notice::new(
+                        "jit_file_damaged",
+                        format!(
+                            "{} is damaged, so some generated code has no names",
+                            path.display()
+                        ),
                     ));
                     self.dump_path = None;
                 }
@@ -234,28 +322,15 @@ fn may_be_written_by(owner: Option<&(u32, Vec<u32>)>, user: u32) -> bool {
     let Some((pid, users)) = owner else { return true };
     user == 0
         || users.contains(&user)
-        || status(*pid).map_or(users.contains(&0), |now| numbers(&now, "Uid:").contains(&user))
+        || proc::status(*pid).map_or(users.contains(&0), |now| self::users(&now).contains(&user))
 }
 
-fn status(pid: u32) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned())
-}
-
-fn numbers(status: &str, key: &str) -> Vec<u32> {
-    let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-    line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+fn users(status: &Status) -> Vec<u32> {
+    vec![status.ruid, status.euid, status.suid, status.fuid]
 }
 
 fn start_time(pid: u32) -> Option<SystemTime> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The start time is field 22, and the name, field 2, may hold anything.
-    let ticks: u64 = String::from_utf8_lossy(&stat)
-        .rsplit_once(')')?
-        .1
-        .split_whitespace()
-        .nth(19)?
-        .parse()
-        .ok()?;
+    let ticks = proc::stat(pid).ok()?.starttime;
     let uptime =
         Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
     let since_boot = Duration::from_millis(
@@ -275,12 +350,12 @@ mod tests {
         let path = format!("/tmp/perf-{pid}.map");
         let line = |number: u64| format!("{:08x} 10 function_{number:010}\n", 16 * number);
         let kept = MAX_FILE_BYTES / line(0).len() as u64;
-        fs::write(&path, (0..kept + 10).map(line).collect::<String>()).unwrap();
+        std::fs::write(&path, (0..kept + 10).map(line).collect::<String>()).unwrap();
         let (mut jits, mut notices) = (Jits::new(false, usize::MAX), Notices::default());
         let (id, search) = (jits.add(pid, None, Weak::new()), DebugSearch::beside_binary());
         let found = [kept - 1, kept, kept + 1]
             .map(|number| jits.find(id, 16 * number, &search, &mut notices).is_some());
-        fs::remove_file(&path).unwrap();
+        std::fs::remove_file(&path).unwrap();
         assert_eq!(found, [true, false, false]);
         assert_eq!(notices.take(), [format!("{path} is read only up to {MAX_FILE_BYTES} bytes")]);
     }

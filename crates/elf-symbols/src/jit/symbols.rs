@@ -10,6 +10,7 @@ const DUMP_MAGIC: u32 = 0x4a69_5444;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
 const CODE_DEBUG_INFO: u32 = 2;
+const CODE_UNWINDING_INFO: u32 = 4;
 
 /// The names of generated code, from perf maps and jitdump files. Later entries replace what they overlap.
 ///
@@ -20,6 +21,9 @@ pub struct JitSymbols {
     by_start: BTreeMap<u64, Code>,
     /// A jitdump gives lines just before the code that they are for.
     pending_lines: Vec<Line>,
+    /// And so an unwind table.
+    pending_table: Option<Arc<[u8]>>,
+    table_count: usize,
     /// Set once a jitdump's header has been read.
     is_big_endian: Option<bool>,
     heap_bytes: usize,
@@ -32,6 +36,8 @@ struct Code {
     end: u64,
     name: Name,
     lines: Option<Arc<[Line]>>,
+    /// Its `.eh_frame`.
+    table: Option<Arc<[u8]>>,
     replaced_other: bool,
 }
 
@@ -59,7 +65,7 @@ impl JitSymbols {
                 .ok()
             };
             if let (Some(start), Some(size)) = (hex(), hex()) {
-                self.insert(start, size, Name::new(rest), None);
+                self.insert(start, size, Name::new(rest), None, None);
             }
         }
         used
@@ -95,17 +101,25 @@ impl JitSymbols {
                     Some(Line { offset: line.offset.checked_sub(start)?, ..line })
                 });
                 let lines: Arc<[Line]> = lines.collect();
+                let table = self.pending_table.take();
                 self.insert(
                     start,
                     size,
                     Name::new(fields.text()),
                     Some(lines).filter(|lines| !lines.is_empty()),
+                    table,
                 );
             }
             CODE_MOVE => {
                 let [_pid_and_tid, _vma, from, to, size] = fields.words()?;
                 let code = self.by_start.get(&from)?.clone();
-                self.insert(to, size, code.name, code.lines);
+                self.insert(to, size, code.name, code.lines, code.table);
+            }
+            CODE_UNWINDING_INFO => {
+                // The table comes first, and then its `.eh_frame_hdr`.
+                let [size, header_size, _mapped_size] = fields.words()?;
+                let table = fields.bytes.get(..size.checked_sub(header_size)?.try_into().ok()?)?;
+                self.pending_table = (!table.is_empty()).then(|| table.into());
             }
             CODE_DEBUG_INFO => {
                 let [_start, count] = fields.words()?;
@@ -133,9 +147,17 @@ impl JitSymbols {
         Some(())
     }
 
-    fn insert(&mut self, start: u64, size: u64, name: Name, lines: Option<Arc<[Line]>>) {
+    fn insert(
+        &mut self,
+        start: u64,
+        size: u64,
+        name: Name,
+        lines: Option<Arc<[Line]>>,
+        table: Option<Arc<[u8]>>,
+    ) {
         let Some(end) = start.checked_add(size).filter(|_| size != 0) else { return };
-        let mut code = Code { origin: start, end, name, lines, replaced_other: false };
+        self.table_count += usize::from(table.is_some());
+        let mut code = Code { origin: start, end, name, lines, table, replaced_other: false };
         while let Some((&old_start, old)) =
             self.by_start.range_mut(..end).next_back().filter(|(_, old)| old.end > start)
         {
@@ -149,6 +171,7 @@ impl JitSymbols {
         }
         self.heap_bytes += 2 * size_of::<Code>()
             + code.name.raw.len()
+            + code.table.as_deref().map_or(0, size_of_val)
             + code.lines.as_deref().map_or(0, size_of_val);
         self.by_start.insert(start, code);
     }
@@ -167,6 +190,16 @@ impl JitSymbols {
             (frame.file, frame.line) = (Some(line.file.clone()), line.line);
         }
         Some(frame)
+    }
+
+    /// The `.eh_frame` of the function at an address, its size, and how far into it the address is.
+    pub(super) fn unwind_table(&self, address: u64) -> Option<(&[u8], u64, u64)> {
+        let code = self.code(address)?;
+        Some((code.table.as_deref()?, code.end - code.origin, address - code.origin))
+    }
+
+    pub(super) fn table_count(&self) -> usize {
+        self.table_count
     }
 
     /// Whether another function was at `address` before the one that [`find`](Self::find) gives.

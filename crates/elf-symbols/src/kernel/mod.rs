@@ -16,7 +16,7 @@ use crate::location::ModuleId;
 use crate::module::ModuleKind;
 use crate::notices::Notices;
 use crate::process::address_space::{AddressSpace, Region};
-use crate::{Binary, BuildId, DebugSearch, Frames, Location, Mapping, Module};
+use crate::{Binary, BuildId, DebugSearch, Frames, Location, Mapping, Module, Notice};
 
 pub(crate) const IMAGE_NAME: &str = "[kernel.kallsyms]";
 /// Reading kallsyms costs the kernel tens of milliseconds.
@@ -46,6 +46,8 @@ pub(crate) struct Kernel {
     /// A region's offset holds the index of its name in the upper half.
     announced: AddressSpace,
     announced_names: Vec<(u64, Name)>,
+    /// The functions that are known by name alone. They are among the announced, with no region.
+    named: FxHashMap<Vec<u8>, Location>,
 }
 
 struct RecordedModule {
@@ -91,6 +93,7 @@ impl Kernel {
             modules: FxHashMap::default(),
             announced: AddressSpace::default(),
             announced_names: Vec::new(),
+            named: FxHashMap::default(),
         }
     }
 
@@ -125,6 +128,14 @@ impl Kernel {
             offset,
             module: ModuleId::KERNEL_ANNOUNCED,
         });
+    }
+
+    pub(crate) fn function_named(&mut self, name: &[u8]) -> Location {
+        *self.named.entry(name.to_vec()).or_insert_with(|| {
+            let offset = (self.announced_names.len() as u64) << 32;
+            self.announced_names.push((0, Name::new(name)));
+            Location { module: ModuleId::KERNEL_ANNOUNCED, offset }
+        })
     }
 
     pub(crate) fn withdraw(&mut self, address: u64) {
@@ -254,7 +265,7 @@ impl Kernel {
                         .build_id(id)
                         .file
                         .without_inode()
-                        .open_first(search.places(mapping.path()).into_iter())
+                        .open_first(search.places(mapping.path()).into_iter(), None)
                         .ok()
                 };
                 let elf = search.debug_file_by_id(id, context.notices).or_else(by_path)?;
@@ -345,7 +356,7 @@ impl Kernel {
                 None => names.table = Kallsyms::default(),
             }
         } else if !self.live && !self.has_own_table() && !names.table.is_empty() {
-            context.notices.add("the recording does not say where the kernel was loaded, so kernel frames have no names; record as root, or with kernel.kptr_restrict=0");
+            context.notices.add(Notice::new("kernel_unnamed", "the recording does not say where the kernel was loaded, so kernel frames have no names; record as root, or with kernel.kptr_restrict=0"));
             names.table = Kallsyms::default();
         }
         // vmlinux takes seconds to read, which only source lines or a lack of names are worth.
@@ -367,9 +378,9 @@ impl Kernel {
         {
             let id =
                 self.image.build_id.map_or_else(|| "not recorded".to_owned(), |id| id.to_string());
-            context.notices.add(format!(
+            context.notices.add(Notice::new("kernel_unnamed", format!(
                 "kernel frames have no names: the recording's kernel (build id {id}) is not known to be the running one; add its vmlinux with `perfscope buildid add`"
-            ));
+            )));
         }
         self.names = Some(names);
     }
@@ -383,12 +394,18 @@ impl Kernel {
         if let Some(path) = &self.kallsyms_file {
             match fs::read(path) {
                 Ok(text) => names.table = Kallsyms::parse(text),
-                Err(cause) => context.notices.add(crate::Error::read(path, cause)),
+                Err(cause) => context.notices.add(Notice::new(
+                    "kernel_unnamed",
+                    crate::Error::read(path, cause).to_string(),
+                )),
             }
             if names.table.is_empty() {
-                context.notices.add(format!(
-                    "{} holds no kernel addresses, so kernel frames have no names",
-                    path.display()
+                context.notices.add(Notice::new(
+                    "kernel_unnamed",
+                    format!(
+                        "{} holds no kernel addresses, so kernel frames have no names",
+                        path.display()
+                    ),
                 ));
             }
         } else if let Some(text) = self.carried_table() {
@@ -407,11 +424,9 @@ impl Names {
     fn take_running(&mut self, table: io::Result<Kallsyms>, notices: &mut Notices) {
         self.read_at = Some(Instant::now());
         match table {
-            Ok(table) if table.is_empty() => notices.add(
-                "/proc/kallsyms hides its addresses, so kernel frames have no names; run as root, or set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1",
-            ),
+            Ok(table) if table.is_empty() => notices.add(Notice::new("kernel_unnamed", "/proc/kallsyms hides its addresses, so kernel frames have no names; run as root, or set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1")),
             Ok(table) => self.table = table,
-            Err(cause) => notices.add(format!("cannot read /proc/kallsyms, so kernel frames have no names: {cause}")),
+            Err(cause) => notices.add(Notice::new("kernel_unnamed", format!("cannot read /proc/kallsyms, so kernel frames have no names: {cause}"))),
         }
     }
 }
@@ -427,9 +442,6 @@ fn module_name(path: &Path) -> Option<String> {
 }
 
 fn loaded_module_address(name: &str) -> Option<u64> {
-    let modules = fs::read_to_string("/proc/modules").ok()?;
-    let line = modules.lines().find(|line| line.split(' ').next() == Some(name))?;
-    u64::from_str_radix(line.split(' ').nth(5)?.strip_prefix("0x")?, 16)
-        .ok()
-        .filter(|&address| address != 0)
+    let module = perfscope_base::proc::modules().into_iter().find(|module| module.2 == name)?;
+    Some(module.0).filter(|&address| address != 0)
 }

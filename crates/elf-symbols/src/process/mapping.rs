@@ -6,8 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use perfscope_base::proc::{self, Region};
+
 use super::vdso;
 use crate::bytes::inode_generation;
+use crate::elf::digest::{Watch, rewritten_unix_ns};
 use crate::elf::{Elf, open_regular};
 use crate::search::under;
 use crate::{BuildId, Error};
@@ -21,6 +24,7 @@ pub struct Mapping {
     size: u64,
     file_offset: u64,
     pub(crate) file: FileIdentity,
+    pub(crate) before_unix_ns: Option<u64>,
 }
 
 /// All that is known about which file is meant. A path alone may mean another file by now.
@@ -30,6 +34,9 @@ pub(crate) struct FileIdentity {
     pub(crate) build_id: Option<BuildId>,
     pub(crate) inode: Option<(u32, u32, u64)>,
     generation: Option<u32>,
+    /// Where the ELF file starts, if the file is an archive.
+    member_offset: u64,
+    pub(crate) digest: Option<u64>,
 }
 
 impl Mapping {
@@ -40,28 +47,27 @@ impl Mapping {
             start,
             size: len,
             file_offset,
-            file: FileIdentity { path, build_id: None, inode: None, generation: None },
+            file: FileIdentity {
+                path,
+                build_id: None,
+                inode: None,
+                member_offset: 0,
+                generation: None,
+                digest: None,
+            },
+            before_unix_ns: None,
         }
     }
 
     /// Reads a line of `/proc/PID/maps`. `None` if it is not one, or if the mapping is not executable.
     pub fn from_maps_line(line: &[u8]) -> Option<Self> {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut field = || str::from_utf8(fields.next()?).ok();
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let (start, end) = field()?.split_once('-')?;
-        field().filter(|permissions| permissions.contains('x'))?;
-        let (offset, (major, minor), inode) =
-            (hex(field()?)?, field()?.split_once(':')?, field()?.parse().ok()?);
-        let path = Some(fields.next().unwrap_or_default().trim_ascii_start())
-            .filter(|path| !path.is_empty());
-        let mapping = Mapping::new(
-            hex(start)?,
-            hex(end)?.checked_sub(hex(start)?)?,
-            offset,
-            path.unwrap_or(b"//anon"),
-        );
-        Some(mapping.inode(hex(major)? as u32, hex(minor)? as u32, inode))
+        Self::of_region(Region::parse(line)?)
+    }
+
+    pub(crate) fn of_region(region: Region) -> Option<Self> {
+        let (major, minor, inode) = region.inode.unwrap_or_default();
+        let mapping = Self::new(region.start, region.len, region.file_offset, &region.path);
+        region.executable.then(|| mapping.inode(major, minor, inode))
     }
 
     /// Only a file with this build id will be used.
@@ -85,6 +91,20 @@ impl Mapping {
         self
     }
 
+    /// Only a file with this [digest](crate::file_digest) will be used. It is for files without a build id.
+    #[must_use]
+    pub fn digest(mut self, digest: impl Into<Option<u64>>) -> Self {
+        self.file.digest = digest.into();
+        self
+    }
+
+    /// A Unix time, in nanoseconds, by which the mapping had been made. With neither a build id nor a digest to go by,
+    /// a file that has changed since will not be used.
+    #[must_use]
+    pub fn before_unix_ns(self, before_unix_ns: impl Into<Option<u64>>) -> Self {
+        Self { before_unix_ns: before_unix_ns.into(), ..self }
+    }
+
     /// The first address.
     pub fn start(&self) -> u64 {
         self.start
@@ -105,6 +125,11 @@ impl Mapping {
         &self.file.path
     }
 
+    /// The file's device and inode number, if known.
+    pub fn file_inode(&self) -> Option<(u32, u32, u64)> {
+        self.file.inode
+    }
+
     /// The file's build id, if known.
     pub fn file_build_id(&self) -> Option<BuildId> {
         self.file.build_id
@@ -112,6 +137,12 @@ impl Mapping {
 
     pub(crate) fn end(&self) -> u64 {
         self.start.saturating_add(self.size)
+    }
+
+    /// The same memory as a mapping of the ELF file that starts at `offset` in the archive.
+    pub(crate) fn of_member(&self, offset: u64) -> Self {
+        let file = FileIdentity { member_offset: offset, ..self.file.clone() };
+        Self { file_offset: self.file_offset.saturating_sub(offset), file, ..self.clone() }
     }
 
     /// Memory that no ELF file backs. Code there was generated at run time.
@@ -149,15 +180,18 @@ impl Mapping {
         let guesses = [self.file.path.clone()].into_iter().filter(|_| may_guess);
         let in_roots =
             roots.filter(|_| self.file.is_checkable()).map(|root| under(&root, self.path()));
-        self.file.open_first(
-            links.chain([under(&process.join("root"), self.path())]).chain(guesses).chain(in_roots),
-        )
+        let by_path =
+            [under(&process.join("root"), self.path())].into_iter().chain(guesses).chain(in_roots);
+        // What a process still has mapped is what it runs, whatever has been done to the file.
+        self.file
+            .open_first(links, None)
+            .or_else(|_| self.file.open_first(by_path, self.before_unix_ns))
     }
 }
 
 impl FileIdentity {
     pub(crate) fn is_checkable(&self) -> bool {
-        self.build_id.is_some() || self.inode.is_some()
+        self.build_id.is_some() || self.digest.is_some() || self.inode.is_some()
     }
 
     fn is_target_of(&self, link: &Path) -> bool {
@@ -167,39 +201,54 @@ impl FileIdentity {
             })
     }
 
-    /// The first of `places` that is this file.
-    pub(crate) fn open_first(&self, places: impl Iterator<Item = PathBuf>) -> Result<Elf, Error> {
+    /// The first of `places` that is this file, as it was at `before_unix_ns`.
+    pub(crate) fn open_first(
+        &self,
+        places: impl Iterator<Item = PathBuf>,
+        before_unix_ns: Option<u64>,
+    ) -> Result<Elf, Error> {
         let mut failure = None;
         for place in places {
             let is_named = place.ends_with(self.path.strip_prefix("/").unwrap_or(&self.path));
-            let error = match open_regular(&place).map(|file| self.check(&file)) {
+            let error = match open_regular(&place).map(|file| self.check(file, before_unix_ns)) {
                 Ok(Ok(elf)) => return Ok(elf),
                 Ok(Err(error)) => error,
                 Err(cause) => Error::read(&self.path, cause),
             };
             // Why the file at the path is wrong says more than that another place has none.
-            if is_named && !matches!(failure, Some(Error::Malformed { .. })) {
+            if is_named && !matches!(failure, Some(Error::Malformed { .. } | Error::Changed { .. }))
+            {
                 failure = Some(error);
             }
         }
         Err(failure.unwrap_or_else(|| Error::read(&self.path, std::io::ErrorKind::NotFound.into())))
     }
 
-    fn check(&self, file: &File) -> Result<Elf, Error> {
-        if self.build_id.is_none() && !self.has_inode_of(file) {
-            return Err(Error::malformed(
-                &self.path,
-                "the file there now is not the one that was mapped",
-            ));
+    fn check(&self, file: File, before_unix_ns: Option<u64>) -> Result<Elf, Error> {
+        const CHANGED: &str = "it has changed since it ran";
+        let refuse =
+            |reason: &str| Err(Error::Changed { path: self.path.clone(), reason: reason.into() });
+        let about = file.metadata().map_err(|cause| Error::read(&self.path, cause))?;
+        let is_known = self.build_id.is_some() || self.digest.is_some();
+        if !is_known && !self.has_inode_of(&file) {
+            return refuse("the file there now is not the one that was mapped");
         }
-        let elf = Elf::from_file(file, &self.path)?;
+        let mut elf = match Elf::from_member(&file, &self.path, self.member_offset) {
+            Err(Error::Malformed { .. }) if self.digest.is_some() => return refuse(CHANGED),
+            other => other?,
+        };
+        elf.changed_unix_ns = rewritten_unix_ns(&about, elf.build_id.is_some());
+        if !is_known && before_unix_ns.is_some_and(|mapped_ns| elf.changed_unix_ns > mapped_ns) {
+            return refuse(CHANGED);
+        }
+        elf.watch = elf.build_id.is_none().then(|| Watch::new(file, about, &elf.bytes).into());
         match self.build_id {
             Some(id) if !elf.has_build_id(&id) => {
                 let found = elf.build_id.map_or_else(|| "none".to_owned(), |id| id.to_string());
-                Err(Error::malformed(
-                    &self.path,
-                    format!("its build id is {found}, but the file that ran had {id}"),
-                ))
+                refuse(&format!("its build id is {found}, but the file that ran had {id}"))
+            }
+            None if self.digest.is_some_and(|digest| elf.digest() != Some(digest)) => {
+                refuse(CHANGED)
             }
             _ => Ok(elf),
         }
@@ -237,22 +286,16 @@ pub fn executable_mappings(pid: u32) -> Result<Vec<Mapping>, Error> {
 }
 
 pub(crate) fn read_maps(pid: u32) -> Result<Vec<Mapping>, Error> {
-    let path = PathBuf::from(format!("/proc/{pid}/maps"));
-    let mut text = fs::read(&path).map_err(|cause| Error::read(&path, cause))?;
-    if text.is_empty() {
-        // A main thread that has exited shows no mappings, though the other threads run on.
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        text = threads
-            .filter_map(|thread| fs::read(thread.path().join("maps")).ok())
-            .find(|text| !text.is_empty())
-            .unwrap_or_default();
-    }
-    Ok(parse_maps(&text).collect())
+    let unread = |cause| Error::read(Path::new(&format!("/proc/{pid}/maps")), cause);
+    Ok(proc::regions(pid).map_err(unread)?.into_iter().filter_map(Mapping::of_region).collect())
 }
 
-/// The executable lines of `/proc/PID/maps`.
-pub(crate) fn parse_maps(text: &[u8]) -> impl Iterator<Item = Mapping> {
-    text.split(|&byte| byte == b'\n').filter_map(Mapping::from_maps_line)
+/// Whether a process still has any part of a file mapped. `None` if it has gone.
+pub(crate) fn is_loaded(pid: u32, path: &Path) -> Option<bool> {
+    let regions = proc::regions(pid).ok().filter(|regions| !regions.is_empty())?;
+    Some(regions.iter().any(|Region { path: mapped, .. }| {
+        mapped.strip_suffix(DELETED).unwrap_or(mapped).ends_with(path.as_os_str().as_bytes())
+    }))
 }
 
 #[cfg(test)]
@@ -266,6 +309,11 @@ mod tests {
             Mapping::new(0x1000, 0x2000, 0x2000, b"/opt/my app/a b").inode(0xfe, 1, 77),
             Mapping::new(0x5000, 0x1000, 0, b"//anon"),
         ];
-        assert_eq!(parse_maps(text).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            text.split(|&byte| byte == b'\n')
+                .filter_map(Mapping::from_maps_line)
+                .collect::<Vec<_>>(),
+            expected
+        );
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::elf::Elf;
 use crate::notices::Notices;
-use crate::{BuildId, FileKind, Store};
+use crate::{BuildId, FileKind, Notice, Store};
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 const BODY_TIMEOUT: Duration = Duration::from_secs(600);
@@ -51,13 +51,17 @@ pub(super) fn download(
         Err(cause @ ureq::Error::StatusCode(_)) => Err(cause.into_io()),
         Err(cause) => {
             unreachable().insert(server.to_owned());
-            notices.add(format!(
+            notices.add(Notice::new("debuginfod_failed", format!(
                 "the debuginfod server {server} cannot be reached, and is not asked again: {cause}"
-            ));
+            )));
             return None;
         }
     };
-    outcome.map_err(|cause| notices.add(format!("cannot fetch {url}: {cause}"))).ok()?;
+    outcome
+        .map_err(|cause| {
+            notices.add(Notice::new("debuginfod_failed", format!("cannot fetch {url}: {cause}")))
+        })
+        .ok()?;
     Elf::open(&store.find(id, kind)?).ok()
 }
 

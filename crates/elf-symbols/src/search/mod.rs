@@ -9,12 +9,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Weak;
 
-use object::Endian;
+use gimli::Endianity;
 
 use crate::elf::{Elf, split_c_string};
 use crate::notices::Notices;
 use crate::process::root::Root;
-use crate::{BuildId, FileKind, Store};
+use crate::{BuildId, FileKind, Notice, Store};
 
 /// Where to look for debug files, and for the binaries of a recording.
 ///
@@ -178,13 +178,14 @@ impl DebugSearch {
         path: &Path,
         notices: &mut Notices,
     ) -> Option<Elf> {
+        let _span = tracing::debug_span!("find_debug_file", ?path).entered();
         let mut places =
             binary.build_id.map_or_else(Vec::new, |id| self.places_by_id(id, FileKind::DebugInfo));
         let link = binary
             .section(".gnu_debuglink")
             .and_then(|section| binary.stored(section))
             .unwrap_or_default();
-        let checksum = link.last_chunk().map(|checksum| binary.endian.read_u32_bytes(*checksum));
+        let checksum = link.last_chunk::<4>().map(|checksum| binary.endian.read_u32(checksum));
         let mut names = vec![[path.file_name().unwrap_or_default().as_bytes(), b".debug"].concat()];
         names.extend(checksum.map(|_| split_c_string(&link).0.to_vec()));
         for (folder, name) in folders_of(path).iter().flat_map(|folder| {
@@ -214,10 +215,13 @@ impl DebugSearch {
             self.download(binary.build_id?, FileKind::DebugInfo, notices)
         });
         if let (None, Some(refused)) = (&best, refused) {
-            notices.add(format!(
-                "{} is from another build than {}, so it is not used",
-                refused.display(),
-                path.display()
+            notices.add(Notice::new(
+                "debug_file_other_build",
+                format!(
+                    "{} is from another build than {}, so it is not used",
+                    refused.display(),
+                    path.display()
+                ),
             ));
         }
         best
@@ -236,7 +240,10 @@ impl DebugSearch {
     fn download(&self, id: BuildId, kind: FileKind, notices: &mut Notices) -> Option<Elf> {
         if self.store.is_none() && !self.debuginfod_urls.is_empty() {
             let cause = Store::of_user().err().unwrap_or(crate::Error::NoStore);
-            notices.add(format!("debuginfod is not asked, as {cause}"));
+            notices.add(Notice::new(
+                "debuginfod_failed",
+                format!("debuginfod is not asked, as {cause}"),
+            ));
         }
         let store = self.store.as_ref()?;
         self.debuginfod_urls
@@ -247,7 +254,7 @@ impl DebugSearch {
     #[cfg(not(feature = "debuginfod"))]
     fn download(&self, _: BuildId, _: FileKind, notices: &mut Notices) -> Option<Elf> {
         if !self.debuginfod_urls.is_empty() {
-            notices.add("debuginfod is not asked, as this program was built without the `debuginfod` feature");
+            notices.add(Notice::new("debuginfod_failed", "debuginfod is not asked, as this program was built without the `debuginfod` feature"));
         }
         None
     }

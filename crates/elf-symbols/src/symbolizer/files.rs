@@ -5,6 +5,7 @@ use std::sync::Weak;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::content::Content;
 use crate::elf::Elf;
 use crate::location::ModuleId;
 use crate::module::ModuleKind;
@@ -12,14 +13,21 @@ use crate::notices::Notices;
 use crate::process::mapping::FileIdentity;
 use crate::process::root::{Root, Roots};
 use crate::process::vdso;
-use crate::{Binary, BuildId, DebugSearch, Error, Mapping, Module};
+use crate::search::under;
+use crate::{Binary, BuildId, DebugSearch, Error, Mapping, Module, Notice};
 
 /// Files held beyond those that processes have mapped. Each is a mapping of ours.
 const MAX_IDLE_FILES: usize = 2048;
 
+const UNDATED: &str = "the recording has neither a date nor the build ids of all binaries, as in a pipe; \
+                       if one has been overwritten since, its names are wrong";
+const NO_ID: &str = ", and the recording has no build id to check it by (if it is the same build, give `--symfs /`)";
+
 struct Entry {
     module: Module,
     identity: FileIdentity,
+    /// The time of its first mapping.
+    before_unix_ns: Option<u64>,
     container: Weak<Root>,
     state: State,
     heap_bytes: usize,
@@ -33,7 +41,7 @@ enum State {
 }
 
 pub(super) struct Files {
-    live: bool,
+    pub(super) live: bool,
     pub(super) search: DebugSearch,
     pub(super) expected: FxHashMap<PathBuf, BuildId>,
     roots: Roots,
@@ -41,6 +49,8 @@ pub(super) struct Files {
     pub(super) same_release: bool,
     entries: Vec<Entry>,
     by_identity: FxHashMap<FileIdentity, ModuleId>,
+    /// By the file and the offset that is mapped.
+    contents: FxHashMap<(FileIdentity, u64), Content>,
     clock: u64,
     open: usize,
     close_at: usize,
@@ -59,6 +69,7 @@ impl Files {
             same_release: live,
             entries: Vec::new(),
             by_identity: FxHashMap::default(),
+            contents: FxHashMap::default(),
             clock: 0,
             open: 0,
             close_at: MAX_IDLE_FILES,
@@ -80,6 +91,7 @@ impl Files {
             // Old kernels give only a path, which means different files to different processes.
             opened = self.open_mapped(pid, mapping);
             identity.build_id = opened.as_ref().and_then(|elf| elf.build_id);
+            identity.digest = opened.as_ref().and_then(Elf::digest);
         }
         // A file rewritten in place keeps its inode, but is another module.
         let is_current = |id: &ModuleId| {
@@ -91,6 +103,7 @@ impl Files {
             self.entries.push(Entry {
                 module,
                 identity: identity.clone(),
+                before_unix_ns: mapping.before_unix_ns,
                 container: Weak::new(),
                 state: State::Closed,
                 heap_bytes: 0,
@@ -111,6 +124,25 @@ impl Files {
         (id, elf.map(|elf| self.hold(id, elf)).is_some() && was_missing)
     }
 
+    pub(super) fn content(&mut self, pid: u32, mapping: &Mapping) -> Content {
+        let path = mapping.path();
+        if mapping.file_build_id().is_some()
+            || !path.is_absolute()
+            || self.expected.contains_key(path)
+        {
+            return Content::Elf;
+        }
+        if self.contents.len() >= MAX_IDLE_FILES * 8 {
+            self.contents.clear();
+        }
+        *self.contents.entry((mapping.file.clone(), mapping.file_offset())).or_insert_with(|| {
+            let range = format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start(), mapping.end());
+            let own = [range.into(), under(Path::new(&format!("/proc/{pid}/root")), path)];
+            let places = own.into_iter().filter(|_| self.live).chain(self.search.places(path));
+            Content::of(mapping, &places.collect::<Vec<_>>())
+        })
+    }
+
     pub(super) fn container_of(&mut self, pid: u32) -> Weak<Root> {
         if self.live { self.roots.of_process(pid) } else { Weak::new() }
     }
@@ -122,7 +154,14 @@ impl Files {
             (_, Some(known)) => {
                 self.open_mapped(pid, mapping).is_none_or(|elf| elf.has_build_id(&known))
             }
-            (_, None) => true,
+            (_, None) => {
+                self.open_mapped(pid, mapping).is_none_or(|elf| match entry.identity.digest {
+                    Some(known) => elf.digest() == Some(known),
+                    None => entry
+                        .before_unix_ns
+                        .is_none_or(|mapped_ns| elf.changed_unix_ns <= mapped_ns),
+                })
+            }
         }
     }
 
@@ -133,6 +172,7 @@ impl Files {
     fn hold(&mut self, id: ModuleId, elf: Elf) {
         let entry = &mut self.entries[id.0 as usize];
         entry.module.build_id = elf.build_id.or(entry.module.build_id);
+        entry.identity.digest = elf.digest();
         let binary = Binary::new(
             elf,
             &entry.identity.path,
@@ -152,9 +192,7 @@ impl Files {
     /// The module's file, opened if need be. Call [`account`](Self::account) after using it.
     pub(super) fn binary(&mut self, id: ModuleId, notices: &mut Notices) -> Option<&mut Binary> {
         let entry = self.entries.get_mut(id.0 as usize)?;
-        if matches!(&entry.state, State::Open(binary) if !binary.elf.is_intact())
-            && entry.module.build_id.is_some()
-        {
+        if matches!(&entry.state, State::Open(binary) if !binary.elf.is_intact()) {
             // The same build may have been copied over it, or be in a store.
             self.close(id);
         }
@@ -165,7 +203,11 @@ impl Files {
                     let entry = &mut self.entries[id.0 as usize];
                     entry.state = State::Missing;
                     if entry.identity.path.is_absolute() {
-                        notices.add(format!("{error}; its frames have no names"));
+                        let text = format!("{error}; its frames have no names");
+                        notices.add(match error {
+                            Error::Changed { .. } => Notice::new("binary_changed", text),
+                            _ => Notice::new("binary_missing", text),
+                        });
                     }
                 }
             }
@@ -180,8 +222,10 @@ impl Files {
         let build_id = self.module(id).and_then(Module::build_id);
         let entry = &self.entries[id.0 as usize];
         let search = self.search.in_container(entry.container.clone());
+        // Whoever gives a copy of another machine's files vouches for those that cannot be checked.
+        let is_copy = search.has_symfs() && !self.live;
         let mut identity =
-            if self.live { entry.identity.clone() } else { entry.identity.without_inode() };
+            if is_copy { entry.identity.without_inode() } else { entry.identity.clone() };
         identity.build_id = build_id;
         let path = &identity.path;
         if path == Path::new(vdso::NAME)
@@ -195,16 +239,18 @@ impl Files {
             // Our own file of that name is surely another, and nothing would show it.
             places.truncate(1);
         }
-        let found = identity.open_first(places.into_iter());
+        let found =
+            identity.open_first(places.into_iter(), entry.before_unix_ns.filter(|_| !is_copy));
         let Some(build_id) = build_id else {
-            if found.is_ok()
-                && !self.live
-                && !search.has_symfs()
-                && entry.identity.open_first([path.clone()].into_iter()).is_err()
-            {
-                notices.add(format!("{} is not the file that was recorded, and the recording has no build id for it; if it was rebuilt, its names are wrong", path.display()));
+            if self.live || is_copy || identity.digest.is_some() {
+                return found;
+            } else if found.is_ok() && entry.before_unix_ns.is_none() {
+                notices.add(Notice::new("binary_unchecked", UNDATED));
             }
-            return found;
+            return found.map_err(|error| match error {
+                Error::Changed { path, reason } => Error::Changed { path, reason: reason + NO_ID },
+                other => other,
+            });
         };
         found.or_else(|error| {
             search

@@ -1,7 +1,10 @@
 //! Address spaces over time, and the names of their addresses.
 
+mod blocked;
 mod builder;
+mod content;
 mod files;
+mod guide;
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -10,17 +13,20 @@ use std::os::unix::ffi::OsStrExt;
 use rustc_hash::FxHashMap;
 
 pub use self::builder::SymbolizerBuilder;
+use self::content::Content;
 use self::files::Files;
+use self::guide::Modules;
 use crate::frame::Detail;
 use crate::jit::{self, Jits};
 use crate::kernel::{self, Kernel};
 use crate::location::ModuleId;
 use crate::notices::Notices;
 use crate::process::address_space::{AddressSpace, Region};
-use crate::process::mapping::read_maps;
-use crate::unwind::{Guidance, Unwinder};
+use crate::process::mapping::{is_loaded, read_maps};
+use crate::unwind::Unwinder;
 use crate::{
-    Arch, Binary, BuildId, Error, Frame, Frames, Location, Mapping, Module, Registers, Unwound,
+    Arch, Binary, BuildId, Error, Frame, Frames, Location, Mapping, Module, NativeFrame, Notice,
+    Registers, Unwound,
 };
 
 /// The pid that recordings give to the mappings of the kernel and its modules.
@@ -46,6 +52,8 @@ pub struct Symbolizer {
     jits: Jits,
     kernel: Kernel,
     unwinder: Unwinder,
+    /// Buffers for `unwind_frames`.
+    walked: (Vec<u64>, Vec<[Option<u64>; 2]>),
     early_dwarf_left: u8,
     resolved: FxHashMap<Location, Frames>,
     unknown: Frames,
@@ -62,6 +70,8 @@ impl std::fmt::Debug for Symbolizer {
 struct Process {
     space: AddressSpace,
     jit: Option<ModuleId>,
+    /// The first file that it mapped.
+    program: Option<ModuleId>,
     has_exited: bool,
 }
 
@@ -85,6 +95,7 @@ impl Symbolizer {
             jits: Jits::new(options.live, options.memory_limit),
             kernel: Kernel::new(options.live, options.kallsyms),
             unwinder: Unwinder::default(),
+            walked: Default::default(),
             early_dwarf_left: if options.detail.inlines && !options.live {
                 MAX_EARLY_DWARF
             } else {
@@ -107,28 +118,57 @@ impl Symbolizer {
         if pid == KERNEL_PID {
             return self.kernel.map(mapping);
         }
+        let is_memory = mapping.is_anonymous() || jit::is_dump(mapping);
+        let content = if is_memory { Content::Other } else { self.files.content(pid, mapping) };
+        let mapping = match content {
+            Content::Member(offset) => &mapping.of_member(offset),
+            Content::Other if self.is_moved_code(pid, mapping) => return,
+            _ => mapping,
+        };
         let process = self.processes.entry(pid).or_default();
         if process.has_exited {
             *process = Process::default();
         }
-        let (module, offset) = if mapping.is_anonymous() || jit::is_dump(mapping) {
+        let (module, offset) = if content == Content::Other {
             let module = *process
                 .jit
                 .get_or_insert_with(|| self.jits.add(pid, None, self.files.container_of(pid)));
             if jit::is_dump(mapping) {
                 self.jits.set_dump(module, mapping.path());
             }
-            (module, mapping.start())
+            (
+                if is_memory { module } else { self.jits.image(module, mapping.path()) },
+                mapping.start(),
+            )
         } else {
             let (module, is_found_at_last) = self.files.add(pid, mapping);
             if is_found_at_last {
                 self.resolved.clear();
                 self.unwinder.forget();
             }
+            process.program.get_or_insert(module);
             (module, mapping.file_offset())
         };
         process.space.insert(Region { start: mapping.start(), end: mapping.end(), offset, module });
         self.close_idle_files();
+    }
+
+    /// Whether new memory takes the place of the code of a file that is still loaded, and so is a copy of that code.
+    /// No record says when a library is unloaded, but the program never is.
+    fn is_moved_code(&mut self, pid: u32, memory: &Mapping) -> bool {
+        let Some(process) = self.processes.get(&pid).filter(|it| !it.has_exited) else {
+            return false;
+        };
+        let ends = [memory.start(), memory.end().saturating_sub(1)];
+        let mut modules =
+            ends.into_iter().filter_map(|end| Some(process.space.region(end)?.module));
+        let live = self.files.live;
+        modules.any(|id| {
+            let Some(module) = self.files.module(id) else { return false };
+            live.then(|| is_loaded(pid, module.path()))
+                .flatten()
+                .unwrap_or(process.program == Some(id))
+        })
     }
 
     fn close_idle_files(&mut self) {
@@ -146,7 +186,8 @@ impl Symbolizer {
         }
         self.exec(child_pid);
         let Some(parent) = self.processes.get(&parent_pid) else { return };
-        let mut child = Process { space: parent.space.clone(), ..Process::default() };
+        let mut child =
+            Process { space: parent.space.clone(), program: parent.program, ..Process::default() };
         if let Some(inherited) = parent.jit {
             let own = self.jits.add(child_pid, Some(inherited), self.files.container_of(child_pid));
             child.space.replace_module(inherited, own);
@@ -191,7 +232,6 @@ impl Symbolizer {
     }
 
     /// Whether anything is known of a process's mappings.
-    #[doc(hidden)]
     pub fn knows_process(&self, pid: u32) -> bool {
         self.processes.contains_key(&pid)
     }
@@ -322,29 +362,49 @@ impl Symbolizer {
             out.extend(registers.program_counter());
             return Unwound::Cut;
         };
-        let unwound =
-            self.unwinder.unwind(&process.space, registers, stack, out, |location, rule| {
-                let Some(binary) = self
-                    .files
-                    .binary(location.module, &mut self.notices)
-                    .filter(|binary| binary.elf.has_code())
-                else {
-                    return Guidance::NoFile;
-                };
-                if self.early_dwarf_left > 0 && binary.expect_dwarf() {
-                    self.early_dwarf_left -= 1;
-                }
-                let found = binary
-                    .address_of_offset(location.offset)
-                    .is_some_and(|address| binary.unwind_rule(address, rule));
-                self.files.account(location.module, &mut self.notices);
-                if found { Guidance::Rule(()) } else { Guidance::NoRule }
-            });
+        if process
+            .jit
+            .is_some_and(|jit| self.jits.read_tables(jit, &self.files.search, &mut self.notices))
+        {
+            self.unwinder.forget_generated();
+        }
+        let mut modules = Modules {
+            arch: self.arch,
+            files: &mut self.files,
+            jits: &self.jits,
+            notices: &mut self.notices,
+            early_dwarf_left: &mut self.early_dwarf_left,
+        };
+        let unwound = self.unwinder.unwind(&process.space, registers, stack, out, &mut modules);
         unwound.unwrap_or(Unwound::Cut)
     }
 
+    /// As [`unwind`](Self::unwind), with each frame's place on the stack.
+    pub fn unwind_frames(
+        &mut self,
+        pid: u32,
+        registers: &Registers,
+        stack: &[u8],
+        out: &mut Vec<NativeFrame>,
+    ) -> Unwound {
+        let (mut addresses, mut trail) = std::mem::take(&mut self.walked);
+        trail.push([registers.stack_pointer(), registers.frame_pointer()]);
+        self.unwinder.trail = Some(trail);
+        let unwound = self.unwind(pid, registers, stack, &mut addresses);
+        let mut trail = self.unwinder.trail.take().unwrap_or_default();
+        out.extend(addresses.drain(..).zip(trail.drain(..)).map(
+            |(address, [stack_pointer, frame_pointer])| NativeFrame {
+                address,
+                stack_pointer,
+                frame_pointer,
+            },
+        ));
+        self.walked = (addresses, trail);
+        unwound
+    }
+
     /// What the user should know, such as why some frames have no names. Each is given once.
-    pub fn take_notices(&mut self) -> Vec<String> {
+    pub fn take_notices(&mut self) -> Vec<Notice> {
         self.notices.take()
     }
 

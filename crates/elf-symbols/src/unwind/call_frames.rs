@@ -18,6 +18,7 @@ pub(crate) struct CallFrames {
     section: Bytes,
     is_eh_frame: bool,
     arch: Arch,
+    word_bytes: u8,
     bases: BaseAddresses,
     index: Index,
     context: Box<UnwindContext<usize>>,
@@ -37,11 +38,14 @@ impl CallFrames {
         let bases = BaseAddresses::default().set_text(text);
         // The segment is there even if the section headers are gone.
         let by_header = || {
-            let segment =
-                elf.segments.iter().find(|segment| segment.kind == object::elf::PT_GNU_EH_FRAME)?;
+            let segment = elf
+                .segments
+                .iter()
+                .find(|segment| segment.kind == crate::elf::consts::PT_GNU_EH_FRAME)?;
             let header = elf.bytes.slice(segment.offset, segment.file_size)?;
             let bases = bases.clone().set_eh_frame_hdr(segment.address);
-            let parsed = EhFrameHdr::new(&header, LittleEndian).parse(&bases, 8).ok()?;
+            let parsed =
+                EhFrameHdr::new(&header, LittleEndian).parse(&bases, elf.word_size() as u8).ok()?;
             let address = parsed.table().and(parsed.eh_frame_ptr().direct().ok())?;
             Self::new(
                 elf,
@@ -73,11 +77,14 @@ impl CallFrames {
         bases: BaseAddresses,
         index: Option<Index>,
     ) -> Option<Self> {
-        let arch = Some(elf.arch())
-            .filter(|&arch| arch != Arch::Other && elf.endian == object::Endianness::Little)?;
+        // 32-bit x86 is not unwound, but its table gives the bounds of its functions.
+        let is_known =
+            elf.arch() != Arch::Other || is_eh_frame && elf.machine == crate::elf::consts::EM_386;
+        let arch = (is_known && elf.endian == gimli::RunTimeEndian::Little).then(|| elf.arch())?;
+        let word_bytes = elf.word_size() as u8;
         let index = index.unwrap_or_else(|| {
             Index::Built(if is_eh_frame {
-                build_index(&eh_frame(&section, arch), &bases)
+                build_index(&eh_frame(&section, arch, word_bytes), &bases)
             } else {
                 build_index(&debug_frame(&section, arch), &bases)
             })
@@ -86,6 +93,7 @@ impl CallFrames {
             section,
             is_eh_frame,
             arch,
+            word_bytes,
             bases,
             index,
             context: Box::default(),
@@ -95,7 +103,8 @@ impl CallFrames {
 
     /// Fills `rule` with the row for `address`, if there is one.
     pub(crate) fn rule(&mut self, address: u64, rule: &mut Rule) -> bool {
-        let Some(offset) = self.entry_offset(address) else { return false };
+        let offset = self.entry_offset(address).filter(|_| self.arch != Arch::Other);
+        let Some(offset) = offset else { return false };
         let lookup = Lookup {
             bases: &self.bases,
             context: &mut self.context,
@@ -104,16 +113,43 @@ impl CallFrames {
             address,
         };
         if self.is_eh_frame {
-            lookup.fill(&eh_frame(&self.section, self.arch), rule).is_some()
+            lookup.fill(&eh_frame(&self.section, self.arch, self.word_bytes), rule).is_some()
         } else {
             lookup.fill(&debug_frame(&self.section, self.arch), rule).is_some()
+        }
+    }
+
+    /// The code that the `.eh_frame` entry for `address` covers, and the address of its exception table.
+    #[cfg(feature = "disassemble")]
+    pub(crate) fn extent(&self, address: u64) -> Option<(std::ops::Range<u64>, Option<u64>)> {
+        let (section, offset) =
+            (eh_frame(&self.section, self.arch, self.word_bytes), self.entry_offset(address)?);
+        let entry = section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset);
+        let entry = entry.ok().filter(|entry| entry.contains(address))?;
+        let table = entry.lsda().and_then(|table| table.direct().ok());
+        Some((entry.initial_address()..entry.end_address(), table))
+    }
+
+    /// The canonical frame address at `address` by `.eh_frame`, if it is a register plus an offset.
+    #[cfg(feature = "disassemble")]
+    pub(crate) fn frame_address(&mut self, address: u64) -> Option<(u16, i64)> {
+        let (section, offset) =
+            (eh_frame(&self.section, self.arch, self.word_bytes), self.entry_offset(address)?);
+        let entry = section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset);
+        let row =
+            entry.ok()?.unwind_info_for_address(&section, &self.bases, &mut self.context, address);
+        match row.ok()?.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => Some((register.0, *offset)),
+            CfaRule::Expression(_) => None,
         }
     }
 
     fn entry_offset(&self, address: u64) -> Option<usize> {
         match &self.index {
             Index::Header(header, start) => {
-                let header = EhFrameHdr::new(header, LittleEndian).parse(&self.bases, 8).ok()?;
+                let header = EhFrameHdr::new(header, LittleEndian)
+                    .parse(&self.bases, self.word_bytes)
+                    .ok()?;
                 let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
                 usize::try_from(entry.checked_sub(*start)?).ok()
             }
@@ -130,13 +166,39 @@ impl CallFrames {
     }
 }
 
+impl Rule {
+    /// The row for an offset in `size` bytes of generated code, by the `.eh_frame` that a jitdump gave with it.
+    pub(crate) fn of_generated(
+        &mut self,
+        table: &[u8],
+        arch: Arch,
+        size: u64,
+        offset: u64,
+    ) -> Option<()> {
+        /// Anywhere will do, as the table's addresses count from its own, which follows the code.
+        const CODE: u64 = 1 << 32;
+        let section = eh_frame(table, arch, 8);
+        let bases = BaseAddresses::default().set_text(CODE);
+        let bases = bases.set_eh_frame(CODE.checked_add(size)?.checked_next_multiple_of(8)?);
+        let entries = build_index(&section, &bases);
+        // Runtimes disagree on the gap before the table, but a lone entry starts with the code.
+        let start = if let [(start, _)] = entries[..] { start } else { CODE };
+        let address = start.checked_add(offset)?;
+        let &(_, offset) = entries.iter().rfind(|(start, _)| *start <= address)?;
+        let (context, roles) = (&mut UnwindContext::new(), Roles::of(arch));
+        Lookup { bases: &bases, context, roles, offset, address }.fill(&section, self)?;
+        self.kind = FrameKind::Derived;
+        Some(())
+    }
+}
+
 fn vendor(arch: Arch) -> Vendor {
     if arch == Arch::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
 }
 
-fn eh_frame(bytes: &[u8], arch: Arch) -> EhFrame<Slice<'_>> {
+fn eh_frame(bytes: &[u8], arch: Arch, word_bytes: u8) -> EhFrame<Slice<'_>> {
     let mut section = EhFrame::new(bytes, LittleEndian);
-    section.set_address_size(8);
+    section.set_address_size(word_bytes);
     section.set_vendor(vendor(arch));
     section
 }

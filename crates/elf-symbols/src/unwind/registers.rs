@@ -70,6 +70,18 @@ impl Registers {
         registers
     }
 
+    /// The two that `/proc/PID/syscall` gives of a blocked thread.
+    pub(crate) fn of_blocked(arch: Arch, stack_pointer: u64, program_counter: u64) -> Self {
+        let (mut registers, roles) = (Self { arch, values: [0; COUNT], known: 0 }, Roles::of(arch));
+        registers.set(roles.stack_pointer, Some(stack_pointer));
+        registers.set(roles.program_counter, Some(program_counter));
+        registers
+    }
+
+    pub(crate) fn set_frame_pointer(&mut self, value: u64) {
+        self.set(Roles::of(self.arch).frame_pointer, Some(value));
+    }
+
     /// The address of the next instruction.
     pub fn program_counter(&self) -> Option<u64> {
         self.get(Roles::of(self.arch).program_counter)
@@ -78,6 +90,11 @@ impl Registers {
     /// The address that a sample's copy of the stack starts at.
     pub fn stack_pointer(&self) -> Option<u64> {
         self.get(Roles::of(self.arch).stack_pointer)
+    }
+
+    /// The frame pointer register, whatever the code uses it for.
+    pub fn frame_pointer(&self) -> Option<u64> {
+        self.get(Roles::of(self.arch).frame_pointer)
     }
 
     #[inline]

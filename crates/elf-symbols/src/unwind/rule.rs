@@ -47,6 +47,12 @@ pub(super) enum FrameKind {
     Signal,
     /// The first of its thread.
     Outermost,
+    /// Nothing called it: its callee returns to its first byte.
+    Resumed,
+    /// Its caller is on another stack.
+    Switch,
+    /// A call, by a rule that no file's table vouches for. It holds only if it leads to code.
+    Derived,
 }
 
 /// A row of a call frame table. Registers that it does not name keep their values.
@@ -126,7 +132,20 @@ impl Rule {
         }
     }
 
-    /// Knows the code that often comes without a table: signal trampolines, PLT stubs, and `_start`.
+    /// For code whose stack is as its call left it.
+    pub(crate) fn set_frameless(&mut self, arch: Arch) {
+        let roles = Roles::of(arch);
+        self.saved.clear();
+        self.frame_address = FrameAddress::Register(roles.stack_pointer, 0);
+        if arch == Arch::X86_64 {
+            self.frame_address = FrameAddress::Register(roles.stack_pointer, 8);
+            self.saved.push((roles.return_address, Saved::AtOffset(-8)));
+        }
+        (self.kind, self.return_address) = (FrameKind::Call, roles.return_address);
+    }
+
+    /// Knows the code that often comes without a table: signal trampolines, PLT stubs, `_start`, and a
+    /// return instruction, where probes are.
     pub(crate) fn recognize(&mut self, elf: &Elf, address: u64) -> bool {
         const ENTRY_CODE_BYTES: u64 = 0x50;
         let (arch, roles) = (elf.arch(), Roles::of(elf.arch()));
@@ -140,6 +159,8 @@ impl Rule {
         let in_section = |name: &&str| {
             elf.section(name).is_some_and(|section| section.addresses().contains(&address))
         };
+        let ret: &[u8] = if arch == Arch::X86_64 { &[0xc3] } else { &[0xc0, 0x03, 0x5f, 0xd6] };
+        let is_return = || elf.bytes_from(address).is_some_and(|code| code.starts_with(ret));
         self.saved.clear();
         self.frame_address = FrameAddress::Register(roles.stack_pointer, 0);
         // Callers are looked up a byte early, and a sample may be at the system call itself.
@@ -163,12 +184,8 @@ impl Rule {
                     }));
             }
             (self.kind, self.return_address) = (FrameKind::Signal, roles.program_counter);
-        } else if [".plt", ".plt.sec", ".plt.got", ".iplt"].iter().any(in_section) {
-            if arch == Arch::X86_64 {
-                self.frame_address = FrameAddress::Register(roles.stack_pointer, 8);
-                self.saved.push((roles.return_address, Saved::AtOffset(-8)));
-            }
-            (self.kind, self.return_address) = (FrameKind::Call, roles.return_address);
+        } else if crate::elf::plt::SECTIONS.iter().any(in_section) || is_return() {
+            self.set_frameless(arch);
         } else if elf.entry != 0 && address.wrapping_sub(elf.entry) < ENTRY_CODE_BYTES {
             self.kind = FrameKind::Outermost;
         } else {

@@ -8,7 +8,6 @@ use gimli::{
     AttributeValue, BaseAddresses, CfaRule, DebugFrame, DwarfSections, EhFrame, RunTimeEndian,
     UnwindContext, UnwindSection,
 };
-use object::elf as consts;
 
 use super::convention::{number_arguments, passed_in};
 use super::dwarf_types::DwarfTypes;
@@ -21,7 +20,7 @@ use super::visible::{NOT_YET_STORED, Reading};
 use super::{copies, lines};
 use crate::bytes::Bytes;
 use crate::dwarf::find_supplement;
-use crate::elf::Elf;
+use crate::elf::{Elf, consts};
 use crate::{Binary, Error};
 
 /// An address where a function or a line begins.
@@ -98,13 +97,12 @@ impl Program {
         };
         let eh_frame = binary.elf.section(".eh_frame").filter(|_| layout.is_none());
         let eh_frame = eh_frame.and_then(|found| Some((binary.elf.stored(found)?, found.address)));
-        let is_big = elf.endian == object::Endianness::Big;
         Ok(Some(Self {
             main: load(&elf)?,
             supplement: supplement.as_ref().map(load).transpose()?,
             debug_frame: section(&elf, ".debug_frame")?,
             eh_frame: eh_frame.unwrap_or_default(),
-            endian: if is_big { RunTimeEndian::Big } else { RunTimeEndian::Little },
+            endian: elf.endian,
             machine: elf.machine,
             word_bytes: elf.word_size() as u8,
             code: layout.as_ref().map_or(linked, |layout| layout.addresses),

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
@@ -11,12 +12,17 @@ use super::Summary;
 use super::layout::split_record;
 use super::loader::{Settings, kernel_types, refused};
 use super::maps::{RawMap, times_skipped};
-use crate::live::watched::Watched;
+use crate::live::cgroup::Cgroup;
+use crate::live::wiring::CgroupHook;
 use crate::{CatalogEvent, Error, ErrorKind, Result, Target};
 
 const RECORD_BYTES: u32 = 4 << 20;
 const MOST_SEATS: u32 = 2048;
 const LEAST_ENTRIES: u32 = 1 << 15;
+
+/// What is added to a pid and to a cgroup's inode in the table of names.
+const PROCESS: u64 = 1 << 62;
+const CGROUP: u64 = 1 << 63;
 
 /// The states of the window in which the programs count.
 const OPEN: u64 = 2;
@@ -36,7 +42,7 @@ pub(super) struct Collector {
     object: Ebpf,
     window: RawMap,
     counts: RawMap,
-    named: RawMap,
+    named: Arc<RawMap>,
     tasks: RawMap,
     task_seats: RawMap,
     cells: [RawMap; 2],
@@ -93,7 +99,7 @@ impl Collector {
         Ok(Self {
             window: take(".data")?,
             counts: take(".bss")?,
-            named: take("named")?,
+            named: Arc::new(take("named")?),
             tasks: take("tasks")?,
             task_seats: take("task_seats")?,
             cell_seats: take("cell_seats")?,
@@ -108,19 +114,27 @@ impl Collector {
         })
     }
 
+    /// Keeps the programs' list of cgroups up to date.
+    pub(super) fn cgroup_hook(&self) -> CgroupHook {
+        let named = Arc::clone(&self.named);
+        CgroupHook(Arc::new(move |inode, is_there| match is_there {
+            true => named.put(CGROUP | inode, &[1]),
+            false => named.remove(CGROUP | inode),
+        }))
+    }
+
     /// Finds the target's tasks in the kernel. From then on the programs follow their forks.
-    pub(super) fn follow(&mut self, target: &Target, threads: &[u32]) -> Result<()> {
-        const PROCESS: u64 = 1 << 62;
-        const CGROUP: u64 = 1 << 63;
+    pub(super) fn follow(
+        &mut self,
+        target: &Target,
+        threads: &[u32],
+        cgroups: &[Cgroup],
+    ) -> Result<()> {
         let mut names: Vec<u64> = threads.iter().map(|&tid| tid.into()).collect();
         names.extend(target.pids.iter().map(|&pid| PROCESS | u64::from(pid)));
-        let cgroups = Target { cgroups: target.cgroups.clone(), ..Target::machine() };
-        for cgroup in Watched::new(cgroups)?.cgroups {
-            let folder = rustix::fs::fstat(&cgroup.folder);
-            names.push(CGROUP | folder.map_err(|cause| Error::io("find a cgroup", cause))?.st_ino);
-        }
+        names.extend(cgroups.iter().map(|cgroup| CGROUP | cgroup.inode));
         names.iter().try_for_each(|&name| self.named.put(name, &[1]))?;
-        self.seed().map_err(|cause| refused("find the target's tasks with eBPF", &*cause))?;
+        self.visit_tasks("seed")?;
         if self.shortfall()?.tasks > 0 {
             let (entries, threads) = (self.entries, threads.len());
             return Err(Error::new(
@@ -133,8 +147,13 @@ impl Collector {
         Ok(())
     }
 
-    fn seed(&mut self) -> Result<(), Box<dyn std::error::Error>> {
-        let program: &mut Iter = self.object.program_mut("seed").ok_or("no program")?.try_into()?;
+    /// Runs an iterator's program on every task.
+    pub(super) fn visit_tasks(&mut self, name: &str) -> Result<()> {
+        self.iterate(name).map_err(|cause| refused("find the target's tasks with eBPF", &*cause))
+    }
+
+    fn iterate(&mut self, name: &str) -> Result<(), Box<dyn std::error::Error>> {
+        let program: &mut Iter = self.object.program_mut(name).ok_or("no program")?.try_into()?;
         let link = program.attach()?;
         let mut pass = program.take_link(link)?.into_file()?;
         // The kernel pauses after each million tasks that have written nothing.
@@ -223,8 +242,6 @@ fn is_taken(seat: &[u64]) -> bool {
     seat.last() != Some(&0)
 }
 
-/// The fourth field of `/proc/loadavg` is the runnable threads, a slash, and all threads.
 fn threads_on_machine() -> u32 {
-    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
+    perfscope_base::proc::read::<procfs::LoadAverage>("/proc/loadavg").map_or(0, |load| load.max)
 }

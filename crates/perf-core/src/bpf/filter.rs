@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use aya::programs::{Program, ProgramError};
 
-use super::loader::{Settings, refused};
+use super::loader::{Settings, refused, too_much_for_kernel};
 use crate::{Error, EventKind, EventRequest, Result};
 
 /// No filter's object comes near this.
@@ -62,7 +62,12 @@ impl Filter {
         }
         settings.set("is_arm64", cfg!(target_arch = "aarch64"));
         settings.set("need_resched_flag", need_resched_flag());
+        let need = match tests.least_running.or(tests.most_running) {
+            Some(_) => "5.10 or later, with CONFIG_FAIR_GROUP_SCHED to count runnable tasks",
+            None => "5.10 or later",
+        };
         Self::load(&settings, include_bytes!("objects/sample_filter.o"))
+            .map_err(|error| too_much_for_kernel(error, "the sample filters", need))
     }
 
     /// The one program in an object file: in a section `perf_event` for samples of a timer or counter, or in
@@ -115,13 +120,11 @@ impl Filter {
     }
 
     /// Whether it is of the kind that other tracers feel too.
-    #[doc(hidden)]
     pub fn is_for_tracepoints(&self) -> bool {
         self.is_for_tracepoints
     }
 
     /// The events that it is for, in words.
-    #[doc(hidden)]
     pub fn purpose(&self) -> &str {
         match (&self.tracepoint, self.is_for_tracepoints) {
             (Some(name), true) => name,
@@ -131,7 +134,6 @@ impl Filter {
     }
 
     /// Whether it is for this event.
-    #[doc(hidden)]
     pub fn suits(&self, request: &EventRequest) -> bool {
         match request.kind {
             EventKind::Tracepoint { .. } | EventKind::Probe(_) => {

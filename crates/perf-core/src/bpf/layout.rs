@@ -11,6 +11,7 @@ pub(super) mod kind {
     pub(in crate::bpf) const SUM: u64 = 4;
     pub(in crate::bpf) const OPEN: u64 = 5;
     pub(in crate::bpf) const UNSEEN: u64 = 6;
+    pub(in crate::bpf) const STIRRED: u64 = 7;
 }
 
 /// The word of a sum whose upper half is its interval.
@@ -32,7 +33,7 @@ pub enum What {
         number: i64,
         /// Whether that is from the table of 32-bit programs.
         narrow: bool,
-        /// The error that the program saw, or 0.
+        /// The error that the program saw, or 0. It is 4096 if seccomp raised `SIGSYS`.
         error: u16,
     },
     /// A wait for a CPU after a wakeup.
@@ -97,6 +98,8 @@ pub enum Tally {
     MissedWakeup,
     /// Context switches that were not seen and were given a time. The times are the most that this is out by.
     Inferred,
+    /// System calls that seccomp answered. They have a return and no entry.
+    Refused,
 }
 
 /// Pairs whose lengths lie within 1/16 of each other.
@@ -183,6 +186,9 @@ pub enum Reading<'a> {
     Open(Pair),
     /// How many of the threads that the target began with have done nothing yet. It ends each interval.
     Unseen(u64),
+    /// The first sign of life of a thread that was there before the run, which ends what it had
+    /// [under way](crate::UnderWay). If that sign is the return of a call, with its result.
+    Stirred(Subject<'a>, Option<i64>),
 }
 
 impl<'a> Reading<'a> {
@@ -201,6 +207,10 @@ impl<'a> Reading<'a> {
             ([kind::OPEN], words) => Self::Open(pair(words)?),
             ([kind::SLOW], words) => Self::Slow(pair(words)?, words.last_chunk()?),
             ([kind::SUBJECT], words) => Self::Subject(subject(words)?),
+            ([kind::STIRRED], words) => {
+                let &[_, returned, result, ..] = words.last_chunk::<8>()?;
+                Self::Stirred(subject(words)?, (returned != 0).then_some(result as i64))
+            }
             _ => return None,
         })
     }
@@ -219,6 +229,7 @@ fn tally(place: u64) -> Option<Tally> {
         MissedSwitch,
         MissedWakeup,
         Inferred,
+        Refused,
     ];
     all.get(usize::from((place >> 24) as u8)).copied()
 }

@@ -109,3 +109,16 @@ pub(super) fn refused(action: &str, cause: &(dyn std::error::Error + 'static)) -
     }
     Error::new(ErrorKind::Unsupported, message)
 }
+
+/// Puts what a kernel has to have in front of its verdict on one of our own programs, which tells a user nothing.
+/// `need` follows the version that `what` needs.
+pub(super) fn too_much_for_kernel(error: Error, what: &str, need: &str) -> Error {
+    if error.kind() != ErrorKind::Unsupported {
+        return error;
+    }
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let text =
+        format!("this kernel ({release}) cannot run {what}, which need Linux {need} ({error})");
+    Error::new(ErrorKind::Unsupported, text)
+}

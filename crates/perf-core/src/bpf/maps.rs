@@ -7,23 +7,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use aya::maps::{Map, MapData};
 
+use crate::live::gate::bpf;
 use crate::{Error, Result};
 
 const UPDATE: u32 = 2;
+const REMOVE: u32 = 3;
 const GET_INFO: u32 = 15;
 const LOOKUP_BATCH: u32 = 24;
 const LOOKUP_AND_DELETE_BATCH: u32 = 25;
-
-/// `attr` is `union bpf_attr`, on a little-endian machine.
-///
-/// # Safety
-/// Each address in it must be valid for what `command` reads or writes there.
-unsafe fn bpf(command: u32, attr: &mut [u64]) -> io::Result<()> {
-    // SAFETY: the kernel keeps within the size given, and the caller answers for the addresses.
-    let result =
-        unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_mut_ptr(), size_of_val(attr)) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
 
 /// A map whose keys and values are known to have certain sizes.
 #[derive(Debug)]
@@ -55,7 +46,15 @@ impl RawMap {
         assert!(self.key_size <= size_of_val(&key) && self.value_size <= size_of_val(value));
         let mut attr = [self.descriptor().into(), &raw const key as u64, value.as_ptr() as u64, 0];
         // SAFETY: the kernel reads a key and a value, which have been checked to be long enough.
-        unsafe { bpf(UPDATE, &mut attr) }.map_err(failed)
+        unsafe { bpf(UPDATE, &mut attr) }.map(drop).map_err(failed)
+    }
+
+    pub(super) fn remove(&self, key: u64) -> Result<()> {
+        assert!(self.key_size <= size_of_val(&key));
+        // SAFETY: the kernel reads a key, which has been checked to be long enough.
+        unsafe { bpf(REMOVE, &mut [self.descriptor().into(), &raw const key as u64]) }
+            .map(drop)
+            .map_err(failed)
     }
 
     /// Calls `each` with every value, in order for an array, and with `remove` empties the map. An entry that stays in it
@@ -73,7 +72,7 @@ impl RawMap {
             let mut attr = [from, to, keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64, count];
             // SAFETY: there is room for `BATCH` keys and values, and for a position, which is at most a word.
             let is_last = match unsafe { bpf(command, &mut attr) } {
-                Ok(()) => false,
+                Ok(_) => false,
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => true,
                 Err(cause) => return Err(failed(cause)),
             };

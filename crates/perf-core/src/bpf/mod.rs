@@ -7,16 +7,20 @@
 // does, and in place of events `Snapshot`s, each of which is a `Reading`.
 
 mod collector;
+mod companion;
 mod filter;
 mod layout;
 mod loader;
 mod maps;
+mod relay;
 mod source;
 mod summary;
 
+pub use self::companion::{Companion, Hook};
 pub use self::filter::{Filter, SampleTests};
 #[doc(hidden)]
 pub use self::layout::{Pair, Reading, Subject, Sum, Tally, What};
+pub use self::relay::Relay;
 #[doc(hidden)]
 pub use self::source::SummarySource;
 #[doc(hidden)]

@@ -6,14 +6,14 @@ use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 
-use super::Summary;
 use super::collector::{Collector, Shortfall};
 use super::layout::{CELL_PLACE, PAIR_CPU, PAIR_KERNEL_TID, PAIR_WORDS, TASK_PHASE, kind};
-use super::loader::Settings;
-use crate::attr::{pmu, software};
+use super::loader::{Settings, too_much_for_kernel};
+use super::{Pairs, Summary};
+use crate::attr::events::Software;
 use crate::{
-    Attr, Catalog, CpuSet, Error, ErrorKind, Event, EventRequest, LiveSource, Loss, Progress,
-    Result, SideBand, Sink, Snapshot, Source, Target, monotonic_ns,
+    Attr, Catalog, CpuSet, Error, Event, EventRequest, Launched, LiveSource, Loss, Notice,
+    Progress, Result, SideBand, Sink, Snapshot, Source, Target, monotonic_ns,
 };
 
 /// Pairs that the kernel has summed, as [`Reading`](super::Reading)s.
@@ -29,14 +29,24 @@ pub struct SummarySource {
 impl SummarySource {
     pub(super) fn open(summary: Summary, target: Target) -> Result<Self> {
         let settings = Settings::new()?;
-        check_clock()?;
         let events = summary.events()?;
-        let mut collector = Collector::new(&summary, settings, &target, &events)?;
-        let silent = EventRequest::pmu("dummy", Attr::new(pmu::SOFTWARE, software::DUMMY));
-        let names = LiveSource::builder(target.clone()).ring_pages(Some(1)).open(&[silent])?;
+        let mut collector =
+            Collector::new(&summary, settings, &target, &events).map_err(|error| {
+                too_much_for_kernel(
+                    error,
+                    "sums in eBPF",
+                    "5.18 or later; --engine ring does without",
+                )
+            })?;
+        let silent = EventRequest::pmu("dummy", Attr::from(Software::DUMMY));
+        let (is_surveyed, stack) = summary.under_way();
+        let mut builder =
+            LiveSource::builder(target.clone()).under_way(is_surveyed, stack).ring_pages(Some(1));
+        (builder.names_only, builder.on_cgroup) = (true, Some(collector.cgroup_hook()));
+        let names = builder.open(&[silent])?;
         let origin = names.catalog().origin.clone();
         if let Some(threads) = &origin.target_tids {
-            collector.follow(&target, threads)?;
+            collector.follow(&target, threads, &names.watched.cgroups)?;
         }
         let sums = Sums {
             collector,
@@ -59,16 +69,6 @@ impl SummarySource {
     }
 }
 
-/// The programs read the machine's clock, and in a time namespace we would read another.
-fn check_clock() -> Result<()> {
-    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-    let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic"));
-    if monotonic.is_some_and(|offset| offset.split_whitespace().any(|part| part != "0")) {
-        return Err(Error::new(ErrorKind::Unsupported, "this time namespace has its own clock"));
-    }
-    Ok(())
-}
-
 impl Source for SummarySource {
     fn catalog(&self) -> &Catalog {
         &self.catalog
@@ -76,6 +76,8 @@ impl Source for SummarySource {
 
     fn start(&mut self, sink: &mut dyn Sink) -> Result<Option<u64>> {
         if self.sums.start_ns.is_none() {
+            // Before the clock starts, or a short run could be over before its threads are read.
+            self.names.prepare(sink)?;
             self.sums.begin()?;
             self.names.start(sink)?;
         }
@@ -107,6 +109,10 @@ impl Source for SummarySource {
         self.names.stop();
     }
 
+    fn take_command(&mut self) -> Option<Launched> {
+        self.names.take_command()
+    }
+
     fn exit_status(&self) -> Option<u8> {
         self.names.exit_status()
     }
@@ -136,8 +142,8 @@ impl Sink for Merged<'_> {
         self.sink.lost(&Loss { start_ns, ..*loss });
     }
 
-    fn notice(&mut self, text: &str) {
-        self.sink.notice(text);
+    fn notice(&mut self, notice: &Notice) {
+        self.sink.notice(notice);
     }
 }
 
@@ -171,7 +177,11 @@ impl Sums {
         self.start_ns = Some(start_ns);
         self.deadline_ns = after(self.summary.duration_ns);
         self.boundary_ns = after(self.interval_ns()).min(self.deadline_ns);
-        self.collector.open_window(start_ns, self.deadline_ns)
+        self.collector.open_window(start_ns, self.deadline_ns)?;
+        match self.summary.pairs {
+            Pairs::RunDelays => self.collector.visit_tasks("find_running"),
+            _ => Ok(()),
+        }
     }
 
     fn interval_ns(&self) -> Option<u64> {
@@ -299,7 +309,7 @@ impl Sums {
             ),
         ] {
             if count > 0 {
-                sink.notice(&cause);
+                sink.notice(&Notice::loss("ebpf_lost", cause));
                 lost += count;
             }
         }

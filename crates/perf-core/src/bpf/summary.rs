@@ -7,7 +7,7 @@ use perfscope_tracefs::{EventFormat, TraceFs};
 use super::SummarySource;
 use super::loader::Settings;
 use crate::attr::sample;
-use crate::{CatalogEvent, Error, ErrorKind, Result, Scope, Target};
+use crate::{CatalogEvent, Error, ErrorKind, Result, Scope, StackRequest, Target};
 
 /// The system calls that do not simply return to where they were made.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -116,7 +116,7 @@ impl Summary {
         names.iter().copied().map(event).collect()
     }
 
-    /// The object, and those of its programs that are wanted. Each is named for its event.
+    /// The object, and those of its programs that are wanted. Each but an iterator is named for its event.
     pub(super) fn programs(&self) -> (&'static [u8], &'static [&'static str]) {
         const KVM: &[&str] = &["sched_process_exit", "kvm_entry", "kvm_exit", "sched_switch"];
         match self.pairs {
@@ -126,11 +126,22 @@ impl Summary {
             ),
             Pairs::RunDelays | Pairs::Sleeps { .. } => (
                 include_bytes!("objects/scheduler.o"),
-                &["sched_switch", "sched_wakeup", "sched_wakeup_new"],
+                &["sched_switch", "sched_wakeup", "sched_wakeup_new", "find_running"],
             ),
             Pairs::KvmExits { scheduling } => {
                 (include_bytes!("objects/kvm.o"), &KVM[..KVM.len() - usize::from(!scheduling)])
             }
+        }
+    }
+
+    /// Whether it is told what threads have under way, and with what of their stacks.
+    pub(super) fn under_way(&self) -> (bool, Option<StackRequest>) {
+        match self.pairs {
+            Pairs::Sleeps { kernel_frames: kernel, user_frames: user, .. } => {
+                (true, Some(StackRequest { kernel, user, ..StackRequest::default() }))
+            }
+            Pairs::Syscalls { .. } | Pairs::RunDelays => (true, None),
+            Pairs::KvmExits { .. } => (false, None),
         }
     }
 
@@ -194,10 +205,12 @@ fn configure_calls(settings: &mut Settings, unusual: &[(bool, u32, CallKind)]) {
     let places: [[u8; 6]; 2] = if cfg!(target_arch = "aarch64") {
         const TIF_32BIT: u64 = 1 << 22;
         settings.set("narrow_flag", TIF_32BIT);
+        settings.set("number_place", 35u8);
         [[34, 1, 2, 3, 4, 5]; 2]
     } else {
         const TS_COMPAT: u64 = 2;
         settings.set("narrow_status", TS_COMPAT);
+        settings.set("number_place", 15u8);
         [[14, 13, 12, 7, 9, 8], [5, 11, 12, 13, 14, 4]]
     };
     settings.set_bytes("argument_places", places.concat());

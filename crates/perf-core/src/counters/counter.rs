@@ -73,7 +73,7 @@ impl Counter {
         // A live source finds each CPU's PMU for a generic event by itself.
         let is_generic = matches!(&request.kind,
             EventKind::Pmu(attr) if matches!(attr.pmu, pmu::HARDWARE | pmu::HW_CACHE) && attr.config >> 32 == 0);
-        if is_generic || self.parts.is_empty() {
+        if is_generic && self.parts.len() > 1 || self.parts.is_empty() {
             return vec![request];
         }
         let for_part = |(position, part): (usize, &Part)| {

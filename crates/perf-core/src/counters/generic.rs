@@ -1,7 +1,7 @@
 //! The events that the kernel numbers the same on every machine, under the names that perf gives them.
 
 use crate::Attr;
-use crate::attr::pmu;
+use crate::attr::events::{Cache, CacheId, CacheOp, CacheResult, Hardware, Software};
 
 /// The names of each `PERF_COUNT_HW_*`, by number.
 pub(super) const HARDWARE: [&[&str]; 10] = [
@@ -48,9 +48,8 @@ const OPERATIONS: [&[&str]; 3] =
 const RESULTS: [&[&str]; 2] = [&["refs", "reference", "ops", "access"], &["misses", "miss"]];
 
 pub(super) fn find(name: &str) -> Option<Attr> {
-    let among = |table: &[&[&str]], pmu| Some(Attr::new(pmu, position(table, name)?));
-    among(&HARDWARE, pmu::HARDWARE)
-        .or_else(|| among(&SOFTWARE, pmu::SOFTWARE))
+    (position(&HARDWARE, name).map(|number| Hardware(number).into()))
+        .or_else(|| position(&SOFTWARE, name).map(|number| Software(number).into()))
         .or_else(|| find_cache(name))
 }
 
@@ -77,8 +76,12 @@ fn find_cache(name: &str) -> Option<Attr> {
         }
     }
     let operation = operation.unwrap_or(0);
-    let config = cache as u64 | operation << 8 | result.unwrap_or(0) << 16;
-    CACHES[cache].1.contains(&operation).then(|| Attr::new(pmu::HW_CACHE, config))
+    let event = Cache {
+        which: CacheId(cache as u8),
+        operation: CacheOp(operation as u8),
+        result: CacheResult(result.unwrap_or(0) as u8),
+    };
+    CACHES[cache].1.contains(&operation).then(|| event.into())
 }
 
 /// Every cache event by its usual name.

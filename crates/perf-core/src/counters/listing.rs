@@ -62,7 +62,6 @@ impl Pmus {
     }
 
     /// Each PMU's terms, as (PMU, term, the bits that it sets).
-    #[doc(hidden)]
     pub fn terms(&self) -> Vec<(String, String, String)> {
         let of_each = self.all.iter().flat_map(|pmu| {
             pmu.term_names().into_iter().filter_map(|term| {

@@ -16,8 +16,11 @@
 mod child_times;
 mod counter;
 mod generic;
+mod kvm_clock;
 mod listing;
+mod offspring;
 mod open;
+mod outfit;
 mod reading;
 mod source;
 mod syntax;
@@ -32,5 +35,4 @@ pub use self::listing::{EventClass, ListedEvent};
 pub use self::reading::{Count, Reading, Tally};
 pub use self::source::{CounterBuilder, CounterSource};
 pub use self::sysfs::Pmus;
-#[doc(hidden)]
 pub use self::timebase::{GuestClock, Timebase};

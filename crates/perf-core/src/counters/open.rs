@@ -8,11 +8,13 @@ use perfscope_tracefs::{Expression, TraceFs};
 use rustc_hash::FxHashMap;
 
 use super::counter::{Counter, Part};
+use super::reading::ANY;
+use crate::attr::events::Software;
 use crate::attr::{flag, pmu, read, software};
 use crate::live::descriptor::{Descriptor, Place, Subject};
-use crate::live::refusal::{explain, is_denial};
+use crate::live::refusal::{explain, guests_included, is_denial, with_guests};
 use crate::live::watched::Watched;
-use crate::{Attr, CatalogEvent, Error, ErrorKind, EventKind, Result, Scope, Target};
+use crate::{Attr, CatalogEvent, Error, ErrorKind, EventKind, Notice, Result, Scope, Target};
 
 const CGROUP_SWITCHES: u64 = 11;
 
@@ -20,6 +22,7 @@ const CGROUP_SWITCHES: u64 = 11;
 #[derive(Debug)]
 pub(super) struct Gauge {
     pub(super) descriptor: Descriptor,
+    pub(super) attr: Attr,
     pub(super) place: Place,
     /// Its counter. A witness has none.
     pub(super) index: Option<usize>,
@@ -32,6 +35,14 @@ pub(super) struct Gauge {
     pub(super) last: [u64; 3],
     /// How much they had grown by then.
     pub(super) growth: [u64; 3],
+}
+
+impl Gauge {
+    /// The CPU and the thread of its readings.
+    pub(super) fn key(&self) -> [u64; 2] {
+        let tid = if let Subject::Thread(tid) = self.place.subject { tid.into() } else { ANY };
+        [self.place.cpu.map_or(ANY, u64::from), tid]
+    }
 }
 
 /// Why a counter has no gauge.
@@ -99,6 +110,9 @@ fn look_up(counter: &Counter) -> Result<Vec<CatalogEvent>> {
     }
     let describe = |(system, name): &(String, String)| {
         let mut event = CatalogEvent::tracepoint(Arc::new(tracefs.format(system, name)?));
+        if event.format.as_deref().is_some_and(crate::calls::is_followed) {
+            return Err(crate::calls::uncountable(&request.name()));
+        }
         event.name = request.label.clone().unwrap_or(event.name);
         Ok(event)
     };
@@ -122,13 +136,14 @@ fn kernel_filter(event: &CatalogEvent) -> Result<Option<CString>> {
 pub(super) struct Opening<'a> {
     watched: &'a Watched,
     threads: &'a [u32],
-    inherit: bool,
+    /// The flags that the events of threads get.
+    inherit: u64,
     /// The leader of the current group on each place, and for uncore events on each PMU.
     leaders: FxHashMap<(Place, Option<u32>), usize>,
     witnesses: FxHashMap<Place, usize>,
     pub(super) gauges: Vec<Gauge>,
     pub(super) absent: Vec<(usize, Absence)>,
-    pub(super) notices: Vec<String>,
+    pub(super) notices: Vec<Notice>,
     /// The counters that were narrowed to user code.
     pub(super) narrowed: Vec<usize>,
 }
@@ -137,7 +152,7 @@ impl<'a> Opening<'a> {
     pub(super) fn all(
         watched: &'a Watched,
         threads: &'a [u32],
-        inherit: bool,
+        inherit: u64,
         counters: &[Counter],
         events: &[CatalogEvent],
     ) -> Result<Self> {
@@ -159,7 +174,9 @@ impl<'a> Opening<'a> {
                 counter.request.cpus.is_some()
                     || counter.parts.iter().any(|part| part.cpus.is_some() && !part.uncore)
             };
-            let by_cpu = watched.target.cpus.is_some() || group.iter().any(is_bound);
+            // An inherited event can have a ring only if it is bound to a CPU.
+            let has_ring = inherit & flag::INHERIT_STAT != 0;
+            let by_cpu = has_ring || watched.target.cpus.is_some() || group.iter().any(is_bound);
             for counter in group {
                 opening.add(index, counter, &events[index], by_cpu)?;
                 index += 1;
@@ -202,6 +219,12 @@ impl<'a> Opening<'a> {
                         return Ok(());
                     }
                 }
+                if let Some(wider) = with_guests(&attr, &outcome)
+                    && let Ok(gauge) = self.open(wider, leader, counter)
+                {
+                    self.notice(guests_included(&event.name));
+                    (attr, outcome) = (wider, Ok(gauge));
+                }
                 let cause = match outcome {
                     Ok(gauge) => {
                         self.keep(Gauge { index: Some(index), ..gauge }, &filter, event)?;
@@ -236,9 +259,12 @@ impl<'a> Opening<'a> {
         }
         match (opened, refused) {
             (true, false) => {}
-            (true, true) => self.notice(format!(
-                "{} is not supported on some CPUs or PMUs, which its count leaves out",
-                event.name
+            (true, true) => self.notice(Notice::new(
+                "counter_partial",
+                format!(
+                    "{} is not supported on some CPUs or PMUs, which its count leaves out",
+                    event.name
+                ),
             )),
             (false, true) => self.absent.push((index, Absence::NotSupported)),
             (false, false) if has_places || subjects.is_empty() => {
@@ -249,7 +275,10 @@ impl<'a> Opening<'a> {
             }
             (false, false) => {
                 let cpus = &self.watched.cpus;
-                self.notice(format!("{} is counted on none of the CPUs {cpus}", event.name));
+                self.notice(Notice::new(
+                    "counter_unsupported",
+                    format!("{} is counted on none of the CPUs {cpus}", event.name),
+                ));
                 self.absent.push((index, Absence::NotCounted));
             }
         }
@@ -268,7 +297,10 @@ impl<'a> Opening<'a> {
             cpus = cpus.intersection(only);
         }
         if part.uncore && subjects != [Subject::AllTasks] {
-            self.notice(format!("{} counts for the whole machine, not the target", counter.name()));
+            self.notice(Notice::new(
+                "counter_machine_wide",
+                format!("{} counts for the whole machine, not the target", counter.name()),
+            ));
         }
         let mut places = Vec::new();
         for &subject in if part.uncore { &[Subject::AllTasks] } else { subjects } {
@@ -296,7 +328,10 @@ impl<'a> Opening<'a> {
         let mut gauge = match self.open_at(attr, place, leader) {
             Err(_) if counter.weak && leader.is_some() => {
                 let alone = self.open_at(attr, place, None)?;
-                self.notice(format!("{} does not fit its group, and runs alone", counter.name()));
+                self.notice(Notice::new(
+                    "counter_ungrouped",
+                    format!("{} does not fit its group, and runs alone", counter.name()),
+                ));
                 alone
             }
             other => other?,
@@ -311,7 +346,7 @@ impl<'a> Opening<'a> {
         let is_thread = matches!(place.subject, Subject::Thread(_));
         let on_exec = is_thread && self.watched.followed_command().is_some();
         attr.read_format = read::TOTAL_TIME_ENABLED | read::TOTAL_TIME_RUNNING;
-        attr.flags |= if is_thread && self.inherit { flag::INHERIT } else { 0 };
+        attr.flags |= if is_thread { self.inherit } else { 0 };
         match leader {
             Some(_) => attr.flags &= !(flag::PINNED | flag::EXCLUSIVE),
             None => attr.flags |= flag::DISABLED | if on_exec { flag::ENABLE_ON_EXEC } else { 0 },
@@ -319,6 +354,7 @@ impl<'a> Opening<'a> {
         let leader = leader.map(|leader| &self.gauges[leader].descriptor);
         Ok(Gauge {
             descriptor: Descriptor::open(&attr, place, leader)?,
+            attr,
             place,
             index: None,
             witness: None,
@@ -348,11 +384,8 @@ impl<'a> Opening<'a> {
 
     /// Notes that only user code may be counted, and says whether the event still means anything.
     fn narrow(&mut self, index: usize, attr: &Attr) -> bool {
-        self.notice(
-            "only user code is counted, so switches and migrations are not; to include the kernel run as root, \
-             or `sudo sysctl kernel.perf_event_paranoid=1`"
-                .into(),
-        );
+        self.notice(Notice::new("user_code_only", "only user code is counted, so switches and migrations are not; to include the kernel run as root, \
+             or `sudo sysctl kernel.perf_event_paranoid=1`"));
         match (attr.pmu, attr.config) {
             // The clocks run whatever is excluded.
             (pmu::SOFTWARE, software::CPU_CLOCK | software::TASK_CLOCK) => {}
@@ -369,9 +402,9 @@ impl<'a> Opening<'a> {
         true
     }
 
-    fn notice(&mut self, text: String) {
-        if !self.notices.contains(&text) {
-            self.notices.push(text);
+    fn notice(&mut self, notice: Notice) {
+        if !self.notices.contains(&notice) {
+            self.notices.push(notice);
         }
     }
 }
@@ -392,7 +425,7 @@ fn counting(mut attr: Attr, counter: &Counter) -> Attr {
 
 /// An event that every kernel has, that any user may open, and that costs next to nothing.
 fn simplest() -> Attr {
-    let mut attr = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS_MAJ);
+    let mut attr = Attr::from(Software::PAGE_FAULTS_MAJ);
     attr.flags |= flag::EXCLUDE_KERNEL;
     attr
 }

@@ -3,24 +3,29 @@
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 
+use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 
-use super::open::{Absence, Gauge, Opening, expand};
+use super::offspring::Offspring;
+use super::open::{Absence, Opening, expand};
+use super::outfit::{Gauges, Outfit};
 use super::reading::ANY;
 use super::{Counter, CpuTimes, Reading, Tally};
+use crate::attr::flag;
+use crate::live::attach;
+use crate::live::cgroup::CgroupNames;
+use crate::live::cgroup::watch::CgroupWatch;
 use crate::live::descriptor::Subject;
-use crate::live::hotplug::Hotplug;
+use crate::live::keeper::{Duties, Keeper, News, Outfitter, Site};
+use crate::live::lookout::Lookout;
 use crate::live::watched::Watched;
+use crate::live::wiring::raise_descriptor_limit;
 use crate::{
-    Catalog, CpuSet, Error, Event, Origin, Progress, Result, SideBand, Sink, Snapshot, Source,
-    Target, monotonic_ns,
+    Catalog, Error, Event, Launched, Loss, Notice, Origin, Progress, Result, SideBand, Sink,
+    Snapshot, Source, Target, monotonic_ns,
 };
 
 const MILLISECOND: u64 = 1_000_000;
-/// How often to start over when threads are born while counters are being opened.
-const ATTEMPTS: usize = 4;
-const HOTPLUG_PERIOD_NS: u64 = 500 * MILLISECOND;
 
 /// Options for a [`CounterSource`].
 #[derive(Clone, Debug)]
@@ -29,6 +34,7 @@ pub struct CounterBuilder {
     target: Target,
     period_ns: Option<u64>,
     inherit: bool,
+    per_thread: bool,
 }
 
 impl CounterBuilder {
@@ -42,6 +48,12 @@ impl CounterBuilder {
         Self { inherit, ..self }
     }
 
+    /// Gives each thread that a launched command creates its own readings. The kernel tells a thread's part only when
+    /// that thread ends, so this is for counters that are read once, at the end of the run.
+    pub fn per_thread(self, per_thread: bool) -> Self {
+        Self { per_thread, ..self }
+    }
+
     /// Opens the counters, stopped, and forks the target's command. Both begin with [`Source::start`].
     ///
     /// An event that the machine lacks is no error: its readings say so. A tracepoint that it lacks is,
@@ -49,59 +61,82 @@ impl CounterBuilder {
     pub fn open(self, counters: &[Counter]) -> Result<CounterSource> {
         let (mut counters, mut events) = expand(counters)?;
         let watched = Watched::new(self.target.clone())?;
-        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        // If this fails, the open call tells of the limit.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let (mut threads, mut attempt) = (watched.threads(), 1);
-        let Opening { gauges, absent, mut notices, narrowed, .. } = loop {
-            let mut opening = Opening::all(&watched, &threads, self.inherit, &counters, &events)?;
-            // A thread born meanwhile has inherited some of the counters and not others.
-            let now = watched.threads();
-            let newborn = now.iter().filter(|tid| threads.binary_search(tid).is_err()).count();
-            if newborn == 0 || self.target.pids.is_empty() {
-                break opening;
-            } else if attempt == ATTEMPTS {
-                let text =
-                    format!("{newborn} threads were born while attaching, and may be missed");
-                opening.notices.push(text);
-                break opening;
-            }
-            drop(opening);
-            (threads, attempt) = (now, attempt + 1);
+        raise_descriptor_limit();
+        let (mut threads, neighbours) = (watched.threads(), watched.neighbours());
+        let split = watched.followed_command().filter(|_| self.per_thread && self.inherit);
+        let inherit = match split {
+            Some(_) => flag::INHERIT | flag::INHERIT_STAT,
+            None if self.inherit => flag::INHERIT,
+            None => 0,
         };
+        let Opening { gauges, absent, mut notices, narrowed, .. } =
+            Opening::all(&watched, &threads, inherit, &counters, &events)?;
+        let offspring = split.and_then(|pid| {
+            let lumped = |error: Error| {
+                let text = format!("the command's line includes all that it creates: {error}");
+                notices.push(Notice::new("threads_lumped", text));
+            };
+            Offspring::open(pid, &gauges).map_err(lumped).ok()
+        });
         for index in narrowed {
             let name = &mut events[index].name;
             name.push_str(if name.contains([':', '/']) { "u" } else { ":u" });
             counters[index].request.label = Some(name.clone());
             counters[index].request.exclude.kernel = true;
         }
-        notices.extend(watched.blind_spot());
-        let places = || gauges.iter().map(|gauge| gauge.place);
-        let bound: CpuSet = places().filter_map(|place| place.cpu).collect();
-        let whole = places().filter(|place| !matches!(place.subject, Subject::Thread(_)));
-        let hotplug =
-            Hotplug::new(&watched.online, &bound, &whole.filter_map(|place| place.cpu).collect());
+        let mut duties = Duties::new(&watched);
+        let mut cgroups = vec![None; duties.cgroups.len()];
+        for name in counters.iter().filter_map(|counter| counter.cgroup.clone()) {
+            if !cgroups.iter().flatten().any(|known| *known == name) {
+                let (names, found) = CgroupNames::find(std::slice::from_ref(&name))?;
+                duties.cgroups.push(CgroupWatch::new(names, found));
+                cgroups.push(Some(name));
+            }
+        }
+        let mut outfit = Outfit {
+            counters: counters.clone(),
+            events: events.clone(),
+            target: self.target.clone(),
+            inherit: self.inherit,
+            cgroups,
+        };
+        let mut gauges = vec![Gauges { all: gauges, serial: 0 }];
+        if watched.is_threads() {
+            attach::await_births(threads.iter().copied().filter(|_| self.inherit));
+            if self.inherit && (watched.threads() != threads || watched.neighbours() != neighbours)
+            {
+                gauges[0].all.retain(|gauge| !matches!(gauge.place.subject, Subject::Thread(_)));
+                let open = |tid| outfit.open(Site::Thread(tid), &watched.online);
+                let attached = attach::among_births(|| watched.threads(), open)?;
+                gauges.extend(attached.gear);
+                notices.extend(attached.doubt);
+                threads = attached.threads;
+            }
+            duties.lookout = Lookout::for_counters(&watched, &threads, self.inherit);
+        }
         let mut origin = Origin::this_machine()?;
         origin.target_tids = self.target.is_tasks().then_some(threads);
         origin.target_cpus = self.target.cpus.clone();
-        let command = watched.command.as_ref().and_then(|child| Pid::from_raw(child.pid() as i32));
         Ok(CounterSource {
             catalog: Catalog::new(events, origin),
-            // Before Linux 5.3 there is no pidfd.
-            command_end: command.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()),
+            command_end: watched.command.as_ref().and_then(|command| command.end()),
+            keeper: Keeper::new(outfit, duties)?,
+            remains: FxHashMap::default(),
+            gaps: Vec::new(),
+            newcomers: Vec::new(),
             period_ns: self.period_ns,
             start_ns: None,
             read_ns: 0,
             due_ns: 0,
             end_ns: None,
             ended: false,
+            may_have_stragglers: watched.is_threads() && watched.followed_command().is_none(),
             times_before: CpuTimes::of_reaped_children(),
             command_times: None,
-            hotplug_due_ns: 0,
-            hotplug,
             counters,
             watched,
             gauges,
+            offspring,
             absent,
             notices,
         })
@@ -116,13 +151,18 @@ impl CounterBuilder {
 pub struct CounterSource {
     catalog: Catalog,
     counters: Vec<Counter>,
+    keeper: Keeper<Outfit>,
     /// Before `gauges`, so that a command is ended before the slow closing of its events.
     watched: Watched,
-    gauges: Vec<Gauge>,
+    gauges: Vec<Gauges>,
+    offspring: Option<Offspring>,
+    /// What gauges that have been closed had counted since the last reading, by counter and key.
+    remains: FxHashMap<(usize, [u64; 2]), [u64; 3]>,
+    gaps: Vec<Loss>,
+    /// Threads that have got gauges since the start, with their names.
+    newcomers: Vec<(u32, Vec<u8>)>,
     absent: Vec<(usize, Absence)>,
-    notices: Vec<String>,
-    hotplug: Hotplug,
-    hotplug_due_ns: u64,
+    notices: Vec<Notice>,
     command_end: Option<OwnedFd>,
     period_ns: Option<u64>,
     start_ns: Option<u64>,
@@ -131,6 +171,9 @@ pub struct CounterSource {
     due_ns: u64,
     end_ns: Option<u64>,
     ended: bool,
+    /// A thread that is born while its parent's counters are being enabled can inherit them disabled. So they are
+    /// enabled again at once, and once more after the first sleep.
+    may_have_stragglers: bool,
     times_before: CpuTimes,
     command_times: Option<CpuTimes>,
 }
@@ -138,7 +181,7 @@ pub struct CounterSource {
 impl CounterSource {
     /// Begins to describe a source that watches `target`.
     pub fn builder(target: Target) -> CounterBuilder {
-        CounterBuilder { target, period_ns: None, inherit: true }
+        CounterBuilder { target, period_ns: None, inherit: true, per_thread: false }
     }
 
     /// The counters with patterns expanded. [`Snapshot::index`] points into this, as into the catalog.
@@ -173,6 +216,14 @@ impl CounterSource {
         Ok(sums.0)
     }
 
+    fn enable(&self) -> Result<()> {
+        let gauges = self.gauges.iter().flat_map(|gauges| &gauges.all);
+        let enabled = gauges
+            .filter(|gauge| gauge.needs_enabling)
+            .try_for_each(|gauge| gauge.descriptor.enable());
+        enabled.map_err(|cause| Error::io("enable the counters", cause))
+    }
+
     /// It returns early for a signal, and when the command ends.
     fn sleep_until(&self, time_ns: u64) {
         let longest = match (&self.command_end, &self.watched.command) {
@@ -187,25 +238,16 @@ impl CounterSource {
     /// Reads everything first and delivers afterwards, so that a slow sink does not skew the counters.
     fn read(&mut self, now_ns: u64, stamp_ns: u64, sink: &mut dyn Sink) -> Result<()> {
         let elapsed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.read_ns, now_ns));
-        for gauge in &mut self.gauges {
-            let mut words = [[0u8; 8]; 3];
-            let len = rustix::io::read(&gauge.descriptor, words.as_flattened_mut())
-                .map_err(|cause| Error::io("read a counter", cause))?;
-            // A pinned event that lost its counter reads as empty.
-            if len == 0 {
-                gauge.growth = [0, elapsed_ns, 0];
-                continue;
-            }
-            let now = words.map(u64::from_ne_bytes);
-            gauge.growth = std::array::from_fn(|at| now[at].saturating_sub(gauge.last[at]));
-            gauge.last = now;
+        // The records come first, so that every part which they tell of is in the sums.
+        if let Some(offspring) = &mut self.offspring {
+            offspring.finish(now_ns - elapsed_ns, sink)?;
+            offspring.notice().iter().for_each(|notice| sink.notice(notice));
         }
-        for gauge in &self.gauges {
-            let Some(index) = gauge.index else { continue };
-            let [raw, enabled_ns, running_ns] = gauge.growth;
-            let enabled_ns = gauge.witness.map_or(enabled_ns, |at| self.gauges[at].growth[2]);
-            let tid = if let Subject::Thread(tid) = gauge.place.subject { tid.into() } else { ANY };
-            let key = [gauge.place.cpu.map_or(ANY, u64::from), tid];
+        self.gauges.iter_mut().try_for_each(|gauges| gauges.read(elapsed_ns))?;
+        let parts = self.offspring.take().map(|mut all| all.split(&mut self.gauges[0]));
+        let readings =
+            self.gauges.iter().flat_map(Gauges::readings).chain(parts.into_iter().flatten());
+        for ((index, key), [raw, enabled_ns, running_ns]) in readings.chain(self.remains.drain()) {
             let values = [elapsed_ns, raw, enabled_ns, running_ns];
             sink.snapshot(&Snapshot::new(index, stamp_ns, &key, &values));
         }
@@ -217,17 +259,62 @@ impl CounterSource {
         Ok(())
     }
 
+    fn take_news(&mut self) {
+        for news in self.keeper.take_news() {
+            match news {
+                News::Gear(serial, gauges) => {
+                    if let Some(Subject::Thread(tid)) =
+                        gauges.all.first().map(|one| one.place.subject)
+                    {
+                        self.newcomers.push((tid, name_of(tid)));
+                    }
+                    self.gauges.push(Gauges { serial, ..gauges });
+                }
+                News::Retired(serial) => {
+                    // One that cannot be read stays, for the next reading to say why.
+                    let is_spent = |one: &mut Gauges| one.serial == serial && one.read(0).is_ok();
+                    for gauges in self.gauges.extract_if(.., is_spent) {
+                        for (key, growth) in gauges.readings() {
+                            let sums = self.remains.entry(key).or_default();
+                            *sums = std::array::from_fn(|at| sums[at].saturating_add(growth[at]));
+                        }
+                    }
+                }
+                News::Gap(gap) => self.gaps.push(gap),
+                News::Notice(notice) => self.notices.push(notice),
+                News::Cgroups(_) | News::CpuCame => {}
+            }
+        }
+    }
+
+    fn tell_news(&mut self, sink: &mut dyn Sink) {
+        self.take_news();
+        self.notices.drain(..).for_each(|notice| sink.notice(&notice));
+        // A later time could end an interval before its reading.
+        let time_ns = self.read_ns;
+        for (tid, name) in self.newcomers.drain(..).filter(|(_, name)| !name.is_empty()) {
+            sink.side_band(time_ns, &SideBand::Name { pid: tid, tid, name: &name, exec: false });
+        }
+        self.gaps
+            .drain(..)
+            .for_each(|gap| sink.lost(&Loss { start_ns: time_ns.min(gap.end_ns), ..gap }));
+    }
+
     fn halt(&mut self) {
         self.end_ns = Some(monotonic_ns());
-        for gauge in &self.gauges {
-            // It fails only for an event that is already dead.
-            let _ = gauge.descriptor.disable();
-        }
+        self.gauges.iter().for_each(Gauges::disable);
+        self.keeper.dismiss();
+        self.take_news();
+        self.gauges.iter().filter(|gauges| gauges.serial > 0).for_each(Gauges::disable);
         if let Some(command) = &mut self.watched.command {
             command.terminate();
             self.command_times = Some(CpuTimes::of_reaped_children().since(self.times_before));
         }
     }
+}
+
+fn name_of(tid: u32) -> Vec<u8> {
+    perfscope_base::proc::name(tid).unwrap_or_default()
 }
 
 impl Source for CounterSource {
@@ -239,20 +326,24 @@ impl Source for CounterSource {
         if self.start_ns.is_some() {
             return Ok(self.start_ns);
         }
-        self.notices.drain(..).for_each(|text| sink.notice(&text));
+        self.notices.drain(..).for_each(|notice| sink.notice(&notice));
+        if let Some(offspring) = &mut self.offspring {
+            offspring.gather(0, sink)?;
+        }
         for &tid in self.catalog.origin.target_tids.iter().flatten() {
             let name = match self.watched.followed_command() {
                 Some(_) => {
                     let path = self.watched.target.command[0].as_encoded_bytes();
                     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path).to_vec()
                 }
-                None => std::fs::read(format!("/proc/{tid}/comm")).unwrap_or_default(),
+                None => name_of(tid),
             };
-            let name = name.strip_suffix(b"\n").unwrap_or(&name);
-            sink.side_band(0, &SideBand::Name { pid: tid, tid, name, exec: false });
+            sink.side_band(0, &SideBand::Name { pid: tid, tid, name: &name, exec: false });
         }
-        for gauge in self.gauges.iter().filter(|gauge| gauge.needs_enabling) {
-            gauge.descriptor.enable().map_err(|cause| Error::io("enable the counters", cause))?;
+        self.keeper.start()?;
+        self.enable()?;
+        if self.may_have_stragglers {
+            self.enable()?;
         }
         self.read_ns = monotonic_ns();
         self.start_ns = Some(self.read_ns);
@@ -272,12 +363,16 @@ impl Source for CounterSource {
                 start_ns.saturating_add(periods.saturating_mul(period))
             });
             let due_ns = wanted_ns.min(next_period);
-            if monotonic_ns() >= self.hotplug_due_ns {
-                self.hotplug_due_ns = monotonic_ns() + HOTPLUG_PERIOD_NS;
-                self.hotplug.check(sink);
-            }
             self.sleep_until(due_ns);
-            let has_ended = self.watched.has_ended();
+            if std::mem::take(&mut self.may_have_stragglers) {
+                self.enable()?;
+            }
+            let has_ended = self.watched.command_has_ended()
+                || self.watched.named_have_ended() && self.keeper.is_extinct();
+            self.tell_news(sink);
+            if let Some(offspring) = &mut self.offspring {
+                offspring.gather(self.read_ns, sink)?;
+            }
             let now_ns = monotonic_ns();
             if has_ended {
                 self.halt();
@@ -290,7 +385,7 @@ impl Source for CounterSource {
             }
         }
         let end_ns = self.end_ns.unwrap_or(start_ns);
-        self.hotplug.check(sink);
+        self.tell_news(sink);
         if !std::mem::replace(&mut self.ended, true) {
             self.read(end_ns, end_ns.saturating_sub(1), sink)?;
         }
@@ -307,6 +402,10 @@ impl Source for CounterSource {
         if is_on_time {
             (self.end_ns, self.ended) = (Some(self.due_ns), true);
         }
+    }
+
+    fn take_command(&mut self) -> Option<Launched> {
+        Launched::take_running(&mut self.watched.command)
     }
 
     fn exit_status(&self) -> Option<u8> {

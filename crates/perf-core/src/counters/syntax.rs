@@ -3,6 +3,7 @@
 use super::counter::{Counter, Part};
 use super::generic;
 use super::sysfs::{Pmu, Pmus, config_word};
+use crate::attr::events::Raw;
 use crate::attr::{flag, pmu, software};
 use crate::error::nearest;
 use crate::live::descriptor::{Descriptor, Place};
@@ -94,7 +95,7 @@ impl Pmus {
 
     /// A generic or raw event, or one that some PMUs name.
     fn by_name(&self, name: &str, terms: &str) -> Parsed<Counter> {
-        let raw = || Some(Attr::new(pmu::RAW, raw_config(name)?));
+        let raw = || Some(Attr::from(Raw::new(raw_config(name)?)));
         let Some(attr) = generic::find(name).or_else(raw) else {
             let pmus: Vec<_> = self.all.iter().filter(|pmu| pmu.alias(name).is_some()).collect();
             if pmus.is_empty() {
@@ -112,16 +113,20 @@ impl Pmus {
             }
             (pmu::SOFTWARE, _) => {}
             _ => {
-                let cores = self.hybrid_cores().into_iter();
-                counter.parts = cores.map(|core| core.part(on_core(attr, core), true)).collect();
+                let cores = self.hybrid_cores();
+                let parts = cores.iter().map(|core| core.part(on_core(attr, core), true));
+                counter.parts = parts.collect();
+                if attr.pmu == pmu::RAW {
+                    refuse_unrelated(&cores, &counter.parts, name)?;
+                }
             }
         }
         Ok(counter)
     }
 
-    fn on_pmus(&self, pmus: &[&Pmu], terms: &str) -> Parsed<Counter> {
+    fn on_pmus(&self, pmus: &[&Pmu], typed: &str) -> Parsed<Counter> {
         let mut counter = of_attr(Attr::default());
-        let terms = take_general_terms(&mut counter, terms)?;
+        let terms = take_general_terms(&mut counter, typed)?;
         let is_hybrid = !self.hybrid_cores().is_empty();
         for &pmu in pmus {
             let mut attr = Attr::new(pmu.number, 0);
@@ -155,6 +160,9 @@ impl Pmus {
             }
             counter.parts.push(pmu.part(attr, is_hybrid));
         }
+        if !is_by_name(pmus, &terms) {
+            refuse_unrelated(pmus, &counter.parts, typed)?;
+        }
         counter.request.kind = EventKind::Pmu(Box::new(counter.parts[0].attr));
         Ok(counter)
     }
@@ -176,13 +184,44 @@ fn of_attr(attr: Attr) -> Counter {
     EventRequest::new(EventKind::Pmu(Box::new(attr))).into()
 }
 
-/// A generic event names its PMU in the upper half of `config`, and a raw one in `type`.
+/// A raw event names its PMU in `type`. On Intel a generic one names it in the upper half of `config`. Arm's driver
+/// refuses that before Linux 6.6, and has no need of it: each part is opened on its own CPUs, which decide the PMU.
 fn on_core(mut attr: Attr, core: &Pmu) -> Attr {
     match attr.pmu {
         pmu::RAW => attr.pmu = core.number,
-        _ => attr.config |= u64::from(core.number) << 32,
+        _ if core.is_intel_core() => attr.config |= u64::from(core.number) << 32,
+        _ => {}
     }
     attr
+}
+
+/// Whether a name chooses the event, which each PMU then numbers in its own way.
+fn is_by_name(pmus: &[&Pmu], terms: &[Term<'_>]) -> bool {
+    let is_name = |name: &str| generic::find(name).is_some() || pmus[0].alias(name).is_some();
+    let names = |&term: &Term<'_>| match term {
+        ("event", Some(name)) | (name, None) => is_name(name),
+        _ => false,
+    };
+    let renumbers = |term: &Term<'_>| {
+        !names(term)
+            && (["event", "umask", "config"].contains(&term.0) || raw_config(term.0).is_some())
+    };
+    terms.iter().any(names) && !terms.iter().any(renumbers)
+}
+
+/// The parts of a counter are summed, so a number has to mean one thing to all their PMUs.
+fn refuse_unrelated(pmus: &[&Pmu], parts: &[Part], terms: &str) -> Parsed<()> {
+    let is_shared = |(pmu, part): (&&Pmu, &Part)| pmu.is_architectural(part.attr.config);
+    match pmus.iter().find(|pmu| pmu.family() != pmus[0].family()) {
+        Some(other) if !pmus.iter().zip(parts).all(is_shared) => {
+            let (one, other) = (pmus[0].family(), other.family());
+            Err(format!(
+                "that number is one event on {one} and another on {other}, and their sum would mean nothing; \
+                 name the PMU, as in {one}/{terms}/ or {other}/{terms}/"
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The members, the modifiers and the rest, from the text after a `{`.

@@ -60,14 +60,17 @@ impl Pmus {
         if cores.len() > 1 { cores } else { Vec::new() }
     }
 
+    pub(crate) fn first_cpu_of_each_kind(&self) -> impl Iterator<Item = u32> {
+        self.hybrid_cores().into_iter().filter_map(|core| core.core_cpus.as_ref()?.iter().next())
+    }
+
     /// The PMUs that `name` means. `imc` and `uncore_imc` both mean every `uncore_imc_N`.
     pub(super) fn named(&self, name: &str) -> Result<Vec<&Pmu>, String> {
         if let Some(exact) = self.all.iter().find(|pmu| pmu.name == name) {
             return Ok(vec![exact]);
         }
         let is_box = |pmu: &&Pmu| {
-            let family = pmu.name.trim_end_matches(|c: char| c.is_ascii_digit());
-            let family = family.strip_suffix('_').unwrap_or(family);
+            let family = pmu.family();
             family == name
                 || family.strip_prefix("uncore_") == Some(name)
                 || glob_match(name.as_bytes(), pmu.name.as_bytes())
@@ -90,6 +93,31 @@ impl Pmus {
 impl Pmu {
     pub(super) fn is_core(&self) -> bool {
         self.name == "cpu" || self.core_cpus.is_some()
+    }
+
+    /// The name without the number of its box. PMUs of one family give an event's number one meaning.
+    pub(super) fn family(&self) -> &str {
+        if self.is_core() {
+            return &self.name;
+        }
+        let family = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
+        family.strip_suffix('_').unwrap_or(family)
+    }
+
+    /// Whether it is one kind of core of an Intel hybrid CPU.
+    pub(super) fn is_intel_core(&self) -> bool {
+        self.is_core() && self.name.starts_with("cpu_")
+    }
+
+    /// Whether the architecture fixes what this number counts, on every kind of core.
+    pub(super) fn is_architectural(&self, config: u64) -> bool {
+        match self.is_intel_core() {
+            true => matches!(config, 0x3c | 0xc0 | 0xc4 | 0xc5 | 0x13c | 0x412e | 0x4f2e),
+            false => {
+                let is_arm = self.is_core() && self.name.starts_with("armv");
+                is_arm && matches!(config, 0..=0x3f | 0x4000..=0x403f)
+            }
+        }
     }
 
     /// `attr` on the CPUs that this PMU serves. A lone core PMU serves them all.

@@ -4,13 +4,17 @@ use crate::{Attr, EventKind, Rate, Snapshot};
 
 /// A synthetic hybrid CPU with two memory controllers.
 fn hybrid() -> (tempfile::TempDir, Pmus) {
+    with_cores(["cpu_core", "cpu_atom"])
+}
+
+fn with_cores([large, small]: [&str; 2]) -> (tempfile::TempDir, Pmus) {
     let root = tempfile::tempdir().unwrap();
     let write = |path: &str, text: &str| {
         let path = root.path().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, format!("{text}\n")).unwrap();
     };
-    for (name, number, cpus) in [("cpu_core", "4", "0-3"), ("cpu_atom", "10", "4-7")] {
+    for (name, number, cpus) in [(large, "4", "0-3"), (small, "10", "4-7")] {
         write(&format!("{name}/type"), number);
         write(&format!("{name}/cpus"), cpus);
         write(&format!("{name}/format/event"), "config:0-7,32-35");
@@ -36,13 +40,21 @@ fn attr_of(counter: &Counter) -> Attr {
     **attr
 }
 
+/// Each part's type, config and CPUs.
+fn parts(pmus: &Pmus, text: &str) -> Vec<String> {
+    let describe = |part: counter::Part| {
+        format!("{} {:x} on {}", part.attr.pmu, part.attr.config, part.cpus.unwrap())
+    };
+    pmus.parse(text).unwrap().remove(0).parts.into_iter().map(describe).collect()
+}
+
 #[test]
 fn names_and_terms_become_the_kernels_numbers() {
     let (_root, pmus) = hybrid();
     for (text, expected) in [
         ("instructions", (pmu::HARDWARE, 1, 0)),
         ("cs", (pmu::SOFTWARE, 3, 0)),
-        ("r01c2", (pmu::RAW, 0x1c2, 0)),
+        ("r412e", (pmu::RAW, 0x412e, 0)),
         ("L1-dcache-load-misses", (pmu::HW_CACHE, 0x10000, 0)),
         ("dTLB-stores", (pmu::HW_CACHE, 0x103, 0)),
         ("cpu_atom/event=0x1c2,umask=3,inv/", (10, 0x1_0080_03c2, 0)),
@@ -77,18 +89,49 @@ fn lists_groups_and_modifiers() {
 #[test]
 fn an_event_is_spread_over_the_pmus_that_have_it() {
     let (_root, pmus) = hybrid();
-    let parts = |text| {
-        let parts = pmus.parse(text).unwrap().remove(0).parts.into_iter();
-        let describe = |part: counter::Part| {
-            format!("{} {:x} on {}", part.attr.pmu, part.attr.config, part.cpus.unwrap())
-        };
-        parts.map(describe).collect::<Vec<_>>()
-    };
+    let parts = |text| parts(&pmus, text);
     assert_eq!(parts("cycles"), ["0 a00000000 on 4-7", "0 400000000 on 0-3"]);
     assert_eq!(parts("r3c"), ["10 3c on 4-7", "4 3c on 0-3"]);
     assert_eq!(parts("imc/cas_count_read/"), ["20 4 on 0", "21 4 on 0"]);
     let reads = pmus.parse("cas_count_read").unwrap().remove(0);
     assert_eq!((reads.scale, reads.unit.as_str()), (1.0 / 16384.0, "MiB"));
+}
+
+#[test]
+fn a_number_is_never_summed_over_pmus_that_read_it_differently() {
+    let (_root, pmus) = hybrid();
+    for text in [
+        "cpu/event=0xc2,umask=1/",
+        "cpu/config=0x1c2/",
+        "cpu/r1c2/",
+        "cpu/mem-loads,umask=2/",
+        "cpu_*/event=0xc2/",
+        "{cycles,r01c2}:u",
+    ] {
+        let message = pmus.parse(text).unwrap_err().to_string();
+        assert!(
+            message.contains("as in cpu_atom/") && message.contains(" or cpu_core/"),
+            "{message}"
+        );
+    }
+    assert!(pmus.parse("*/event=4/").is_err());
+    assert_eq!(parts(&pmus, "cpu/event=0xc0/"), ["10 c0 on 4-7", "4 c0 on 0-3"]);
+    assert_eq!(parts(&pmus, "cpu/mem-loads,ldlat=9/"), ["10 1cd on 4-7", "4 1cd on 0-3"]);
+    assert_eq!(parts(&pmus, "imc/event=4/"), ["20 4 on 0", "21 4 on 0"]);
+}
+
+#[test]
+fn on_big_little_a_generic_event_has_no_extended_type_and_keeps_to_its_cpus() {
+    let (_root, pmus) = with_cores(["armv8_cortex_a72", "armv8_cortex_a53"]);
+    assert_eq!(parts(&pmus, "instructions"), ["0 1 on 4-7", "0 1 on 0-3"]);
+    assert_eq!(parts(&pmus, "L1-dcache-load-misses"), ["3 10000 on 4-7", "3 10000 on 0-3"]);
+    assert_eq!(parts(&pmus, "r11"), ["10 11 on 4-7", "4 11 on 0-3"]);
+    assert!(pmus.parse("rc2").is_err());
+    let sampled = pmus.parse("armv8_cortex_a53/cycles/").unwrap()[0].requests();
+    assert_eq!(
+        sampled.iter().map(|one| one.cpus.clone()).collect::<Vec<_>>(),
+        ["4-7".parse().ok()]
+    );
 }
 
 #[test]

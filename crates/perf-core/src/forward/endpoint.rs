@@ -1,12 +1,14 @@
 //! Where events are pushed to and pulled from.
 
 use std::fmt;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+
+use perfscope_base::files;
 
 use crate::{Error, Result};
 
@@ -39,13 +41,11 @@ pub(super) enum Place {
 
 impl Endpoint {
     /// Whether it is a TCP address.
-    #[doc(hidden)]
     pub fn is_tcp(&self) -> bool {
         matches!(self.place, Place::Tcp { .. })
     }
 
     /// Its path, if it is a file or a pipe. Those hold a [recording](crate::recording), and `-` is standard input.
-    #[doc(hidden)]
     pub fn file(&self) -> Option<&Path> {
         match &self.place {
             Place::File(path) => Some(path),
@@ -97,9 +97,8 @@ pub(super) fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
 }
 
 pub(super) fn open_port(path: &Path) -> Result<File> {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
-    let port = options.open(path).map_err(|cause| {
+    let port = files::Place::of(path).and_then(|place| place.followed()?.open_device());
+    let port = port.map_err(|cause| {
         let hint = match cause.kind() {
             io::ErrorKind::NotFound => " (`ls /dev/virtio-ports /dev/vport*` shows the ports)",
             io::ErrorKind::ResourceBusy => " (a port takes one process at a time)",

@@ -1,9 +1,6 @@
 //! The puller's thread for one peer: it connects, follows the peer's clock, and connects again.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::SyncSender;
@@ -11,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use super::clock::{Estimator, Offset};
 use super::description::{Description, fresh_id, own_boot_id};
-use super::endpoint::{Place, open_port, resolve};
+use super::dial::Dial;
+use super::endpoint::{Place, open_port};
 use super::link::{self, Link};
-use super::tls::{self, Wrap};
 use super::wire::{BatchHead, MAX_FRAME, Message, OtherVersion, VERSION};
 use super::{LinkOptions, batch, replay};
 use crate::perf_data::is_perf_data;
-use crate::{Error, ErrorKind, Result, monotonic_ns};
+use crate::{Error, ErrorKind, Notice, Result, monotonic_ns};
 
 /// A peer that says nothing for this long is connected to anew.
 const MAX_SILENCE: Duration = Duration::from_secs(5);
@@ -33,7 +30,7 @@ pub(super) enum News {
     /// It comes once, before any batch. A recording has no offset, as its clock cannot be asked.
     Described(Box<Description>, Option<Offset>),
     Batch(Received),
-    Notice(String),
+    Notice(Notice),
     /// The link is down for this reason, and is being tried again.
     Down(String),
     Failed(Error),
@@ -90,9 +87,7 @@ fn lasting(text: impl std::fmt::Display) -> Trouble {
 }
 
 pub(super) struct Fetcher {
-    place: Place,
-    addresses: Vec<SocketAddr>,
-    tls: Option<Wrap>,
+    dial: Dial,
     token: Vec<u8>,
     news: SyncSender<News>,
     signals: Arc<Signals>,
@@ -108,15 +103,8 @@ impl Fetcher {
         news: SyncSender<News>,
         signals: Arc<Signals>,
     ) -> Result<Self> {
-        options.check_token()?;
-        let (mut addresses, mut tls) = (Vec::new(), None);
-        if let Place::Tcp { host, port } = place {
-            addresses = resolve(host, *port)?;
-            tls = options.authority.as_ref().map(|path| tls::client(path, host)).transpose()?;
-            options.check_addresses(&addresses, tls.is_some(), "--forward-ca")?;
-        }
-        let (place, token) = (place.clone(), options.token.clone());
-        Ok(Self { place, addresses, tls, token, news, signals, first: None, counted: None })
+        let (dial, token) = (Dial::new(place, options)?, options.token.clone());
+        Ok(Self { dial, token, news, signals, first: None, counted: None })
     }
 
     pub(super) fn run(mut self) {
@@ -141,22 +129,16 @@ impl Fetcher {
     }
 
     fn connect(&self) -> Result<Link, Trouble> {
-        let fd: OwnedFd = match &self.place {
-            Place::Tcp { .. } => {
-                let mut outcome = Err(io::Error::other("the host has no address"));
-                for address in &self.addresses {
-                    outcome = outcome.or_else(|_| TcpStream::connect_timeout(address, MAX_SILENCE));
-                }
-                outcome.and_then(|socket| socket.set_nodelay(true).map(|()| socket))?.into()
+        match &self.dial.place {
+            Place::Tcp { .. } | Place::Unix(_) => Ok(self.dial.connect()?),
+            Place::Port(path) => {
+                Ok(Link::new(open_port(path).map_err(Trouble::Lasting)?.into(), None, MAX_FRAME)?)
             }
-            Place::Unix(path) => UnixStream::connect(path)?.into(),
-            Place::Port(path) => open_port(path).map_err(Trouble::Lasting)?.into(),
             Place::File(path) => {
                 replay::run(crate::recording::open(path), &self.news);
-                return Err(Trouble::Done);
+                Err(Trouble::Done)
             }
-        };
-        Ok(Link::new(fd, self.tls.as_ref(), MAX_FRAME)?)
+        }
     }
 
     /// Writes, sleeps and reads once. It returns whether anything came.
@@ -212,15 +194,14 @@ impl Fetcher {
                 said_at = Some(Instant::now());
             }
             self.exchange(&mut link)?;
-            if self.first.is_none() && self.tls.is_none() && is_perf_data(link.unread()) {
+            if self.first.is_none() && self.dial.tls.is_none() && is_perf_data(link.unread()) {
                 replay::run(
                     replay::from_stream(link.unread().to_vec(), link.into_blocking()?),
                     &self.news,
                 );
                 return Err(Trouble::Done);
             }
-            // A TLS alert: its type, and the protocol's major version.
-            if link.unread().starts_with(&[21, 3]) && matches!(self.place, Place::Tcp { .. }) {
+            if link.has_tls_alert() && matches!(self.dial.place, Place::Tcp { .. }) {
                 return Err(lasting("the pusher uses TLS; give --forward-ca"));
             }
             while let Some(message) = link.message()? {
@@ -238,7 +219,7 @@ impl Fetcher {
                 }
             }
         }
-        let manner = if self.tls.is_some() { " over TLS" } else { "" };
+        let manner = if self.dial.tls.is_some() { " over TLS" } else { "" };
         Err(Trouble::Passing(format!("no pusher answers there{manner}")))
     }
 
@@ -302,6 +283,10 @@ impl Fetcher {
                         if head.is_last {
                             return Ok(());
                         }
+                    }
+                    Message::Notice(bytes) => {
+                        let notice = Notice::from_bytes(bytes).map(News::Notice);
+                        notice.into_iter().try_for_each(|notice| self.tell(notice))?;
                     }
                     _ => continue,
                 }

@@ -12,7 +12,7 @@ use super::fetch::{News, Received, Signals};
 use super::vm::Vm;
 use super::wire::Fields;
 use super::{Peer, PeerTotals};
-use crate::{CatalogEvent, Error, Event, Loss, Result, Sink};
+use crate::{CatalogEvent, Error, Event, Loss, Notice, Result, Sink};
 
 /// A gap for a silent peer is announced this far ahead at a time.
 const GAP_STEP_NS: u64 = 50_000_000;
@@ -75,8 +75,8 @@ impl Lane {
         &self.totals.peer
     }
 
-    fn tell(&self, sink: &mut dyn Sink, text: impl std::fmt::Display) {
-        sink.notice(&format!("pull={}: {text}", self.peer().endpoint));
+    fn tell(&self, sink: &mut dyn Sink, notice: Notice) {
+        sink.notice(&notice.about(format_args!("pull={}", self.peer().endpoint)));
     }
 
     /// Our time for one of the peer's, if our clock had begun by then.
@@ -99,11 +99,17 @@ impl Lane {
             }
             None => "its times are placed by its date and time, whose error is not known".into(),
         };
-        self.tell(sink, format!("{hostname}, Linux {kernel_release}; {clock}"));
+        self.tell(
+            sink,
+            Notice::new("peer_clock", format!("{hostname}, Linux {kernel_release}; {clock}")),
+        );
         if self.vm.as_ref().is_some_and(|vm| !vm.is_pinned()) {
             self.tell(
                 sink,
-                "not all of the guest's CPUs are pinned, so events of those have no CPU",
+                Notice::new(
+                    "vcpus_unpinned",
+                    "not all of the guest's CPUs are pinned, so events of those have no CPU",
+                ),
             );
         }
     }
@@ -163,9 +169,8 @@ impl Lane {
         if self.state.down_since.is_none() && !std::mem::replace(&mut self.state.is_silent, true) {
             self.tell(
                 sink,
-                "it is silent or too far behind, so the run goes on without it; what it sends too late \
-                 is counted as lost (see --forward-lag)",
-            );
+                Notice::loss("peer_silent", "it is silent or too far behind, so the run goes on without it; what it sends too late \
+                 is counted as lost (see --forward-lag)"));
         }
         self.state.gap = self.state.known_ns.max(self.state.gap.end)..end_ns;
         self.lose(self.state.gap.clone(), 0, sink);
@@ -181,9 +186,12 @@ impl Lane {
         let about = format_args!("pull={}", self.totals.peer.endpoint);
         match self.news.recv_timeout(timeout) {
             Ok(News::Batch(batch)) => self.take(batch, sink),
-            Ok(News::Notice(text)) => self.tell(sink, text),
+            Ok(News::Notice(notice)) => self.tell(sink, notice),
             Ok(News::Down(why)) if !self.has_ended() && self.state.down_since.is_none() => {
-                self.tell(sink, format!("the link is down ({why}); connecting again"));
+                self.tell(
+                    sink,
+                    Notice::new("link_down", format!("the link is down ({why}); connecting again")),
+                );
                 self.state.down_since = Some(Instant::now());
             }
             Ok(News::Down(_) | News::Described(..)) => {}
@@ -206,9 +214,15 @@ impl Lane {
         self.vm.iter_mut().for_each(Vm::refresh);
         self.totals.reconnections += u64::from(was_away);
         if is_new_run && had_begun {
-            self.tell(sink, "a new run pushes there; what happened between the two is not counted");
+            self.tell(
+                sink,
+                Notice::loss(
+                    "peer_restarted",
+                    "a new run pushes there; what happened between the two is not counted",
+                ),
+            );
         } else if was_away {
-            self.tell(sink, "the link is up again");
+            self.tell(sink, Notice::progress("link_up", "the link is up again"));
         }
         if let Some(worst_ns) = &mut self.totals.clock_error_ns {
             *worst_ns = offset.error_ns.max(*worst_ns);
@@ -216,7 +230,13 @@ impl Lane {
         }
         if offset.error_ns / 4 > self.state.told_error_ns {
             self.state.told_error_ns = offset.error_ns;
-            self.tell(sink, format!("its clock is now known only to {}", micros(offset.error_ns)));
+            self.tell(
+                sink,
+                Notice::new(
+                    "peer_clock",
+                    format!("its clock is now known only to {}", micros(offset.error_ns)),
+                ),
+            );
         }
         let latest_ns = now_ns.saturating_add(offset.error_ns);
         let [since_ns, until_ns] = [head.since_ns, head.until_ns]
@@ -260,7 +280,7 @@ impl Lane {
         if self.state.at == self.state.batch.items.len() {
             self.count_too_late(sink);
             if self.has_ended() && self.pace.is_some() {
-                self.tell(sink, "the stream has ended");
+                self.tell(sink, Notice::progress("peer", "the stream has ended"));
             }
         } else if self.state.too_late > 0 && self.frontier_ns() >= self.state.gap.end.max(1) {
             // The run may end before the next item is due.

@@ -56,6 +56,16 @@ impl Link {
         self.queued
     }
 
+    /// Whether all that was sent has left, TLS's buffer too.
+    pub(super) fn is_flushed(&self) -> bool {
+        self.queued == 0 && !self.is_blocked
+    }
+
+    /// Allows larger frames, once the other end has been let in.
+    pub(super) fn take_bodies_of(&mut self, max_body: usize) {
+        self.max_body = max_body;
+    }
+
     pub(super) fn send(&mut self, frame: impl Into<Arc<[u8]>>) {
         let frame = frame.into();
         self.queued += frame.len();
@@ -113,6 +123,16 @@ impl Link {
     /// What has been read and not yet taken as messages.
     pub(super) fn unread(&self) -> &[u8] {
         &self.inbound[self.taken..]
+    }
+
+    /// Whether what is unread begins with the type of a TLS alert, and that protocol's major version.
+    pub(super) fn has_tls_alert(&self) -> bool {
+        self.unread().starts_with(&[21, 3])
+    }
+
+    /// Whether what is unread cannot be the start of a frame.
+    pub(super) fn begins_with_no_frame(&self) -> bool {
+        self.unread().iter().zip(wire::MARK).any(|(theirs, ours)| theirs != ours)
     }
 
     pub(super) fn message(&mut self) -> Result<Option<Message<'_>>, OtherVersion> {

@@ -6,12 +6,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use perfscope_base::peer::Stranger;
+
 use super::wire::MAX_REQUEST;
 use crate::{Error, Result};
 
 /// Options for both ends of a link.
 ///
-/// Loopback needs none. Any other address needs a token, and TLS or [`plaintext`](Self::plaintext).
+/// On loopback, root and a listener's own user need none. Other users need a token. Any other address needs a token,
+/// and TLS or [`plaintext`](Self::plaintext).
 #[derive(Clone)]
 #[must_use]
 pub struct LinkOptions {
@@ -92,12 +95,24 @@ impl LinkOptions {
         }
     }
 
-    /// Takes the same time wherever the tokens differ.
-    pub(super) fn admits(&self, token: &[u8]) -> bool {
+    /// Whether a caller may come in: by its token if we ask for one, or else by its user.
+    pub(super) fn admit(&self, token: &[u8], user: Result<(), Stranger>) -> Result<(), String> {
+        if self.token.is_empty() {
+            return user.map_err(|stranger| {
+                format!(
+                    "the connection is from {stranger}, and only root and the listener's own user \
+                     need no token; give both ends --forward-token-file"
+                )
+            });
+        }
+        // It takes the same time wherever the tokens differ.
         let pairs = self.token.iter().zip(token);
         let difference =
             pairs.fold(0, |bits, (ours, theirs)| std::hint::black_box(bits | ours ^ theirs));
-        self.token.is_empty() || difference == 0 && token.len() == self.token.len()
+        match difference == 0 && token.len() == self.token.len() {
+            true => Ok(()),
+            false => Err("the token is wrong or missing".into()),
+        }
     }
 
     /// `tls_options` names what would turn TLS on at this end.

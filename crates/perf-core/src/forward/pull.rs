@@ -11,7 +11,10 @@ use super::fetch::{Fetcher, News, Signals};
 use super::lane::{Lane, Pace, State};
 use super::vm::Vm;
 use super::{Endpoint, LinkOptions};
-use crate::{Catalog, CatalogEvent, Error, ErrorKind, Event, Loss, Origin, Progress, Result};
+use crate::{
+    Catalog, CatalogEvent, Error, ErrorKind, Event, Launched, Loss, Notice, Origin, Progress,
+    Result,
+};
 use crate::{SideBand, Sink, Snapshot, Source};
 
 /// The batches that may wait in memory for each peer.
@@ -363,6 +366,10 @@ impl Source for Merged<'_> {
         self.end_ns.get_or_insert(self.clock.map_or(0, EventClock::now_ns));
     }
 
+    fn take_command(&mut self) -> Option<Launched> {
+        self.local.as_mut()?.take_command()
+    }
+
     fn exit_status(&self) -> Option<u8> {
         self.local.as_ref()?.exit_status()
     }
@@ -400,7 +407,7 @@ impl Sink for Interleaving<'_> {
         self.sink.snapshot(snapshot);
     }
 
-    fn notice(&mut self, text: &str) {
-        self.sink.notice(text);
+    fn notice(&mut self, notice: &Notice) {
+        self.sink.notice(notice);
     }
 }

@@ -7,10 +7,14 @@ use std::time::Duration;
 
 use super::batch::Batcher;
 use super::description::{Description, own_boot_id};
-use super::serve::{Door, Outgoing, Server, Tidings, Waker};
+use super::door::Door;
+use super::serve::{Outgoing, Server, Tidings, Waker};
 use super::wire::{MAX_FRAME, Message};
 use super::{Endpoint, LinkOptions};
-use crate::{Catalog, Error, Event, Loss, Result, SideBand, Sink};
+use crate::{Catalog, Error, Event, Loss, Notice, Result, SideBand, Sink};
+
+/// The most of a notice's text that is sent.
+const MAX_NOTICE: usize = 4096;
 
 /// A [`Sink`] that offers a live source's tracepoints to every puller that connects.
 ///
@@ -23,7 +27,7 @@ pub struct Pusher {
     outgoing: Sender<Outgoing>,
     waker: Waker,
     tidings: Receiver<Tidings>,
-    notices: Vec<String>,
+    notices: Vec<Notice>,
     server: JoinHandle<()>,
 }
 
@@ -59,7 +63,7 @@ impl Pusher {
         while self.options.waits && !self.options.is_stopped() && !self.server.is_finished() {
             match self.tidings.recv_timeout(Duration::from_millis(50)) {
                 Ok(Tidings::Ready) => return,
-                Ok(Tidings::Notice(text)) => self.notices.push(text),
+                Ok(Tidings::Notice(notice)) => self.notices.push(notice),
                 Err(_) => {}
             }
         }
@@ -81,18 +85,18 @@ impl Pusher {
             .batcher
             .close(until_ns, is_last, |head, items| Message::Batch(head, items).encode());
         // The server outlives the last batch.
-        let _ = self.outgoing.send(Outgoing { frame: frame.into(), is_last });
+        let _ = self.outgoing.send(Outgoing::Batch { frame: frame.into(), is_last });
         self.waker.wake();
     }
 
     /// What has happened since the last call: pullers that came, went, were refused or fell behind.
-    pub fn take_notices(&mut self) -> Vec<String> {
+    pub fn take_notices(&mut self) -> Vec<Notice> {
         self.notices.extend(self.tidings.try_iter().filter_map(Tidings::into_notice));
         std::mem::take(&mut self.notices)
     }
 
     /// Ends the stream, gives the pullers five seconds to take the rest, and returns the last notices.
-    pub fn finish(mut self, end_ns: u64) -> Vec<String> {
+    pub fn finish(mut self, end_ns: u64) -> Vec<Notice> {
         self.send(end_ns, true);
         let _ = self.server.join();
         self.notices.extend(self.tidings.try_iter().filter_map(Tidings::into_notice));
@@ -115,5 +119,12 @@ impl Sink for Pusher {
 
     fn lost(&mut self, loss: &Loss) {
         self.batcher.lost(loss);
+    }
+
+    fn notice(&mut self, notice: &Notice) {
+        if !notice.is_progress() {
+            let frame = Message::Notice(&notice.to_bytes(MAX_NOTICE)).encode();
+            let _ = self.outgoing.send(Outgoing::Notice(frame.into()));
+        }
     }
 }

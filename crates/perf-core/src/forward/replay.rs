@@ -10,7 +10,7 @@ use super::batch::Batcher;
 use super::description::Description;
 use super::fetch::{News, Received};
 use crate::recording::Recording;
-use crate::{Error, Event, Loss, Progress, Result, SideBand, Sink, Source};
+use crate::{Error, Event, Loss, Notice, Progress, Result, SideBand, Sink, Source};
 
 /// The recording that begins with `start` and goes on in `rest`.
 pub(super) fn from_stream(start: Vec<u8>, rest: File) -> Result<Recording> {
@@ -81,7 +81,7 @@ impl Sink for Sender<'_> {
         self.batcher.lost(loss);
     }
 
-    fn notice(&mut self, text: &str) {
-        self.is_heard &= self.news.send(News::Notice(text.into())).is_ok();
+    fn notice(&mut self, notice: &Notice) {
+        self.is_heard &= self.news.send(News::Notice(notice.clone())).is_ok();
     }
 }

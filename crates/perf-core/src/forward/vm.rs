@@ -1,8 +1,8 @@
 //! `vm=`: a guest's CPUs as the threads that run them on this machine.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
+use perfscope_base::proc;
 use rustc_hash::FxHashMap;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -32,7 +32,7 @@ impl Vm {
         let is_named = |pid: &u32| is_named(*pid, name.as_bytes());
         let pids: Vec<u32> = match name.parse() {
             Ok(pid) => vec![pid],
-            Err(_) => numbers_in("/proc").filter(is_named).collect(),
+            Err(_) => proc::processes().into_iter().filter(is_named).collect(),
         };
         let mut found: Vec<_> = pids.iter().map(|&pid| Self::scan(pid)).collect();
         found.retain(|vm| !vm.threads.is_empty());
@@ -48,14 +48,14 @@ impl Vm {
 
     fn scan(pid: u32) -> Self {
         let describe = |tid: u32| {
-            let name = fs::read_to_string(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+            let name = String::from_utf8(proc::name(tid)?).ok()?;
             let number = name.strip_prefix("CPU ")?.split_once('/')?.0.parse().ok()?;
             let allowed = sched_getaffinity(Pid::from_raw(tid as i32)).ok()?;
             let only =
                 (0..CpuSet::MAX_CPU).find(|&cpu| allowed.count() == 1 && allowed.is_set(cpu));
             Some((number, (tid, only.map_or(Event::UNKNOWN, |cpu| cpu as u32))))
         };
-        let threads = numbers_in(&format!("/proc/{pid}/task")).filter_map(describe).collect();
+        let threads = proc::threads(pid).into_iter().filter_map(describe).collect();
         Self { pid, threads, scanned_at: Instant::now() }
     }
 
@@ -77,20 +77,13 @@ impl Vm {
     }
 }
 
-fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
 fn is_named(pid: u32, name: &[u8]) -> bool {
     // Reading a command line waits for that process's memory, so only QEMU's are read.
-    let program = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    let program = proc::name(pid).unwrap_or_default();
     if !program.starts_with(b"qemu") && !program.starts_with(b"kvm") {
         return false;
     }
-    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let words: Vec<&[u8]> = line.split(|&byte| byte == 0).collect();
-    words.windows(2).any(|pair| match pair[0] {
+    proc::arguments(pid).windows(2).any(|pair| match &*pair[0] {
         b"-uuid" | b"--uuid" => pair[1].eq_ignore_ascii_case(name),
         b"-name" | b"--name" => {
             let mut parts = pair[1].split(|&byte| byte == b',');

@@ -3,7 +3,7 @@
 //! A virtio port has no connections: a reader may join in mid-frame, and a writer may die there. So a frame
 //! begins with a mark and carries a checksum, and the reader steps over whatever is not a frame.
 
-const MARK: &[u8; 4] = b"\xf5PSE";
+pub(super) const MARK: &[u8; 4] = b"\xf5PSE";
 pub(super) const VERSION: u8 = 1;
 const HEADER_SIZE: usize = 16;
 /// The largest body that a pusher may send. The formats of every tracepoint take about 3 MiB.
@@ -104,6 +104,15 @@ pub(super) enum Message<'a> {
     Batch(BatchHead, &'a [u8]),
     /// The puller has the last batch.
     Bye,
+    /// What the pusher's source has to say of its events, as [`Notice::to_bytes`](crate::Notice::to_bytes) gives it.
+    Notice(&'a [u8]),
+    /// A sender has a recording. It is answered as a `Hello` is.
+    Offer {
+        nonce: u64,
+        token: &'a [u8],
+    },
+    /// The next bytes of a transfer, in either direction.
+    Piece(&'a [u8]),
 }
 
 impl<'a> Message<'a> {
@@ -123,6 +132,9 @@ impl<'a> Message<'a> {
                 (8, put.u32(head.is_last.into()).bytes(items))
             }
             Self::Bye => (9, put),
+            Self::Notice(notice) => (10, put.bytes(notice)),
+            Self::Offer { nonce, token } => (11, put.u64(nonce).bytes(token)),
+            Self::Piece(bytes) => (12, put.bytes(bytes)),
         };
         let (header, body) = frame.split_at_mut(HEADER_SIZE);
         header[..4].copy_from_slice(MARK);
@@ -151,6 +163,9 @@ impl<'a> Message<'a> {
                 )
             }
             9 => Self::Bye,
+            10 => Self::Notice(body.bytes()?),
+            11 => Self::Offer { nonce: body.u64()?, token: body.bytes()? },
+            12 => Self::Piece(body.bytes()?),
             _ => return None,
         })
     }

@@ -5,6 +5,9 @@
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::{Arc, Weak};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Attr;
 use crate::attr::read;
@@ -38,8 +41,21 @@ impl Place {
 /// An open perf event.
 #[derive(Debug)]
 pub(crate) struct Descriptor {
-    fd: OwnedFd,
+    fd: Arc<OwnedFd>,
     read_format: u64,
+}
+
+/// An event that its owner may have closed.
+#[derive(Debug)]
+pub(crate) struct WeakDescriptor {
+    fd: Weak<OwnedFd>,
+    read_format: u64,
+}
+
+impl WeakDescriptor {
+    pub(crate) fn upgrade(&self) -> Option<Descriptor> {
+        Some(Descriptor { fd: self.fd.upgrade()?, read_format: self.read_format })
+    }
 }
 
 impl Descriptor {
@@ -65,7 +81,11 @@ impl Descriptor {
         let fd = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
         // `PERF_FLAG_FD_CLOEXEC` would need Linux 3.14.
         rustix::io::fcntl_setfd(&fd, rustix::io::FdFlags::CLOEXEC)?;
-        Ok(Self { fd, read_format: attr.read_format })
+        Ok(Self { fd: Arc::new(fd), read_format: attr.read_format })
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakDescriptor {
+        WeakDescriptor { fd: Arc::downgrade(&self.fd), read_format: self.read_format }
     }
 
     pub(crate) fn enable(&self) -> io::Result<()> {
@@ -106,6 +126,12 @@ impl Descriptor {
     /// How many of its records did not fit in the ring.
     pub(crate) fn lost(&self) -> io::Result<u64> {
         self.read_field(read::LOST)
+    }
+
+    /// Whether its task has exited, and all that inherited it. It must have a ring.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        let mut polled = [PollFd::new(&self.fd, PollFlags::empty())];
+        poll(&mut polled, Some(&Timespec::default())) == Ok(1)
     }
 
     /// The counts of the group that it leads, laid out as in its samples.

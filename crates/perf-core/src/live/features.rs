@@ -1,8 +1,8 @@
 //! What this kernel's `perf_event_open` accepts. It is probed, never deduced from a version number.
 
-use super::descriptor::{Descriptor, Place};
-use crate::Attr;
+use super::descriptor::{Descriptor, Place, Subject};
 use crate::attr::{flag, pmu, read, sample, software};
+use crate::{Attr, CpuSet};
 
 /// The flags that we can do without, and the Linux version that brought each.
 const OPTIONAL_FLAGS: [u64; 4] = [
@@ -50,6 +50,12 @@ impl Features {
         let mut attr = self.silent(OPTIONAL_FLAGS.into_iter().sum());
         attr.sample_max_stack = self.max_stack.into();
         Descriptor::open(&attr, Place::THIS_THREAD, None).is_ok()
+    }
+
+    /// Whether we may open events on all tasks of a CPU.
+    pub(super) fn may_watch_cpus(self, online: &CpuSet) -> bool {
+        let place = Place { subject: Subject::AllTasks, cpu: online.iter().next() };
+        Descriptor::open(&self.silent(0), place, None).is_ok()
     }
 
     pub(super) fn has(self, flag: u64) -> bool {

@@ -7,16 +7,18 @@ use rustc_hash::FxHashMap;
 use super::lane::RingLane;
 use super::plan::is_counted;
 use crate::attr::{read, sample};
-use crate::{Catalog, Event, Loss, SideBand, Sink, Snapshot};
+use crate::{Catalog, Event, Loss, Notice, SideBand, Sink, Snapshot};
 
 #[derive(Debug)]
 pub(super) struct Groups {
     /// For each event of the catalog, the words that each member takes in its counts, if it leads a group.
     strides: Vec<Option<usize>>,
+    /// For each event, whether it is in a group.
+    is_member: Vec<bool>,
     /// By descriptor id: the event, and its total when last read.
     totals: FxHashMap<u64, (usize, u64)>,
-    /// By leader and CPU: how long the group had been enabled and running when last read.
-    times_ns: FxHashMap<(usize, u32), [u64; 2]>,
+    /// By the id of its leader: how long the group had been enabled and running when last read.
+    times_ns: FxHashMap<u64, [u64; 2]>,
 }
 
 impl Groups {
@@ -26,17 +28,23 @@ impl Groups {
 
     /// `None` if nothing is counted.
     pub(super) fn of(catalog: &Catalog) -> Option<Self> {
-        let (mut strides, mut totals) = (Vec::new(), FxHashMap::default());
-        for (index, event) in catalog.events.iter().enumerate() {
+        let (mut strides, mut is_member) = (Vec::new(), Vec::new());
+        for event in &catalog.events {
             let format = event.attr.read_format;
             let leads = event.attr.samples(sample::READ) && format & Self::FORMAT == Self::FORMAT;
             strides.push(leads.then_some(2 + usize::from(format & read::LOST != 0)));
-            if leads || is_counted(event) {
-                totals.extend(event.ids.iter().map(|&id| (id, (index, 0))));
-            }
+            is_member.push(leads || is_counted(event));
         }
-        let any_leads = strides.iter().any(Option::is_some);
-        any_leads.then(|| Self { strides, totals, times_ns: FxHashMap::default() })
+        let (any_leads, (totals, times_ns)) =
+            (strides.iter().any(Option::is_some), Default::default());
+        any_leads.then_some(Self { strides, is_member, totals, times_ns })
+    }
+
+    /// Learns of a descriptor of the event at `index`.
+    pub(super) fn add_id(&mut self, id: u64, index: usize) {
+        if self.is_member.get(index) == Some(&true) {
+            self.totals.insert(id, (index, 0));
+        }
     }
 
     /// Delivers what the groups have counted since their last samples.
@@ -61,7 +69,7 @@ impl Groups {
     ) -> Option<()> {
         let stride = (*self.strides.get(leader)?)?;
         let (members, now_ns) = (word(0)?, [word(1)?, word(2)?]);
-        let before_ns = self.times_ns.insert((leader, cpu), now_ns).unwrap_or_default();
+        let before_ns = self.times_ns.insert(word(4)?, now_ns).unwrap_or_default();
         let [enabled_ns, running_ns] = [0, 1].map(|at| now_ns[at].saturating_sub(before_ns[at]));
         for at in (3..).step_by(stride).take(members as usize) {
             let (total, (index, last)) = (word(at)?, self.totals.get_mut(&word(at + 1)?)?);
@@ -93,7 +101,7 @@ impl Sink for Counting<'_> {
         self.1.lost(loss);
     }
 
-    fn notice(&mut self, text: &str) {
-        self.1.notice(text);
+    fn notice(&mut self, notice: &Notice) {
+        self.1.notice(notice);
     }
 }

@@ -1,85 +1,102 @@
-//! Notices of the CPUs that a run has lost sight of.
+//! The CPUs that go and come.
 //!
-//! When a CPU goes offline, as most do for a suspend, the kernel ends for good the events that watch all its tasks.
-//! An event on a task survives that. Neither kind reaches a CPU that was offline when it was opened.
+//! When a CPU goes offline, as most do for a suspend, the kernel ends for good the events that watch all its tasks
+//! or a cgroup. An event on a task survives that, and can even be opened for a CPU that is offline.
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
-use crate::{CpuSet, Sink};
+use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with};
+
+use crate::CpuSet;
 
 const SYSFS_MAGIC: rustix::fs::FsWord = 0x6265_6572;
 
 #[derive(Debug)]
 pub(crate) struct Hotplug {
-    /// The CPUs that are watched whole, and have not gone offline yet.
-    whole: Vec<WholeCpu>,
-    /// The CPUs that have been online. `None` if the run is not about all of them.
-    known: Option<CpuSet>,
-    online_file: Option<File>,
+    online: Vec<Cpu>,
+    online_file: File,
     online_text: Vec<u8>,
+    /// The kernel's announcements of devices. A suspend makes none, and some containers get none.
+    pub(super) announcements: Option<OwnedFd>,
 }
 
 /// sysfs makes a CPU's `topology` folder anew each time that it comes online. So its inode shows an
 /// absence that fell between two looks.
 #[derive(Debug)]
-struct WholeCpu {
+struct Cpu {
     id: u32,
     folder: CString,
     inode: Option<u64>,
 }
 
+impl Cpu {
+    fn new(id: u32) -> Self {
+        let folder = format!("/sys/devices/system/cpu/cpu{id}/topology");
+        let folder = CString::new(folder).unwrap_or_default();
+        Self { id, inode: inode(&folder), folder }
+    }
+}
+
 impl Hotplug {
-    /// Events were opened on `bound` of the `online` CPUs, and on `whole` of those for all tasks.
-    pub(crate) fn new(online: &CpuSet, bound: &CpuSet, whole: &CpuSet) -> Self {
-        let watch = |id| {
-            let folder = CString::new(format!("/sys/devices/system/cpu/cpu{id}/topology")).ok()?;
-            // A container's stand-in for sysfs need not keep its inode numbers.
-            let is_sysfs =
-                rustix::fs::statfs(&folder).is_ok_and(|about| about.f_type == SYSFS_MAGIC);
-            Some(WholeCpu { id, inode: inode(&folder).filter(|_| is_sysfs), folder })
-        };
-        Self {
-            whole: whole.iter().filter_map(watch).collect(),
-            known: (bound == online).then(|| online.clone()),
-            online_file: File::open(CpuSet::ONLINE_PATH).ok(),
+    /// `None` under a container's stand-in for sysfs, whose changes say nothing of the kernel's events.
+    pub(crate) fn new(online: &CpuSet) -> Option<Self> {
+        let online_file = File::open(CpuSet::ONLINE_PATH).ok()?;
+        (rustix::fs::fstatfs(&online_file).ok()?.f_type == SYSFS_MAGIC).then_some(())?;
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket =
+            socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(KOBJECT_UEVENT));
+        let from_kernel = |socket: &OwnedFd| bind(socket, &SocketAddrNetlink::new(0, 1)).is_ok();
+        Some(Self {
+            online: online.iter().map(Cpu::new).collect(),
+            online_file,
             online_text: Vec::new(),
-        }
+            announcements: socket.ok().filter(from_kernel),
+        })
     }
 
-    /// Tells of each CPU once. After the first call it allocates nothing while nothing changes.
-    pub(crate) fn check(&mut self, sink: &mut dyn Sink) {
-        let online = self.changed_list();
-        let has_left = |cpu: &mut WholeCpu| {
-            online.as_ref().is_some_and(|online| !online.contains(cpu.id))
-                || cpu.inode.is_some() && inode(&cpu.folder) != cpu.inode
-        };
-        let left: CpuSet = self.whole.extract_if(.., has_left).map(|cpu| cpu.id).collect();
-        if !left.is_empty() {
-            sink.notice(&format!(
-                "lost sight of CPU {left}, which went offline: these results lack what it does once it is back"
-            ));
-        }
-        let (Some(online), Some(known)) = (online, &mut self.known) else { return };
-        let new: CpuSet = online.iter().filter(|&cpu| !known.contains(cpu)).collect();
-        if !new.is_empty() {
-            *known = known.iter().chain(new.iter()).collect();
-            sink.notice(&format!(
-                "lost the events of CPU {new}, which came online after the start; start again to have them"
-            ));
-        }
+    pub(super) fn online(&self) -> CpuSet {
+        self.online.iter().map(|cpu| cpu.id).collect()
     }
 
-    fn changed_list(&mut self) -> Option<CpuSet> {
+    /// The CPUs that have left since the last look and those that have come; one can be among both. Only a
+    /// `thorough` look finds an unannounced return. It allocates nothing while nothing changes.
+    pub(super) fn look(&mut self, thorough: bool) -> Option<(CpuSet, CpuSet)> {
         let mut buffer = [0; 4096];
-        let len = self.online_file.as_ref()?.read_at(&mut buffer, 0).ok()?;
-        (buffer[..len] != self.online_text).then_some(())?;
+        let mut is_announced = false;
+        while let Some(Ok(len)) =
+            self.announcements.as_ref().map(|socket| rustix::io::read(socket, &mut buffer))
+        {
+            is_announced |= buffer[..len].starts_with(b"online@/devices/system/cpu/");
+        }
+        let len = self.online_file.read_at(&mut buffer, 0).ok()?;
+        let has_returned = |cpu: &Cpu| inode(&cpu.folder) != cpu.inode;
+        if buffer[..len] == self.online_text
+            && !((thorough || is_announced) && self.online.iter().any(has_returned))
+        {
+            return None;
+        }
         self.online_text = buffer[..len].to_vec();
-        str::from_utf8(&self.online_text).ok()?.parse().ok()
+        let now: CpuSet = str::from_utf8(&self.online_text).ok()?.parse().ok()?;
+        let left = self.online.extract_if(.., |cpu| !now.contains(cpu.id) || has_returned(cpu));
+        let left = left.map(|cpu| cpu.id).collect();
+        let stayed = self.online();
+        let came: CpuSet = now.iter().filter(|&cpu| !stayed.contains(cpu)).collect();
+        self.online.extend(came.iter().map(Cpu::new));
+        Some((left, came))
     }
 }
 
 fn inode(path: &CStr) -> Option<u64> {
     rustix::fs::stat(path).ok().map(|about| about.st_ino)
+}
+
+/// The CPUs that are offline and could come online at any time. Those of a disabled SMT could not.
+pub(super) fn spare_cpus(online: &CpuSet) -> CpuSet {
+    let smt = std::fs::read("/sys/devices/system/cpu/smt/control").unwrap_or_default();
+    let present = CpuSet::listed("present").filter(|_| !smt.ends_with(b"off\n"));
+    present.unwrap_or_default().iter().filter(|&cpu| !online.contains(cpu)).collect()
 }

@@ -11,9 +11,12 @@ use super::clock::{ClockOffset, emit_own_name};
 use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
 use super::ring::Ring;
+use super::sieve::Sieve;
+use super::urgency;
+use super::wiring::{RingKey, Role};
 use crate::attr::flag;
 use crate::record::kind;
-use crate::{Decoder, Error, Event, Lane, Loss, Record, Sink};
+use crate::{Decoder, Error, Event, Lane, Loss, Notice, Record, Sink};
 
 /// After a loss, a record fits only together with a `LOST` record of this size.
 const LOST_RECORD_SIZE: usize = 56;
@@ -30,6 +33,12 @@ pub(super) struct Writer {
     pub(super) descriptor: Descriptor,
     /// The kernel enables it when the launched command starts.
     pub(super) starts_on_exec: bool,
+    /// The id in its samples, and the event that those are of.
+    pub(super) id: u64,
+    pub(super) index: Option<usize>,
+    /// The keeper's number for it; 0 if it was opened at the start.
+    pub(super) serial: u64,
+    pub(super) tracepoint: Option<u64>,
 }
 
 /// The ring was seen without room, and had been filled up to `position`.
@@ -44,6 +53,7 @@ struct Overflow {
 pub(super) struct RingLane {
     pub(super) ring: Ring,
     pub(super) writers: Vec<Writer>,
+    pub(super) key: RingKey,
     pub(super) cpu: Option<u32>,
     pub(super) side_band: bool,
     pub(super) clock: ClockOffset,
@@ -56,15 +66,18 @@ pub(super) struct RingLane {
     overflow: Option<Overflow>,
     lost_by_records: u64,
     lost_announced: u64,
+    /// What the writers that have been closed had lost.
+    lost_by_retired: u64,
 }
 
 impl RingLane {
-    pub(super) fn new(ring: Ring, cpu: Option<u32>, side_band: bool) -> Self {
+    pub(super) fn new(ring: Ring, key: RingKey) -> Self {
         Self {
             ring,
             writers: Vec::new(),
-            cpu,
-            side_band,
+            key,
+            cpu: key.0.cpu,
+            side_band: key.1 != Role::Samples,
             clock: ClockOffset::default(),
             had_loss: false,
             decoder: None,
@@ -74,12 +87,22 @@ impl RingLane {
             overflow: None,
             lost_by_records: 0,
             lost_announced: 0,
+            lost_by_retired: 0,
         }
     }
 
     /// The decoder needs the writers' ids, so it comes after them.
     pub(super) fn set_decoder(&mut self, decoder: Arc<Decoder>) {
         self.decoder = Some(decoder);
+    }
+
+    /// Closes the writers that have this serial, and gives their ids.
+    pub(super) fn retire(&mut self, serial: u64) -> Vec<u64> {
+        let close = |writer: Writer| {
+            self.lost_by_retired += writer.descriptor.lost().unwrap_or(0);
+            writer.id
+        };
+        self.writers.extract_if(.., |writer| writer.serial == serial).map(close).collect()
     }
 
     /// Gives back space, looks for new records, and notes whether the ring ran full meanwhile.
@@ -108,18 +131,19 @@ impl RingLane {
         &mut self,
         decoder: &Decoder,
         window: &RangeInclusive<u64>,
+        sieve: &mut Sieve,
         sink: &mut dyn Sink,
     ) -> ControlFlow<Halt> {
         let Some((header, record)) =
             self.ring.peek().filter(|(header, _)| header.kind == kind::SAMPLE)
         else {
-            return self.deliver_other(decoder, sink);
+            return self.deliver_other(decoder, sieve, sink);
         };
         let Some(event) = decoder.sample(record, header.misc) else {
-            return self.deliver_other(decoder, sink);
+            return self.deliver_other(decoder, sieve, sink);
         };
         self.last_ns = event.time_ns;
-        let flow = if window.contains(&event.time_ns) {
+        let flow = if sieve.admits(&event, sink) && window.contains(&event.time_ns) {
             sink.event(&event)
         } else {
             ControlFlow::Continue(())
@@ -139,7 +163,12 @@ impl RingLane {
     }
 
     #[inline(never)]
-    fn deliver_other(&mut self, decoder: &Decoder, sink: &mut dyn Sink) -> ControlFlow<Halt> {
+    fn deliver_other(
+        &mut self,
+        decoder: &Decoder,
+        sieve: &mut Sieve,
+        sink: &mut dyn Sink,
+    ) -> ControlFlow<Halt> {
         let Some((header, record)) = self.ring.peek() else {
             self.announce_overflow(sink);
             return ControlFlow::Continue(());
@@ -147,6 +176,9 @@ impl RingLane {
         let time_ns = decoder.time_ns(record).unwrap_or(self.last_ns);
         match decoder.decode(record) {
             Ok(Record::Lost { count, .. }) if header.kind == kind::LOST => {
+                if self.side_band {
+                    sieve.lineage.doubt();
+                }
                 let announced = self.overflow_here().filter(|overflow| overflow.announced);
                 self.lost_by_records += count;
                 let fresh = self.lost_by_records.saturating_sub(self.lost_announced);
@@ -169,6 +201,9 @@ impl RingLane {
             }
             // Only `flush_lost_record` writes names among the samples.
             Ok(_) if header.kind == kind::COMM && !self.side_band => {}
+            Ok(Record::SideBand(record)) if self.side_band => {
+                sieve.side_band(time_ns, &record, sink)
+            }
             Ok(Record::SideBand(record)) => sink.side_band(time_ns, &record),
             Ok(Record::Event(_)) => {}
             Err(error) if header.kind == kind::SAMPLE => {
@@ -205,11 +240,18 @@ impl RingLane {
 
     /// The kernel's own total, from Linux 6.0 on.
     fn lost_by_count(&self) -> Option<u64> {
-        self.writers.iter().map(|writer| writer.descriptor.lost().ok()).sum()
+        let lost = self.writers.iter().map(|writer| writer.descriptor.lost().ok());
+        lost.chain([Some(self.lost_by_retired)]).sum()
     }
 
     /// Reports what was lost after the last record. The writers must be disabled and the ring drained.
-    pub(super) fn settle(&mut self, features: Features, decoder: &Decoder, sink: &mut dyn Sink) {
+    pub(super) fn settle(
+        &mut self,
+        features: Features,
+        decoder: &Decoder,
+        sieve: &mut Sieve,
+        sink: &mut dyn Sink,
+    ) {
         if let Some(total) = self.lost_by_count() {
             if let fresh @ 1.. = total.saturating_sub(self.lost_announced) {
                 self.announce(self.clock.now_ns(), fresh, sink);
@@ -221,11 +263,11 @@ impl RingLane {
             return;
         }
         if self.flush_lost_record(features).is_none() && self.overflow_here().is_some() {
-            sink.notice("a ring was full at the end, and this kernel cannot say how many more events it dropped");
+            sink.notice(&Notice::loss("events_lost_uncounted", "a ring was full at the end, and this kernel cannot say how many more events it dropped"));
         }
         self.exchange();
         while self.ring.unread() > 0
-            && self.deliver_other(decoder, sink).is_continue()
+            && self.deliver_other(decoder, sieve, sink).is_continue()
             && self.ring.peek().is_some()
         {}
     }
@@ -234,9 +276,7 @@ impl RingLane {
     fn flush_lost_record(&self, features: Features) -> Option<()> {
         let cpu = self.cpu?;
         let write = || {
-            let mut only = rustix::thread::CpuSet::new();
-            ((cpu as usize) < rustix::thread::CpuSet::MAX_CPU).then(|| only.set(cpu as usize))?;
-            rustix::thread::sched_setaffinity(None, &only).ok()?;
+            urgency::move_to(cpu)?;
             let place = Place { subject: Subject::ThisThread, cpu: Some(cpu) };
             let writer = Descriptor::open(&features.silent(flag::COMM), place, None).ok()?;
             writer.set_output(&self.ring.owner).and_then(|()| writer.enable()).ok()?;

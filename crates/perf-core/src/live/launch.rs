@@ -9,15 +9,16 @@ use std::time::{Duration, Instant};
 use std::{io, ptr};
 
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, waitpid};
 
 use crate::{Error, ErrorKind, Result};
 
 /// How long a command has to obey SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// The command of a [`Target`](crate::Target). Dropping it ends the command, unless a panic does so.
 #[derive(Debug)]
-pub(crate) struct Launched {
+pub struct Launched {
     pid: Pid,
     program: String,
     /// A byte written here lets it exec. If we die first, it reads the end and exits.
@@ -66,6 +67,11 @@ impl Launched {
         self.pid.as_raw_nonzero().get() as u32
     }
 
+    /// A descriptor that becomes readable when it ends. Before Linux 5.3 there is none.
+    pub(crate) fn end(&self) -> Option<OwnedFd> {
+        pidfd_open(self.pid, PidfdFlags::empty()).ok()
+    }
+
     /// Lets it exec, and waits to learn whether that worked.
     pub(crate) fn release(&mut self) -> Result<()> {
         let Some(gate) = self.gate.take() else { return Ok(()) };
@@ -100,7 +106,7 @@ impl Launched {
     }
 
     /// Whether it has ended. It does not block.
-    pub(crate) fn has_ended(&mut self) -> bool {
+    pub fn has_ended(&mut self) -> bool {
         if !self.reaped {
             match waitpid(Some(self.pid), WaitOptions::NOHANG) {
                 Ok(Some((_, status))) => {
@@ -115,6 +121,11 @@ impl Launched {
             }
         }
         self.reaped
+    }
+
+    /// Takes a command that has been let go and has not ended.
+    pub(crate) fn take_running(command: &mut Option<Self>) -> Option<Self> {
+        command.take_if(|command| command.gate.is_none() && !command.has_ended())
     }
 
     /// Its status as a shell gives it, unless we ended it.
@@ -143,6 +154,9 @@ impl Launched {
 
 impl Drop for Launched {
     fn drop(&mut self) {
-        self.terminate();
+        // A fault of ours is no reason to end somebody's program.
+        if !std::thread::panicking() {
+            self.terminate();
+        }
     }
 }

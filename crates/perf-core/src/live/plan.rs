@@ -10,11 +10,13 @@ use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
 use super::groups::Groups;
 use super::refusal::{self, is_denial, sysctl};
-use super::twins;
+use super::{precision, twins};
+use crate::attr::events::{Hardware, Software};
 use crate::attr::{branch, flag, pmu, sample, software};
+use crate::calls;
 use crate::request::Program;
 use crate::{
-    Attr, CatalogEvent, Error, ErrorKind, EventKind, EventRequest, Rate, Result, Scope,
+    Attr, CatalogEvent, Error, ErrorKind, EventKind, EventRequest, Notice, Rate, Result, Scope,
     StackRequest, Unwind,
 };
 
@@ -28,7 +30,7 @@ pub(super) struct Plan {
     pub(super) programs: Vec<Option<Program>>,
     /// The events that are sampled in the group of the one before.
     pub(super) grouped: Vec<usize>,
-    pub(super) notices: Vec<String>,
+    pub(super) notices: Vec<Notice>,
     /// Each event is first tried once, disabled. The trials stay open until the real events are,
     /// because the kernel waits out an RCU grace period when a tracepoint's last descriptor closes.
     pub(super) trials: Vec<Descriptor>,
@@ -98,8 +100,8 @@ impl Plan {
             EventKind::Pmu(attr) => {
                 // The PMU of one kind of core refuses the CPUs of another.
                 let cpu = request.cpus.as_ref().and_then(|cpus| cpus.iter().next());
-                let place =
-                    Place { cpu: cpu.filter(|_| attr.pmu >= pmu::RAW).or(place.cpu), ..place };
+                let cpu = cpu.filter(|_| !matches!(attr.pmu, pmu::SOFTWARE | pmu::TRACEPOINT));
+                let place = Place { cpu: cpu.or(place.cpu), ..place };
                 self.add_event(request, CatalogEvent::new(request.name(), **attr), place)
             }
             EventKind::Probe(probe) => Err(Error::new(
@@ -149,7 +151,7 @@ impl Plan {
     fn add_cpu_time(&mut self, request: &EventRequest, place: Place) -> Result<()> {
         let cycles = self.add_event(
             request,
-            CatalogEvent::new("cycles", Attr::new(pmu::HARDWARE, 0)),
+            CatalogEvent::new("cycles", Attr::from(Hardware::CPU_CYCLES)),
             place,
         );
         let needs_hardware =
@@ -158,14 +160,14 @@ impl Plan {
             return cycles;
         }
         if request.exclude.guest {
-            self.notice(
-                "without a cycle counter, time in guests cannot be left out; it shows as KVM's"
-                    .into(),
-            );
+            self.notice(Notice::new(
+                "no_cycle_counter",
+                "without a cycle counter, time in guests cannot be left out; it shows as KVM's",
+            ));
         }
         self.add_event(
             request,
-            CatalogEvent::new("cpu-clock", Attr::new(pmu::SOFTWARE, software::CPU_CLOCK)),
+            CatalogEvent::new("cpu-clock", Attr::from(Software::CPU_CLOCK)),
             place,
         )
     }
@@ -179,8 +181,15 @@ impl Plan {
         (event.scope, event.cpus) = (request.scope, request.cpus.clone());
         self.describe(request, &mut event.attr);
         let trial = self.try_open(&mut event, place, request.is_grouped)?;
+        if request.kind == EventKind::CpuTime && event.attr.pmu == pmu::HARDWARE {
+            precision::raise(&mut event.attr, request, place);
+        }
+        let is_followed = event.format.as_deref().is_some_and(calls::is_followed);
+        if is_followed && request.rate != Rate::Period(1) {
+            return Err(calls::uncountable(&event.name));
+        }
         if let Some(filter) = &request.filter {
-            let for_kernel = kernel_filter(&event, filter)?;
+            let for_kernel = kernel_filter(&event, filter)?.filter(|_| !is_followed);
             if for_kernel.is_some_and(|text| trial.set_filter(&text).is_ok()) {
                 event.filter = Some(filter.clone());
             } else if request.rate == Rate::Counted {
@@ -190,17 +199,24 @@ impl Plan {
                     event.name
                 )));
             } else {
-                self.notice(format!("{} filters '{filter}' in userspace", event.name));
+                self.notice(Notice::new(
+                    "filter_in_user_space",
+                    format!("{} filters '{filter}' in userspace", event.name),
+                ));
             }
         }
-        self.try_program(request, &event, &trial)?;
+        let mut program = request.program.clone();
+        if let Err(refusal) = self.try_program(request, &event, &trial) {
+            // An event can do without one that only leads to others.
+            program.take_if(|program| program.junction.is_some()).ok_or(refusal)?;
+        }
         // A breakpoint's trial would keep one of the CPU's few debug registers.
         self.trials.extend((event.attr.pmu != pmu::BREAKPOINT).then_some(trial));
         if request.rate == Rate::Counted {
             self.lead_group(&event)?;
         }
         self.grouped.extend(request.is_grouped.then_some(self.events.len()));
-        self.insert(event, request.program.clone());
+        self.insert(event, program);
         Ok(())
     }
 
@@ -277,9 +293,9 @@ impl Plan {
             && matches!(attr.config, software::CPU_CLOCK | software::TASK_CLOCK);
         attr.sample_period = match request.rate {
             Rate::Period(period @ 1..SHORTEST_CLOCK_PERIOD_NS) if is_clock => {
-                self.notice(format!(
+                self.notice(Notice::new("rate_changed", format!(
                     "sampling the clock every {SHORTEST_CLOCK_PERIOD_NS} ns, not {period}: the kernel allows no less"
-                ));
+                )));
                 SHORTEST_CLOCK_PERIOD_NS
             }
             Rate::Period(period) => period,
@@ -289,7 +305,7 @@ impl Plan {
                 let highest =
                     sysctl("perf_event_max_sample_rate").map_or(wanted, |highest| highest as u64);
                 if highest < wanted {
-                    self.notice(format!("sampling at {highest} Hz, not {wanted}: that is kernel.perf_event_max_sample_rate"));
+                    self.notice(Notice::new("rate_changed", format!("sampling at {highest} Hz, not {wanted}: that is kernel.perf_event_max_sample_rate")));
                 }
                 wanted.min(highest)
             }
@@ -334,6 +350,7 @@ impl Plan {
             }
         };
         let mut outcome = open(&event.attr);
+        let mut is_narrowed = false;
         let can_narrow = event.attr.pmu != pmu::TRACEPOINT
             && !event.attr.has(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER);
         if outcome.as_ref().is_err_and(is_denial) && can_narrow {
@@ -342,21 +359,24 @@ impl Plan {
             if event.attr.samples(sample::CALLCHAIN) {
                 event.attr.flags |= flag::EXCLUDE_CALLCHAIN_KERNEL;
             }
-            outcome = open(&event.attr);
-            if outcome.is_ok() {
-                self.notice(
-                    "only user code is sampled, so time in the kernel is missing; to include it run as root, \
-                     or `sudo sysctl kernel.perf_event_paranoid=1`"
-                        .into(),
-                );
-            }
+            (outcome, is_narrowed) = (open(&event.attr), true);
+        }
+        if let Some(attr) = refusal::with_guests(&event.attr, &outcome)
+            && let Ok(trial) = open(&attr)
+        {
+            (event.attr, outcome) = (attr, Ok(trial));
+            self.notice(refusal::guests_included(&event.name));
+        }
+        if is_narrowed && outcome.is_ok() {
+            self.notice(Notice::new("user_code_only", "only user code is sampled, so time in the kernel is missing; to include it run as root, \
+                 or `sudo sysctl kernel.perf_event_paranoid=1`"));
         }
         outcome.map_err(|cause| refusal::explain(&event.name, &event.attr, place, &cause))
     }
 
-    fn notice(&mut self, text: String) {
-        if !self.notices.contains(&text) {
-            self.notices.push(text);
+    fn notice(&mut self, notice: Notice) {
+        if !self.notices.contains(&notice) {
+            self.notices.push(notice);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use super::descriptor::{Place, Subject};
 use crate::attr::{flag, pmu, sample};
-use crate::{Attr, Error, ErrorKind};
+use crate::{Attr, Error, ErrorKind, Notice};
 
 /// A number in `/proc/sys/kernel`.
 pub(crate) fn sysctl(name: &str) -> Option<i64> {
@@ -13,6 +13,20 @@ pub(crate) fn sysctl(name: &str) -> Option<i64> {
 
 pub(crate) fn is_denial(cause: &io::Error) -> bool {
     cause.kind() == io::ErrorKind::PermissionDenied
+}
+
+/// What to try next if the PMU may have refused `attr` only because it cannot leave guests out.
+pub(crate) fn with_guests<T>(attr: &Attr, outcome: &io::Result<T>) -> Option<Attr> {
+    let is_refused =
+        matches!(outcome.as_ref().err()?.raw_os_error()?, libc::EINVAL | libc::EOPNOTSUPP);
+    let mut wider = *attr;
+    wider.flags &= !flag::EXCLUDE_GUEST;
+    (is_refused && wider != *attr).then_some(wider)
+}
+
+pub(crate) fn guests_included(name: &str) -> Notice {
+    let text = format!("the PMU of {name} cannot tell guests from the host, so it counts both");
+    Notice::new("guests_included", text)
 }
 
 pub(crate) fn explain(name: &str, attr: &Attr, place: Place, cause: &io::Error) -> Error {

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -23,9 +24,9 @@ const PREFETCH_BYTES: usize = 1536;
 /// Positions count bytes since the ring was made. The kernel writes only at and past `data_head`,
 /// and less than the ring's size past `data_tail`; so `position..head` is ours to read.
 #[derive(Debug)]
-pub(super) struct Ring {
+pub(crate) struct Ring {
     map: MmapRaw,
-    pub(super) owner: Descriptor,
+    pub(crate) owner: Arc<Descriptor>,
     /// The data follows one page of header. `data_offset` and `data_size` would need Linux 4.1.
     data_offset: usize,
     size: usize,
@@ -38,9 +39,9 @@ pub(super) struct Ring {
 
 impl Ring {
     /// Opens an event to own the ring. `pages` must be a power of two. The inner error is that of the mapping.
-    pub(super) fn open(attr: &Attr, place: Place, pages: usize) -> io::Result<io::Result<Self>> {
+    pub(crate) fn open(attr: &Attr, place: Place, pages: usize) -> io::Result<io::Result<Self>> {
         assert!(pages.is_power_of_two());
-        let owner = Descriptor::open(attr, place, None)?;
+        let owner = Arc::new(Descriptor::open(attr, place, None)?);
         let page = rustix::param::page_size();
         let size = pages * page;
         Ok(MmapOptions::new().len(page + size).map_raw(owner.as_fd().as_raw_fd()).map(|map| Self {
@@ -81,7 +82,7 @@ impl Ring {
     }
 
     /// Gives back what has been read and looks for more. Returns the most that the ring can have held meanwhile.
-    pub(super) fn exchange(&mut self) -> usize {
+    pub(crate) fn exchange(&mut self) -> usize {
         self.control(DATA_TAIL).store(self.position, Ordering::Release);
         // A 32-bit kernel's head wraps at 2^32, which is far above any ring's size.
         let written = (self.control(DATA_HEAD).load(Ordering::Acquire) as u32)
@@ -94,7 +95,7 @@ impl Ring {
 
     /// The next record, whole. It stays valid until `consume`, which the borrow forbids meanwhile.
     #[inline(always)]
-    pub(super) fn peek(&mut self) -> Option<(Header, &[u8])> {
+    pub(crate) fn peek(&mut self) -> Option<(Header, &[u8])> {
         let unread = self.unread();
         let start = self.position as usize & (self.size - 1);
         let straight = unread.min(self.size - start);
@@ -127,7 +128,7 @@ impl Ring {
 
     /// Steps over the record that `peek` gave.
     #[inline(always)]
-    pub(super) fn consume(&mut self, size: usize) {
+    pub(crate) fn consume(&mut self, size: usize) {
         self.position += size.min(self.unread()) as u64;
         self.prefetch();
     }

@@ -1,7 +1,7 @@
 //! How large the rings are, and when they wake us.
 
-use crate::CatalogEvent;
 use crate::attr::{flag, pmu, sample, software};
+use crate::{CatalogEvent, CpuSet, LiveSource};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -35,10 +35,7 @@ impl RingSizes {
             record.saturating_mul(records).min(most)
         };
         let wanted = events.iter().map(need).max().unwrap_or(0).max(256 * KIB).next_power_of_two();
-        let info = rustix::system::sysinfo();
-        #[allow(clippy::useless_conversion, reason = "it is 32 bits wide on some targets")]
-        let memory = u64::from(info.totalram) * u64::from(info.mem_unit);
-        let share = ((memory / 32).min(512 * MIB) / rings.max(1) as u64).max(128 * KIB);
+        let share = share(rings, wanted > 32 * MIB);
         let pages = |bytes: u64| 1 << (bytes as usize / rustix::param::page_size()).max(1).ilog2();
         Self {
             sample_pages: asked_pages.unwrap_or(pages(wanted.min(share))),
@@ -55,6 +52,24 @@ impl RingSizes {
             }
             (samples, _) => Some(Self { sample_pages: samples / 2, ..self }),
         }
+    }
+}
+
+/// The most bytes for each of `rings`. Bursts of stack copies get more of a small machine's memory.
+fn share(rings: usize, copies_stacks: bool) -> u64 {
+    let info = rustix::system::sysinfo();
+    #[allow(clippy::useless_conversion, reason = "it is 32 bits wide on some targets")]
+    let memory = u64::from(info.totalram) * u64::from(info.mem_unit);
+    let budget = memory / if copies_stacks { 12 } else { 32 };
+    (budget.min(512 * MIB) / rings.max(1) as u64).max(128 * KIB)
+}
+
+impl LiveSource {
+    /// How much of the stack to copy for events that come in bursts: 32 KiB, or down to 8 KiB where a ring would
+    /// otherwise hold fewer than 4,000. A copy takes its whole size in the ring, however little of the stack is in use.
+    pub fn stack_size_for_bursts() -> u32 {
+        let rings = CpuSet::online().map_or(1, |cpus| cpus.len());
+        ((1 << share(rings, true).ilog2()) / 4096).clamp(8 * KIB, 32 * KIB) as u32
     }
 }
 

@@ -7,7 +7,9 @@ use super::descriptor::{Descriptor, Place};
 use super::features::Features;
 use super::plan::is_counted;
 use super::ring::Ring;
-use crate::attr::{flag, pmu, software};
+use crate::attr::events::Software;
+use crate::attr::software;
+use crate::attr::{flag, pmu};
 use crate::record::{Header, kind};
 use crate::{Attr, CatalogEvent, Error, ErrorKind, Result};
 
@@ -51,7 +53,7 @@ fn overlap(one: &CatalogEvent, other: &CatalogEvent) -> bool {
 /// Samples a page fault of our own twice, and looks whether the samples have one id.
 fn mixes_up(features: Features) -> Option<bool> {
     let mut ring = Ring::open(&features.silent(0), Place::THIS_THREAD, 1).ok()?.ok()?;
-    let mut attr = Attr::new(pmu::SOFTWARE, software::PAGE_FAULTS);
+    let mut attr = Attr::from(Software::PAGE_FAULTS);
     (attr.sample_period, attr.flags) = (1, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV);
     features.complete(&mut attr);
     let open = || {

@@ -1,39 +1,24 @@
-//! Sleeps until a ring has filled to its watermark or the launched command has ended.
+//! Sleeps until a ring has filled to its watermark, or another descriptor has news.
 
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::{Timespec, epoll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::lane::RingLane;
 use crate::{Error, Result};
 
 #[derive(Debug)]
-pub(super) struct Waiter {
-    epoll: OwnedFd,
-    _command: Option<OwnedFd>,
-}
+pub(super) struct Waiter(OwnedFd);
 
 impl Waiter {
-    pub(super) fn new(lanes: &[RingLane], command_pid: Option<u32>) -> Result<Self> {
-        let build = || {
-            let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            // Edge-triggered, because the ring of a thread that has exited reports a hang-up for ever.
-            let (data, flags) =
-                (epoll::EventData::new_u64(0), epoll::EventFlags::IN | epoll::EventFlags::ET);
-            for lane in lanes {
-                epoll::add(&epoll, &lane.ring.owner, data, flags)?;
-            }
-            // Before Linux 5.3 there is no pidfd, and the end is noticed at the next timeout.
-            let command = command_pid
-                .and_then(|pid| pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok());
-            if let Some(command) = &command {
-                epoll::add(&epoll, command, data, flags)?;
-            }
-            Ok(Self { epoll, _command: command })
-        };
-        build().map_err(|cause: rustix::io::Errno| Error::io("wait for the rings", cause))
+    pub(super) fn new() -> Result<Self> {
+        epoll::create(epoll::CreateFlags::CLOEXEC).map(Self).map_err(failed)
+    }
+
+    pub(super) fn add(&self, source: impl AsFd) -> Result<()> {
+        // Edge-triggered, because the ring of a thread that has exited reports a hang-up for ever.
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&self.0, source, epoll::EventData::new_u64(0), flags).map_err(failed)
     }
 
     /// It also returns for a signal.
@@ -42,10 +27,11 @@ impl Waiter {
             tv_sec: (timeout_ms / 1000) as _,
             tv_nsec: (timeout_ms % 1000 * 1_000_000) as _,
         };
-        let _ = epoll::wait(
-            &self.epoll,
-            &mut [MaybeUninit::<epoll::Event>::uninit(); 256],
-            Some(&timeout),
-        );
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 256];
+        let _ = epoll::wait(&self.0, &mut events, Some(&timeout));
     }
+}
+
+fn failed(cause: rustix::io::Errno) -> Error {
+    Error::io("wait for the rings", cause)
 }

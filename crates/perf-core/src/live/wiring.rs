@@ -1,343 +1,365 @@
-//! Opens every event on every place, and connects each to its ring.
+//! Opens the events on a thread, a cgroup or whole CPUs, and connects each to its ring.
 
-use std::ffi::CStr;
+use std::ffi::CString;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::alike::Alike;
+use super::cgroup::Cgroup;
 use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
+use super::gate::Gate;
+use super::keeper::{Outfitter, Site};
 use super::lane::{RingLane, Writer};
-use super::plan::{Plan, for_cpu, is_counted, kernel_filter};
+use super::placement::Placement;
+use super::plan::for_cpu;
 use super::ring::Ring;
 use super::sizing::{RingSizes, wakeup_bytes};
 use super::watched::Watched;
-use super::{LiveBuilder, refusal};
+use super::{LiveBuilder, attach, refusal};
 use crate::attr::{flag, pmu};
 use crate::request::Program;
-use crate::{Attr, CatalogEvent, CpuSet, Error, ErrorKind, Result, Scope};
+use crate::{Attr, CatalogEvent, CpuSet, Error, Notice, Result};
 
-/// Descriptors left for binaries, outputs and the like.
-const SPARE_DESCRIPTORS: u64 = 64;
-/// How often to start over when threads are born while events are being opened.
-const ATTEMPTS: usize = 4;
-
-/// Where the target's events go. Later ones are for when descriptors are short.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Placement {
-    /// On each subject on each CPU, which the kernel requires of events that children inherit.
-    SubjectsOnCpus,
-    /// On every task of each CPU; the selection keeps the target's.
-    AllOnCpus,
-    /// On each thread wherever it runs, with its own ring. New threads are not followed.
-    Threads,
+/// What a ring holds. Side-band rings come first, so that a name or mapping wins a tie with a sample.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(super) enum Role {
+    SideBand,
+    Samples,
+    /// See [`Moves`](super::cgroup::moves::Moves).
+    Witness,
 }
 
-/// The opened events.
-pub(super) struct Wired {
-    pub(super) lanes: Vec<RingLane>,
-    pub(super) threads: Vec<u32>,
+/// The place of a ring's owner, and what it holds.
+pub(super) type RingKey = (Place, Role);
+
+/// Is told of each cgroup that is made, with `true`, and of each that is removed, by its inode.
+#[derive(Clone)]
+pub(crate) struct CgroupHook(pub(crate) Arc<dyn Fn(u64, bool) -> Result<()> + Send + Sync>);
+
+impl std::fmt::Debug for CgroupHook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("CgroupHook")
+    }
 }
 
-pub(super) struct Wiring<'a> {
-    pub(super) options: &'a LiveBuilder,
-    pub(super) watched: &'a Watched,
-    pub(super) features: Features,
-    pub(super) plan: &'a mut Plan,
-    pub(super) side_band_flags: u64,
+/// One event, and how it is opened.
+#[derive(Clone, Debug)]
+pub(super) struct Wire {
+    pub(super) name: String,
+    pub(super) attr: Attr,
+    pub(super) role: Role,
+    /// Its place among the events that the decoder knows, if it gives samples.
+    pub(super) index: Option<usize>,
+    /// Whether it is opened on the target's threads or cgroups, and not on all tasks.
+    pub(super) on_subjects: bool,
+    pub(super) cpus: Option<CpuSet>,
+    pub(super) filter: Option<CString>,
+    pub(super) program: Option<Program>,
+    /// Whether it is in the group of the one before, and whether it is only read there.
+    pub(super) joins_group: bool,
+    pub(super) is_read: bool,
+    /// Whether the results are made from it.
+    pub(super) matters: bool,
 }
 
-/// The rings of one CPU, or of one thread, and whether it is the one for side-band records.
-type RingKey = (Place, bool);
-
-impl Wiring<'_> {
-    pub(super) fn open(mut self) -> Result<Wired> {
-        let mut threads = self.watched.threads();
-        let mut placement = self.choose_placement(&threads)?;
-        for attempt in 1.. {
-            let lanes = self.connect(placement, &threads)?;
-            // A thread born meanwhile has inherited some of the events and not others. Opening it too
-            // would count some twice, so start over.
-            let now = self.watched.threads();
-            let newborn = now.iter().filter(|tid| threads.binary_search(tid).is_err()).count();
-            if newborn == 0
-                || placement != Placement::SubjectsOnCpus
-                || !self.watched.cgroups.is_empty()
-            {
-                return Ok(Wired { lanes, threads: now });
-            }
-            if attempt >= ATTEMPTS && self.may_watch_cpus() {
-                placement = Placement::AllOnCpus;
-            } else if attempt >= ATTEMPTS {
-                self.plan.notices.push(format!(
-                    "{newborn} threads were born while attaching, and may be missed"
-                ));
-                return Ok(Wired { lanes, threads: now });
-            }
-            threads = now;
+impl Wire {
+    /// On all tasks of all CPUs.
+    pub(super) fn new(name: &str, attr: Attr, role: Role) -> Self {
+        Self {
+            name: name.into(),
+            attr,
+            role,
+            index: None,
+            on_subjects: false,
+            cpus: None,
+            filter: None,
+            program: None,
+            joins_group: false,
+            is_read: false,
+            matters: false,
         }
-        unreachable!("the loop returns")
     }
 
-    fn may_watch_cpus(&self) -> bool {
-        let place = Place { subject: Subject::AllTasks, cpu: self.watched.cpus.iter().next() };
-        self.plan
-            .events
-            .iter()
-            .all(|event| Descriptor::open(&for_cpu(&event.attr, place.cpu), place, None).is_ok())
+    pub(super) fn has_cpu(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu))
     }
 
-    fn choose_placement(&mut self, threads: &[u32]) -> Result<Placement> {
-        let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64
-            + SPARE_DESCRIPTORS;
-        let needed = |placement| {
-            let wiring = self.places(placement, threads);
-            let writers: usize = wiring.iter().map(|places| places.len()).sum();
-            let rings = if placement == Placement::Threads {
-                threads.len()
-            } else {
-                self.watched.online.len()
-            };
-            (writers + 2 * rings) as u64 + in_use
+    pub(super) fn tracepoint(&self) -> Option<u64> {
+        (self.attr.pmu == pmu::TRACEPOINT).then_some(self.attr.config)
+    }
+
+    /// Opens it, to write to the ring of `owner`. `None` for a thread that has exited.
+    pub(super) fn connect(
+        &self,
+        place: Place,
+        owner: &Descriptor,
+        leader: Option<&Descriptor>,
+        on_exec: bool,
+    ) -> Result<Option<Writer>> {
+        let is_thread = matches!(place.subject, Subject::Thread(_));
+        let starts_on_exec = is_thread && on_exec;
+        let mut attr: Attr = for_cpu(&self.attr, place.cpu);
+        attr.flags |= if is_thread && place.cpu.is_some() { flag::INHERIT } else { 0 };
+        attr.flags |= if starts_on_exec { flag::ENABLE_ON_EXEC } else { 0 };
+        // A member starts with its leader. Enabled by itself, a member of another PMU may never be scheduled.
+        attr.flags &= if leader.is_some() { !flag::DISABLED } else { !0 };
+        let descriptor = match Descriptor::open(&attr, place, leader) {
+            Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Ok(None),
+            other => other.map_err(|cause| refusal::explain(&self.name, &attr, place, &cause))?,
         };
-        let allowed = raise_descriptor_limit();
-        let wanted = needed(Placement::SubjectsOnCpus);
-        if wanted <= allowed {
-            return Ok(Placement::SubjectsOnCpus);
-        }
-        let short = format!(
-            "{wanted} descriptors are needed and the hard limit (`ulimit -Hn`) is {allowed}"
-        );
-        let anywhere = |event: &CatalogEvent| event.scope == Scope::Target && event.cpus.is_none();
-        let only_threads = self.watched.cgroups.is_empty()
-            && self.watched.target.cpus.is_none()
-            && !threads.is_empty();
-        if needed(Placement::AllOnCpus) <= allowed && self.may_watch_cpus() {
-            self.plan
-                .notices
-                .push(format!("{short}, so all tasks are watched and the target's are picked out"));
-            Ok(Placement::AllOnCpus)
-        } else if only_threads
-            && self.plan.events.iter().all(anywhere)
-            && needed(Placement::Threads) <= allowed
+        if let Some(program) = &self.program
+            && (is_thread || !program.junction.as_ref().is_some_and(|it| it.defers(&descriptor)))
         {
-            self.plan.notices.push(format!(
-                "{short}, so threads and children that start from now on are not followed"
-            ));
-            Ok(Placement::Threads)
+            descriptor
+                .set_program(program)
+                .map_err(|cause| refusal::program(&self.name, &attr, &cause))?;
+        }
+        let connect = || {
+            if let Some(filter) = &self.filter {
+                descriptor.set_filter(filter)?;
+            }
+            descriptor.set_output(owner)?;
+            descriptor.id()
+        };
+        let id = connect()
+            .map_err(|cause| Error::io(format!("connect {} to its ring", self.name), cause))?;
+        Ok(Some(Writer {
+            descriptor,
+            starts_on_exec,
+            id,
+            index: self.index,
+            serial: 0,
+            tracepoint: self.tracepoint(),
+        }))
+    }
+}
+
+/// Open events, and the rings that the source does not have yet.
+#[derive(Debug, Default)]
+pub(super) struct Gear {
+    pub(super) writers: Vec<(RingKey, Writer)>,
+    pub(super) lanes: Vec<RingLane>,
+    matters: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Wiring {
+    wires: Vec<Wire>,
+    pub(super) alike: Alike,
+    features: Features,
+    /// Whether each thread has rings of its own.
+    is_per_thread: bool,
+    starts_on_exec: bool,
+    sizes: RingSizes,
+    wakeup_percent: Option<u8>,
+    owners: FxHashMap<RingKey, Arc<Descriptor>>,
+    new_lanes: Vec<RingLane>,
+    on_cgroup: Option<CgroupHook>,
+    _gate: Option<Arc<Gate>>,
+}
+
+impl Wiring {
+    /// Opens everything on the target as it is now, and gives its threads too.
+    pub(super) fn begin(
+        placement: &Placement,
+        options: &LiveBuilder,
+        watched: &Watched,
+        features: Features,
+        events: &[CatalogEvent],
+        notices: &mut Vec<Notice>,
+    ) -> Result<(Self, Gear, Vec<u32>)> {
+        let mut wiring = Self {
+            wires: placement.wires.clone(),
+            alike: Alike::new(&placement.wires),
+            is_per_thread: placement.thread_cpus.is_none(),
+            starts_on_exec: watched.followed_command().is_some(),
+            sizes: RingSizes { sample_pages: 1, side_band_pages: 1 },
+            wakeup_percent: options.wakeup_percent,
+            owners: FxHashMap::default(),
+            new_lanes: Vec::new(),
+            on_cgroup: options.on_cgroup.clone(),
+            _gate: placement.gate.clone(),
+            features,
+        };
+        let cpus = placement.thread_cpus.as_ref().unwrap_or(&watched.online);
+        let (mut threads, neighbours) = (watched.threads(), watched.neighbours());
+        let subjects =
+            if watched.target.is_tasks() { watched.subjects(&threads) } else { Vec::new() };
+        let sites = subjects.iter().map(|&subject| (subject, cpus));
+        let sites: Vec<_> = sites.chain([(Subject::AllTasks, &watched.online)]).collect();
+        wiring.map_rings(&sites, events, options.ring_pages, notices)?;
+
+        let open = |&(subject, cpus): &(Subject, &CpuSet)| wiring.open_on(subject, cpus, None);
+        let mut all = sites.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let inherits = placement.is_on_threads(watched) && !wiring.is_per_thread;
+        if inherits {
+            attach::await_births(threads.iter().copied());
+        }
+        if inherits && (watched.threads() != threads || watched.neighbours() != neighbours) {
+            all.drain(..subjects.len());
+            let open = |tid| wiring.open_on(Subject::Thread(tid), cpus, None);
+            let attached = attach::among_births(|| watched.threads(), open)?;
+            all.extend(attached.gear);
+            notices.extend(attached.doubt);
+            threads = attached.threads;
+        }
+        // The other threads of a named thread's process map code for it too, and can rename it.
+        for tid in neighbours.into_iter().filter(|_| inherits && !placement.is_wide) {
+            all.push(wiring.open_on(Subject::Thread(tid), cpus, Some(Role::SideBand))?);
+        }
+        wiring.starts_on_exec = false;
+        let writers = all.into_iter().flat_map(|gear| gear.writers).collect();
+        let gear = Gear { writers, lanes: std::mem::take(&mut wiring.new_lanes), matters: true };
+        Ok((wiring, gear, threads))
+    }
+
+    fn places(&self, wire: &Wire, subject: Subject, cpus: &CpuSet) -> Vec<Place> {
+        if wire.on_subjects == (subject == Subject::AllTasks) {
+            Vec::new()
+        } else if wire.on_subjects && self.is_per_thread {
+            vec![Place { subject, cpu: None }]
         } else {
-            Err(Error::new(
-                ErrorKind::Permission,
-                format!("{short}; raise it, or watch fewer events, threads or CPUs"),
-            ))
+            let cpus = cpus.iter().filter(|&cpu| wire.has_cpu(cpu));
+            cpus.map(|cpu| Place { subject, cpu: Some(cpu) }).collect()
         }
     }
 
-    /// The places of each event, and last those of the side-band records.
-    fn places(&self, placement: Placement, threads: &[u32]) -> Vec<Vec<Place>> {
-        let watched = self.watched;
-        let on = |subjects: &[Subject], cpus: &CpuSet| -> Vec<Place> {
-            subjects
-                .iter()
-                .flat_map(|&subject| cpus.iter().map(move |cpu| Place { subject, cpu: Some(cpu) }))
-                .collect()
-        };
-        let subjects = watched.subjects(threads);
-        let of = |scope: Scope, target_cpus: &CpuSet, only: Option<&CpuSet>| {
-            let narrowed =
-                |cpus: &CpuSet| only.map_or_else(|| cpus.clone(), |only| cpus.intersection(only));
-            match (scope, placement) {
-                (Scope::Machine, _) => on(&[Subject::AllTasks], &narrowed(&watched.online)),
-                (_, Placement::AllOnCpus) => on(&[Subject::AllTasks], &narrowed(target_cpus)),
-                (_, Placement::SubjectsOnCpus) => on(&subjects, &narrowed(target_cpus)),
-                (_, Placement::Threads) => {
-                    subjects.iter().map(|&subject| Place { subject, cpu: None }).collect()
+    /// Maps the rings for `sites` at one size, the largest that the locked-memory limits allow.
+    fn map_rings(
+        &mut self,
+        sites: &[(Subject, &CpuSet)],
+        events: &[CatalogEvent],
+        asked_pages: Option<usize>,
+        notices: &mut Vec<Notice>,
+    ) -> Result<()> {
+        let mut keys = rustc_hash::FxHashSet::default();
+        for wire in &self.wires {
+            let places = sites.iter().flat_map(|&(subject, cpus)| self.places(wire, subject, cpus));
+            keys.extend(places.map(|place| ring_key(place, wire.role)));
+        }
+        let mut keys: Vec<RingKey> = keys.into_iter().collect();
+        keys.sort_unstable_by_key(|&(place, role)| (role, place.cpu));
+        let rings = keys.iter().filter(|(_, role)| *role == Role::Samples).count();
+        self.sizes = RingSizes::choose(events, rings, asked_pages);
+        'sizes: loop {
+            for &key in &keys {
+                if let Err(cause) = self.map_ring(key)? {
+                    let smaller = self.sizes.shrunk();
+                    self.sizes =
+                        smaller.ok_or_else(|| refusal::no_locked_memory(keys.len(), &cause))?;
+                    (self.owners, self.new_lanes) = Default::default();
+                    continue 'sizes;
                 }
             }
-        };
-        let events = &self.plan.events;
-        let mut places: Vec<_> = events
-            .iter()
-            .map(|event| of(event.scope, &watched.cpus, event.cpus.as_ref()))
-            .collect();
-        // A task can be named or map code on any CPU, and before it joins a cgroup.
-        let is_wide =
-            !watched.cgroups.is_empty() || events.iter().any(|event| event.scope == Scope::Machine);
-        let mut side_band =
-            of(if is_wide { Scope::Machine } else { Scope::Target }, &watched.online, None);
-        if !is_wide && placement == Placement::SubjectsOnCpus {
-            side_band.extend(on(&watched.siblings(threads), &watched.online));
+            break;
         }
-        places.push(side_band);
-        places
+        let pages = self.sizes.sample_pages;
+        if let Some(asked) = asked_pages.filter(|&asked| asked != pages) {
+            let why = "kernel.perf_event_mlock_kb and `ulimit -l` allow no more";
+            let text = format!("rings have {pages} pages, not {asked}: {why}");
+            notices.push(Notice::new("rings_shrunk", text));
+        }
+        Ok(())
     }
 
-    fn connect(&mut self, placement: Placement, threads: &[u32]) -> Result<Vec<RingLane>> {
-        let places = self.places(placement, threads);
-        let count = self.plan.events.len();
-        if let Some(index) = places[..count]
-            .iter()
-            .position(Vec::is_empty)
-            .filter(|&index| self.plan.events[index].cpus.is_some())
-        {
-            let name = &self.plan.events[index].name;
-            return Err(Error::usage(format!(
-                "{name}: cpus= names none of the CPUs being watched ({})",
-                self.watched.cpus
-            )));
+    /// The inner error is that of the mapping. A thread that has exited gets no ring.
+    fn map_ring(&mut self, key @ (place, role): RingKey) -> Result<io::Result<()>> {
+        if self.owners.contains_key(&key) {
+            return Ok(Ok(()));
         }
-        let mut keys: Vec<RingKey> = Vec::new();
-        let mut lane_of = FxHashMap::default();
-        // Side-band rings come first, so that a name or mapping wins a tie with a sample.
-        for (index, places) in places.iter().enumerate().rev() {
-            for key in places.iter().map(|&place| (ring_place(place), index == count)) {
-                lane_of.entry(key).or_insert_with(|| {
-                    keys.push(key);
-                    keys.len() - 1
-                });
-            }
+        let (pages, percent) = match role {
+            Role::Samples => (self.sizes.sample_pages, self.wakeup_percent),
+            Role::SideBand => (self.sizes.side_band_pages, None),
+            Role::Witness => (self.sizes.side_band_pages.div_ceil(4), None),
+        };
+        let mut owner = self.features.silent(flag::WATERMARK);
+        owner.wakeup = wakeup_bytes(pages, percent);
+        match Ring::open(&owner, place, pages) {
+            Ok(mapped) => Ok(mapped.map(|ring| {
+                self.owners.insert(key, Arc::clone(&ring.owner));
+                self.new_lanes.push(RingLane::new(ring, key));
+            })),
+            Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => Ok(Ok(())),
+            Err(cause) => Err(refusal::explain("a ring", &owner, place, &cause)),
         }
-        let mut lanes = self.map_rings(&keys)?;
+    }
 
-        let mut side_band = CatalogEvent::new(
-            "the records of names and mappings",
-            self.features.silent(self.side_band_flags),
-        );
-        let on_exec = self.watched.followed_command().is_some();
-        // For each place, which writer of its lane leads the current group.
+    /// Opens what belongs on `subject`, or `only` the events of one role.
+    fn open_on(&mut self, subject: Subject, cpus: &CpuSet, only: Option<Role>) -> Result<Gear> {
+        let mut gear = Gear::default();
+        // For each CPU, which writer leads the current group.
         let mut leaders = FxHashMap::default();
-        for (index, (event, places)) in
-            self.plan.events.iter_mut().chain([&mut side_band]).zip(&places).enumerate()
-        {
-            event.ids.clear();
-            if placement == Placement::AllOnCpus {
-                event.scope = Scope::Machine;
-            }
-            let filter = event
-                .filter
-                .as_ref()
-                .map(|filter| kernel_filter(event, filter))
-                .transpose()?
-                .flatten();
-            let program = self.plan.programs.get(index).and_then(Option::as_ref);
-            let program = program.filter(|_| event.attr.pmu != pmu::TRACEPOINT);
-            let is_read = index < count && is_counted(event);
-            if !is_read && !self.plan.grouped.contains(&index) {
+        for at in 0..self.wires.len() {
+            let Wire { role, joins_group, .. } = self.wires[at];
+            if !joins_group {
                 leaders.clear();
             }
-            for &place in places {
-                let Some(lane) = &mut lanes[lane_of[&(ring_place(place), index == count)]] else {
-                    continue;
-                };
-                let leader = leaders.get(&place).copied();
-                if is_read && (leader.is_none() || matches!(place.subject, Subject::Thread(_))) {
+            if only.is_some_and(|only| only != role) {
+                continue;
+            }
+            for place in self.places(&self.wires[at], subject, cpus) {
+                let key = ring_key(place, role);
+                self.map_ring(key)?.map_err(|cause| refusal::no_locked_memory(1, &cause))?;
+                let (wire, leader) = (&self.wires[at], leaders.get(&place.cpu).copied());
+                if wire.is_read && (leader.is_none() || matches!(subject, Subject::Thread(_))) {
                     return Err(Error::usage(format!(
                         "{} can be counted only on whole CPUs or cgroups, where the event that reads it is open too",
-                        event.name
+                        wire.name
                     )));
                 }
-                let position = lane.writers.len();
-                let settings = Settings { filter: filter.as_deref(), program, leader, on_exec };
-                attach(event, settings, place, lane)?;
-                if lane.writers.len() > position {
-                    leaders.entry(place).or_insert(position);
+                let leader = leader.map(|at: usize| &gear.writers[at].1.descriptor);
+                let Some(owner) = self.owners.get(&key) else { continue };
+                if let Some(writer) = wire.connect(place, owner, leader, self.starts_on_exec)? {
+                    leaders.entry(place.cpu).or_insert(gear.writers.len());
+                    gear.writers.push((key, writer));
+                    gear.matters |= wire.matters;
                 }
             }
-            if event.ids.is_empty() {
-                return Err(Error::new(
-                    ErrorKind::NoTarget,
-                    "the target exited before it could be watched",
-                ));
-            }
         }
-        Ok(lanes.into_iter().flatten().collect())
-    }
-
-    /// Maps all rings at one size, the largest that the locked-memory limits allow. A thread that has exited gets none.
-    fn map_rings(&mut self, keys: &[RingKey]) -> Result<Vec<Option<RingLane>>> {
-        let rings = keys.iter().filter(|(_, side_band)| !side_band).count();
-        let mut sizes = RingSizes::choose(&self.plan.events, rings, self.options.ring_pages);
-        'sizes: loop {
-            let mut lanes = Vec::with_capacity(keys.len());
-            for &(place, side_band) in keys {
-                let pages = if side_band { sizes.side_band_pages } else { sizes.sample_pages };
-                let mut owner = self.features.silent(flag::WATERMARK);
-                owner.wakeup =
-                    wakeup_bytes(pages, self.options.wakeup_percent.filter(|_| !side_band));
-                match Ring::open(&owner, place, pages) {
-                    Ok(Ok(ring)) => lanes.push(Some(RingLane::new(ring, place.cpu, side_band))),
-                    Ok(Err(cause)) => {
-                        sizes = sizes
-                            .shrunk()
-                            .ok_or_else(|| refusal::no_locked_memory(keys.len(), &cause))?;
-                        continue 'sizes;
-                    }
-                    Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => lanes.push(None),
-                    Err(cause) => return Err(refusal::explain("a ring", &owner, place, &cause)),
-                }
-            }
-            if let Some(asked) =
-                self.options.ring_pages.filter(|&asked| asked != sizes.sample_pages)
-            {
-                self.plan.notices.push(format!(
-                    "rings have {} pages, not {asked}: kernel.perf_event_mlock_kb and `ulimit -l` allow no more",
-                    sizes.sample_pages
-                ));
-            }
-            return Ok(lanes);
-        }
+        Ok(gear)
     }
 }
 
-/// Who owns the ring for a place. A CPU's rings are ours, so that they outlive every task that writes to them.
-fn ring_place(place: Place) -> Place {
-    if place.cpu.is_some() { Place { subject: Subject::ThisThread, ..place } } else { place }
-}
+impl Outfitter for Wiring {
+    type Gear = Gear;
 
-/// What a descriptor needs beside its attr.
-struct Settings<'a> {
-    filter: Option<&'a CStr>,
-    program: Option<&'a Program>,
-    /// Which writer of the lane leads its group.
-    leader: Option<usize>,
-    on_exec: bool,
-}
-
-fn attach(
-    event: &mut CatalogEvent,
-    Settings { filter, program, leader, on_exec }: Settings<'_>,
-    place: Place,
-    lane: &mut RingLane,
-) -> Result<()> {
-    let is_thread = matches!(place.subject, Subject::Thread(_));
-    let starts_on_exec = is_thread && on_exec;
-    let mut attr: Attr = for_cpu(&event.attr, place.cpu);
-    attr.flags |= if is_thread && place.cpu.is_some() { flag::INHERIT } else { 0 };
-    attr.flags |= if starts_on_exec { flag::ENABLE_ON_EXEC } else { 0 };
-    // A member starts with its leader. Enabled by itself, a member of another PMU may never be scheduled.
-    attr.flags &= if leader.is_some() { !flag::DISABLED } else { !0 };
-    let leader = leader.map(|at| &lane.writers[at].descriptor);
-    let descriptor = match Descriptor::open(&attr, place, leader) {
-        Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Ok(()),
-        other => other.map_err(|cause| refusal::explain(&event.name, &attr, place, &cause))?,
-    };
-    if let Some(program) = program {
-        descriptor
-            .set_program(program)
-            .map_err(|cause| refusal::program(&event.name, &attr, &cause))?;
+    fn open(&mut self, site: Site<'_>, cpus: &CpuSet) -> Result<Gear> {
+        let subject = match site {
+            Site::AllTasks => Subject::AllTasks,
+            Site::Thread(tid) => Subject::Thread(tid),
+            Site::Cgroup(_, cgroup) => {
+                self.on_cgroup.as_ref().map_or(Ok(()), |hook| hook.0(cgroup.inode, true))?;
+                Subject::Cgroup(cgroup.folder.as_raw_fd())
+            }
+        };
+        self.wires.clone_from(&self.alike.current());
+        self.open_on(subject, cpus, None)
     }
-    let connect = || {
-        if let Some(filter) = filter {
-            descriptor.set_filter(filter)?;
-        }
-        descriptor.set_output(&lane.ring.owner)?;
-        descriptor.id()
-    };
-    let id = connect()
-        .map_err(|cause| Error::io(format!("connect {} to its ring", event.name), cause))?;
-    event.ids.push(id);
-    lane.writers.push(Writer { descriptor, starts_on_exec });
-    Ok(())
+
+    fn enable(&mut self, gear: &mut Gear) -> bool {
+        gear.lanes = std::mem::take(&mut self.new_lanes);
+        // Side-band records first. It fails only for an event that is already dead.
+        gear.writers.sort_by_key(|&((_, role), _)| role == Role::Samples);
+        gear.writers.iter().for_each(|(_, writer)| drop(writer.descriptor.enable()));
+        gear.matters
+    }
+
+    fn forget(&mut self, cgroup: &Cgroup) {
+        self.on_cgroup.iter().for_each(|hook| drop(hook.0(cgroup.inode, false)));
+    }
+}
+
+/// A CPU's rings are ours, so that they outlive every task that writes to them, and the CPU's going offline.
+fn ring_key(place: Place, role: Role) -> RingKey {
+    (
+        if place.cpu.is_some() { Place { subject: Subject::ThisThread, ..place } } else { place },
+        role,
+    )
 }
 
 /// Raises the soft limit to the hard one, and gives it. A launched command is forked before, and keeps its own.

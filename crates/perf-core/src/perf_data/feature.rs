@@ -6,10 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::fields::Fields;
+use super::read::FIRST_MADE_UP_TIME;
 use super::run_facts;
 use super::tracing_data::TracingData;
 use crate::attr::pmu;
-use crate::{Attr, Catalog};
+use crate::{Attr, Catalog, Notice};
 
 pub(super) const TRACING_DATA: u32 = 1;
 pub(super) const BUILD_ID: u32 = 2;
@@ -54,7 +55,9 @@ pub(crate) struct Description {
     pub(crate) catalog: Catalog,
     pub(crate) facts: Vec<(&'static str, String)>,
     pub(crate) printk_formats: Vec<u8>,
-    pub(crate) notices: Vec<String>,
+    /// Those of the first and last sample.
+    pub(crate) sample_times_ns: Option<(u64, u64)>,
+    pub(crate) notices: Vec<Notice>,
 }
 
 impl Description {
@@ -67,7 +70,10 @@ impl Description {
             }
         }
         if features.contains_key(&STAT) {
-            self.notices.push("`perf stat record` wrote this file; its counts are not read".into());
+            self.notices.push(Notice::new(
+                "not_decoded",
+                "`perf stat record` wrote this file; its counts are not read",
+            ));
         }
         for event in self.catalog.events.iter_mut().filter(|event| event.name.is_empty()) {
             event.name = usual_name(&event.attr);
@@ -107,17 +113,17 @@ impl Description {
             }
             EVENT_NAMES => self.add_names(fields)?,
             SAMPLE_TIME => {
-                for name in ["time of first sample", "time of last sample"] {
-                    let micros = fields.u64()? / 1000;
+                let (first_ns, last_ns) = (fields.u64()?, fields.u64()?);
+                self.sample_times_ns =
+                    (first_ns != 0 && last_ns < FIRST_MADE_UP_TIME).then_some((first_ns, last_ns));
+                for (name, time_ns) in [("time of first sample", first_ns), ("time of last sample", last_ns)] {
+                    let micros = time_ns / 1000;
                     let seconds = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
                     self.facts.push((name, seconds));
                 }
             }
-            DIRECTORY => self.notices.push(
-                "this is one file of a `perf record --threads` folder, and the samples are in the others; \
-                 `perf inject -i FOLDER -o FILE` joins them"
-                    .into(),
-            ),
+            DIRECTORY => self.notices.push(Notice::new("not_decoded", "this is one file of a `perf record --threads` folder, and the samples are in the others; \
+                 `perf inject -i FOLDER -o FILE` joins them")),
             COMPRESSED => {
                 let (_version, _method, level) = (fields.u32()?, fields.u32()?, fields.u32()?);
                 self.facts.push(("compressed", format!("Zstd, level = {level}")));
@@ -150,7 +156,7 @@ impl Description {
         }
         self.catalog.origin.kallsyms = (!data.kallsyms.is_empty()).then(|| data.kallsyms.into());
         self.printk_formats = data.printk_formats;
-        self.notices.append(&mut data.faults);
+        self.notices.extend(data.faults.drain(..).map(|fault| Notice::new("input_damaged", fault)));
         outcome
     }
 

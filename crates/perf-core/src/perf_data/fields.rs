@@ -4,7 +4,7 @@ use crate::Attr;
 use crate::attr::flag;
 
 /// The part of a header, feature or record that is still to be read.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Fields<'a> {
     pub(super) rest: &'a [u8],
     /// Whether the writer's byte order differs from ours.
@@ -92,6 +92,26 @@ impl<'a> Fields<'a> {
     }
 }
 
+fn whole_attr(attr: &Attr, size: u32) -> Vec<u8> {
+    let mut out = Vec::new();
+    out.u32(attr.pmu).u32(size).words([attr.config, attr.sample_period, attr.sample_type]);
+    out.words([attr.read_format, attr.flags]).u32(attr.wakeup).u32(attr.bp_type);
+    out.words([attr.config1, attr.config2, attr.branch_sample_type, attr.sample_regs_user]);
+    out.u32(attr.sample_stack_user).u32(attr.clockid as u32).u64(attr.sample_regs_intr);
+    out.u32(0).u16(attr.sample_max_stack).bytes(&[0; 18]).u64(attr.config3);
+    out
+}
+
+/// The smallest `PERF_ATTR_SIZE_VER*` that holds all that is set. perf refuses an attr larger than its own.
+pub(super) fn smallest_size(attr: &Attr) -> u32 {
+    let used =
+        whole_attr(attr, 0).iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u32 + 1);
+    [64, 72, 80, 96, 104, 112]
+        .into_iter()
+        .find(|&size| used <= size)
+        .unwrap_or(size_of::<Attr>() as u32)
+}
+
 /// Appends fields in this machine's byte order.
 pub(super) trait Put {
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
@@ -121,14 +141,9 @@ pub(super) trait Put {
         self.u32((text.len() / 8 * 8 + 8) as u32).padded(text.as_bytes())
     }
 
-    /// The first `size` bytes of a `perf_event_attr`: 128, or 136 with `config3`.
+    /// The first `size` bytes of a `perf_event_attr`.
     fn attr(&mut self, attr: &Attr, size: u32) -> &mut Self {
-        self.u32(attr.pmu).u32(size).words([attr.config, attr.sample_period, attr.sample_type]);
-        self.words([attr.read_format, attr.flags]).u32(attr.wakeup).u32(attr.bp_type);
-        self.words([attr.config1, attr.config2, attr.branch_sample_type, attr.sample_regs_user]);
-        self.u32(attr.sample_stack_user).u32(attr.clockid as u32).u64(attr.sample_regs_intr);
-        self.u32(0).u16(attr.sample_max_stack).bytes(&[0; 18]);
-        self.words((size > 128).then_some(attr.config3))
+        self.bytes(&whole_attr(attr, size)[..size as usize])
     }
 
     /// A record with the body that `body` appends. `None`, and nothing appended, if it passes 64 KiB.

@@ -6,7 +6,7 @@
 
 use super::fields::{Fields, Put};
 use super::user_kind;
-use crate::{Error, Loss, Result};
+use crate::{Error, Language, LanguageFrame, Loss, Notice, Result, UnderWay};
 
 const MAGIC: &[u8; 8] = b"perfscop";
 const VERSION: u16 = 1;
@@ -40,7 +40,13 @@ pub(super) enum Note<'a> {
         key: Vec<u64>,
         values: Vec<u64>,
     },
-    Notice(&'a [u8]),
+    Notice(Notice),
+    UnderWay(u64, UnderWay<'a>),
+    LanguageFrame(u64, LanguageFrame<'a>),
+    /// That of the sample that follows.
+    MixedStack(Fields<'a>),
+    /// That of the file of the next mapping.
+    Digest(u64),
     Unknown,
 }
 
@@ -78,7 +84,21 @@ impl<'a> Note<'a> {
                 content.u32(*index).u64(*time_ns).u32(key.len() as u32);
                 (8, content.words(key.iter().chain(values).copied()))
             }
-            Self::Notice(text) => (9, content.bytes(text)),
+            Self::Notice(notice) => (10, content.bytes(&notice.to_bytes(MAX_PIECE))),
+            Self::UnderWay(time_ns, thread) => {
+                let (number, arguments) = thread.call.unwrap_or((-1, [0; 6]));
+                content.u64(*time_ns).u32(thread.pid).u32(thread.tid).u32(thread.state.into());
+                content.u32(thread.cpu).u64(number as u64).words(arguments);
+                content.words([thread.stack_pointer, thread.program_counter]);
+                content.u32(thread.kernel_frames.len() as u32).bytes(thread.kernel_frames);
+                (16, content.bytes(thread.user_stack))
+            }
+            Self::LanguageFrame(time_ns, LanguageFrame { number, language, name, file, line }) => {
+                content.u64(*time_ns).u32(*number).u32(*language as u32).u32(*line);
+                (20, content.u32(name.len() as u32).bytes(name).bytes(file))
+            }
+            Self::MixedStack(words) => (21, content.bytes(words.rest)),
+            Self::Digest(digest) => (24, content.u64(*digest)),
             Self::Unknown => return Some(()),
         };
         out.record(user_kind::FINISHED_ROUND, 0, |out| {
@@ -110,8 +130,42 @@ impl<'a> Note<'a> {
                 let key = content.part(8 * u64::from(key_len))?.words();
                 Self::Snapshot { index, time_ns, key, values: content.words() }
             }
-            9 => Self::Notice(content.rest),
+            9 => Self::Notice(Notice::new("other", String::from_utf8_lossy(content.rest))),
+            10 => Self::Notice(Notice::from_bytes(content.rest)?),
+            16 => Self::UnderWay(content.u64()?, read_under_way(content)?),
+            20 => {
+                let (time_ns, number) = (content.u64()?, content.u32()?);
+                let (language, line) = (Language::from_number(content.u32()?), content.u32()?);
+                let name = content.u32().and_then(|len| content.bytes(len))?;
+                Self::LanguageFrame(
+                    time_ns,
+                    LanguageFrame::new(number, language, name, content.rest, line),
+                )
+            }
+            21 => Self::MixedStack(content),
+            24 => Self::Digest(content.u64()?),
             _ => Self::Unknown,
         })
     }
+}
+
+fn read_under_way(mut content: Fields<'_>) -> Option<UnderWay<'_>> {
+    let (pid, tid, state, cpu) = (content.u32()?, content.u32()?, content.u32()?, content.u32()?);
+    let words = content.part(9 * 8)?.words();
+    let [number, arguments @ .., stack_pointer, program_counter]: [u64; 9] =
+        words.try_into().ok()?;
+    let call = (number as i64 >= 0).then_some((number as i64, arguments));
+    let len = content.u32()?;
+    let (state, kernel_frames, user_stack) = (state as u8, content.bytes(len)?, content.rest);
+    Some(UnderWay {
+        pid,
+        tid,
+        state,
+        cpu,
+        call,
+        stack_pointer,
+        program_counter,
+        kernel_frames,
+        user_stack,
+    })
 }

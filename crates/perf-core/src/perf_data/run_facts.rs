@@ -21,6 +21,7 @@ pub(super) fn read(mut fields: Fields<'_>, catalog: &mut Catalog) -> Option<()> 
                 let tids = value.split_whitespace().map(|tid| tid.parse().ok());
                 origin.target_tids = Some(tids.collect::<Option<_>>()?);
             }
+            "awaited_exec" => origin.awaited_exec = Some(value.parse().ok()?),
             "reader_pid" => origin.reader_pid = Some(value.parse().ok()?),
             "in_pid_namespace" => origin.in_pid_namespace = true,
             _ => {}
@@ -50,6 +51,7 @@ pub(super) fn write(catalog: &Catalog) -> Vec<u8> {
     put("wall_clock_offset_ns", "", origin.wall_clock_offset_ns.map(|offset| offset.to_string()));
     put("target_cpus", "", list(origin.target_cpus.as_ref()));
     put("target_tids", "", origin.target_tids.as_ref().map(spaced));
+    put("awaited_exec", "", origin.awaited_exec.map(|pid| pid.to_string()));
     put("reader_pid", "", origin.reader_pid.map(|pid| pid.to_string()));
     put("in_pid_namespace", "", origin.in_pid_namespace.then(String::new));
     out

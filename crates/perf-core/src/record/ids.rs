@@ -26,13 +26,17 @@ impl IdTable {
             near: vec![Self::NONE; 4 * ids().count() + 1024],
             far: FxHashMap::default(),
         };
-        for (id, index) in ids() {
-            match usize::try_from(id - first).ok().and_then(|offset| table.near.get_mut(offset)) {
-                Some(entry) => *entry = index,
-                None => drop(table.far.insert(id, index)),
-            }
-        }
+        ids().for_each(|(id, index)| table.set(id, Some(index)));
         table
+    }
+
+    pub(super) fn set(&mut self, id: u64, index: Option<u32>) {
+        let offset = usize::try_from(id.wrapping_sub(self.first)).ok();
+        match (offset.and_then(|offset| self.near.get_mut(offset)), index) {
+            (Some(entry), _) => *entry = index.unwrap_or(Self::NONE),
+            (None, Some(index)) => drop(self.far.insert(id, index)),
+            (None, None) => drop(self.far.remove(&id)),
+        }
     }
 
     #[inline(always)]

@@ -20,12 +20,14 @@ pub(crate) mod kind {
     pub(crate) const THROTTLE: u32 = 5;
     pub(crate) const UNTHROTTLE: u32 = 6;
     pub(crate) const FORK: u32 = 7;
+    pub(crate) const READ: u32 = 8;
     pub(crate) const SAMPLE: u32 = 9;
     pub(crate) const MMAP2: u32 = 10;
     pub(crate) const LOST_SAMPLES: u32 = 13;
     pub(crate) const SWITCH: u32 = 14;
     pub(crate) const SWITCH_CPU_WIDE: u32 = 15;
     pub(crate) const KSYMBOL: u32 = 17;
+    pub(crate) const CALLCHAIN_DEFERRED: u32 = 22;
     /// From here on the types are perf's own, and have no sample id.
     pub(crate) const USER_TYPES: u32 = 64;
 }
@@ -105,6 +107,15 @@ impl Decoder {
                 .filter(|_| layouts.iter().all(|layout| layout.time_at == first.time_at)),
             layouts,
         })
+    }
+
+    /// Learns of a descriptor that was opened after the catalog was made.
+    pub(crate) fn add_id(&mut self, id: u64, index: usize) {
+        self.ids.set(id, Some(index as u32));
+    }
+
+    pub(crate) fn remove_id(&mut self, id: u64) {
+        self.ids.set(id, None);
     }
 
     /// The time of a whole record, if it has one.

@@ -82,6 +82,7 @@ impl Recording {
     /// The same, for a caller that has looked at the content: `start` is all that it has read of `file`.
     #[doc(hidden)]
     pub fn from_started(start: &[u8], file: File, name: &str) -> Result<Self> {
+        tracing::info!(name, "reading a recording");
         Self::read_head(start, file, name).map_err(|error| error.about(name))
     }
 
@@ -184,7 +185,7 @@ impl Source for Recording {
     }
 
     fn start(&mut self, sink: &mut dyn Sink) -> Result<Option<u64>> {
-        self.description.notices.drain(..).for_each(|text| sink.notice(&text));
+        self.description.notices.drain(..).for_each(|notice| sink.notice(&notice));
         Ok(match &mut self.reader {
             Format::Perf(reader) => reader.start(sink),
             Format::Ftrace(_) => None,
@@ -192,7 +193,7 @@ impl Source for Recording {
     }
 
     fn advance(&mut self, sink: &mut dyn Sink, _wanted_ns: u64) -> Result<Progress> {
-        self.description.notices.drain(..).for_each(|text| sink.notice(&text));
+        self.description.notices.drain(..).for_each(|notice| sink.notice(&notice));
         let progress = match &mut self.reader {
             Format::Perf(reader) => reader.advance(sink),
             Format::Ftrace(adapter) => adapter.advance(sink),

@@ -11,8 +11,8 @@ use crate::attr::{flag, pmu, sample, software};
 use crate::error::nearest;
 use crate::forward::Peer;
 use crate::{
-    Attr, Catalog, CatalogEvent, CpuSet, Error, Event, EventKind, EventRequest, Exclude, Privilege,
-    Rate, Result, Scope,
+    Attr, Catalog, CatalogEvent, CpuSet, Error, Event, EventKind, EventRequest, Exclude, Notice,
+    Privilege, Rate, Result, Scope,
 };
 
 /// The most events that an error names.
@@ -91,7 +91,7 @@ impl Slot {
 pub struct Selection {
     slots: Vec<Slot>,
     by_index: Vec<Vec<Slot>>,
-    notices: Vec<String>,
+    notices: Vec<Notice>,
 }
 
 impl Selection {
@@ -160,20 +160,23 @@ impl Selection {
             event.filter.as_ref().filter(|&recorded| request.filter.as_ref() != Some(recorded))
         {
             let verb = if event.peer.is_some() { "is pushed" } else { "was recorded" };
-            self.notices.push(format!(
-                "{} {verb} only where '{recorded}'; the rest is missing here",
-                event.name
+            self.notices.push(Notice::new(
+                "recorded_filtered",
+                format!("{} {verb} only where '{recorded}'; the rest is missing here", event.name),
             ));
         }
         if request.stack.is_some() && event.peer.is_some() {
-            self.notices.push(format!("{} is pulled, and so has no stacks", event.name));
+            self.notices.push(Notice::new(
+                "no_stacks",
+                format!("{} is pulled, and so has no stacks", event.name),
+            ));
         } else if request.stack.is_some()
             && request.kind != EventKind::Recorded
             && !takes_stacks(&event.attr)
         {
-            self.notices.push(format!(
-                "{} was recorded without stacks; record with -g to have them",
-                event.name
+            self.notices.push(Notice::new(
+                "no_stacks",
+                format!("{} was recorded without stacks; record with -g to have them", event.name),
             ));
         }
         if !catalog.origin.live && event.peer.is_none() {
@@ -222,7 +225,7 @@ impl Selection {
     }
 
     /// Ways in which the catalog holds less than was asked for.
-    pub fn notices(&self) -> &[String] {
+    pub fn notices(&self) -> &[Notice] {
         &self.notices
     }
 }
@@ -274,7 +277,7 @@ fn check_choice(
 fn thinned(
     request: &EventRequest,
     CatalogEvent { name, attr, .. }: &CatalogEvent,
-) -> Option<String> {
+) -> Option<Notice> {
     let period = attr.sample_period;
     let rate = match request.rate {
         _ if request.kind == EventKind::Recorded || is_clock(attr) => return None,
@@ -282,13 +285,16 @@ fn thinned(
         Rate::Period(1) if period > 1 => format!("-c {period}"),
         _ => return None,
     };
-    Some(format!(
-        "{name} was recorded with {rate}, so most occurrences may be missing here; -c 1 records all"
+    Some(Notice::new(
+        "recorded_thinned",
+        format!(
+            "{name} was recorded with {rate}, so most occurrences may be missing here; -c 1 records all"
+        ),
     ))
 }
 
 /// A notice if events that are needed from all tasks were recorded only where the target fired them.
-fn fired_elsewhere(slots: &[Slot], requests: &[EventRequest], catalog: &Catalog) -> Option<String> {
+fn fired_elsewhere(slots: &[Slot], requests: &[EventRequest], catalog: &Catalog) -> Option<Notice> {
     // Others, such as a system call's return, are watched everywhere though only the target fires them.
     const ABOUT_OTHERS: [&str; 5] =
         ["sched:sched_wak", "sched:sched_switch", "sched:sched_migrate", "block:", "kmem:"];
@@ -300,10 +306,11 @@ fn fired_elsewhere(slots: &[Slot], requests: &[EventRequest], catalog: &Catalog)
     };
     let name = &slots.iter().find(is_partial)?.name;
     (!catalog.origin.live && catalog.origin.target_tids.is_some()).then(|| {
-        format!(
+        let text = format!(
             "{name} was recorded only where the target fired it, so what other tasks fired about the \
              target is missing here; record with -a to have all"
-        )
+        );
+        Notice::new("fired_elsewhere", text)
     })
 }
 

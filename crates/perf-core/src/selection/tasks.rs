@@ -17,6 +17,7 @@ pub struct TargetTasks {
     /// Processes and threads that were asked of a recording, which may not have been born yet.
     named_pids: Vec<u32>,
     named_tids: Vec<u32>,
+    awaited_exec: Option<u32>,
     cpus: Option<CpuSet>,
     narrowed: bool,
     has_fired: bool,
@@ -47,6 +48,7 @@ impl TargetTasks {
                 .then(|| vec![0; MAX_TIDS / 64]),
             named_pids: narrowing.pids.clone(),
             named_tids: narrowing.tids.clone(),
+            awaited_exec: origin.awaited_exec.filter(|_| !narrowing.is_tasks()),
             cpus: narrowing.cpus.clone().or_else(|| origin.target_cpus.clone()),
             has_fired: false,
             narrowed: narrowing.is_tasks() || narrowing.cpus.is_some(),
@@ -62,9 +64,14 @@ impl TargetTasks {
         };
         let recorded = origin.target_tids.iter().flatten().filter(|_| !narrowing.is_tasks());
         for &tid in narrowing.pids.iter().chain(&narrowing.tids).chain(recorded) {
-            tasks.set(tid, true);
+            tasks.set(tid, Some(tid) != tasks.awaited_exec);
         }
         Ok(tasks)
+    }
+
+    /// The launched command, while it has yet to exec and join the target.
+    pub fn awaited_exec(&self) -> Option<u32> {
+        self.awaited_exec
     }
 
     /// Whether the target is some tasks and not all.
@@ -159,6 +166,12 @@ impl TargetTasks {
             SideBand::Fork { pid, tid, parent_tid, .. } => {
                 let named = self.named_pids.contains(&pid) || self.named_tids.contains(&tid);
                 self.set(tid, named || self.has_thread(parent_tid));
+            }
+            SideBand::Name { tid, exec: true, .. } | SideBand::Membership { tid, member: true }
+                if self.awaited_exec == Some(tid) =>
+            {
+                self.awaited_exec = None;
+                self.set(tid, true);
             }
             SideBand::Name { pid, tid, .. } if self.named_pids.contains(&pid) => {
                 self.set(tid, true)

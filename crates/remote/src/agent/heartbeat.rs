@@ -7,7 +7,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 
-use perfscope_core::{Error, ErrorKind, Result, Target};
+use perfscope_base::proc;
+use perfscope_core::{Error, ErrorKind, Notice, Result, Target};
 
 use super::sampler::{Batch, Plan, sample};
 use super::{Agent, Teller};
@@ -51,7 +52,7 @@ pub(super) fn beat(
                 tasks: running.chain(tasks.ended.iter().cloned()).collect(),
                 ..host.clone()
             };
-            agent.client.wait(agent.client.link.heartbeat(host))
+            agent.heartbeat(host)
         };
         let mut pause = if host.takes_tasks { Duration::ZERO } else { LONGEST_PAUSE };
         while alive.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
@@ -63,7 +64,10 @@ pub(super) fn beat(
                     tasks.follow(&due.tasks, scope, agent, batches, teller)
                 }
                 Ok(_) => {}
-                Err(status) => teller.notice(agent.client.error(&status).to_string()),
+                Err(status) => teller.notice(Notice::new(
+                    "collector_unreachable",
+                    agent.client.error(&status).to_string(),
+                )),
             }
         }
         if !tasks.running.is_empty() {
@@ -85,10 +89,13 @@ impl<'scope> Tasks<'scope> {
 
     fn end(&mut self, id: String, outcome: Result<()>, teller: &Teller) {
         let error = outcome.err().map(|error| error.to_string());
-        teller.notice(match &error {
-            Some(error) => format!("task {id} failed: {error}"),
-            None => format!("task {id} has ended"),
-        });
+        teller.notice(Notice::progress(
+            "task",
+            match &error {
+                Some(error) => format!("task {id} failed: {error}"),
+                None => format!("task {id} has ended"),
+            },
+        ));
         let mut error = error.unwrap_or_default();
         error.truncate(error.floor_char_boundary(MAX_ERROR_CHARS));
         self.ended.push_front(TaskProgress { id, ended: true, error });
@@ -123,7 +130,7 @@ impl<'scope> Tasks<'scope> {
             };
             match plan {
                 Ok(plan) => {
-                    teller.notice(format!("task {} starts", task.id));
+                    teller.notice(Notice::progress("task", format!("task {} starts", task.id)));
                     let stop = Arc::<AtomicBool>::default();
                     let flag = Arc::clone(&stop);
                     let thread =
@@ -164,10 +171,6 @@ fn plan(order: &wire::Task, interval: Duration) -> Result<Plan> {
 }
 
 fn processes_named(globs: &[String]) -> Vec<u32> {
-    let pids = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let is_named = |pid: &u32| {
-        let name = std::fs::read(format!("/proc/{pid}/comm"));
-        name.is_ok_and(|name| is_chosen_process(globs, name.strip_suffix(b"\n").unwrap_or(&name)))
-    };
-    pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_named).collect()
+    let is_named = |&pid: &u32| proc::name(pid).is_some_and(|name| is_chosen_process(globs, &name));
+    proc::processes().into_iter().filter(is_named).collect()
 }

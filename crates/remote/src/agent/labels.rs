@@ -1,6 +1,8 @@
 //! The cgroup and container of each process.
 
+use perfscope_base::proc;
 use perfscope_core::SideBand;
+use procfs::ProcessCGroup;
 use rustc_hash::FxHashMap;
 
 /// A process may be gone by the time that its sample is read, so the last answer, or its parent's, is kept.
@@ -15,9 +17,9 @@ impl Cgroups {
     pub(super) fn of(&mut self, pid: u32) -> &str {
         let (cgroup, is_fresh) = self.known.entry(pid).or_default();
         if !std::mem::replace(is_fresh, true)
-            && let Ok(text) = std::fs::read(format!("/proc/{pid}/cgroup"))
+            && let Ok(all) = proc::cgroups(pid)
         {
-            *cgroup = choose(&String::from_utf8_lossy(&text)).into();
+            *cgroup = String::from_utf8_lossy(&proc::unveil(choose(&all))).into();
         }
         cgroup
     }
@@ -46,9 +48,8 @@ impl Cgroups {
 }
 
 /// With cgroup v1 there is a line for each hierarchy, and some leave every process at the root.
-fn choose(text: &str) -> &str {
-    let paths =
-        text.lines().filter_map(|line| Some((line.starts_with("0:"), line.splitn(3, ':').nth(2)?)));
+fn choose(all: &[ProcessCGroup]) -> &str {
+    let paths = all.iter().map(|cgroup| (cgroup.hierarchy == 0, &*cgroup.pathname));
     let best = paths.max_by_key(|&(is_unified, path)| (path != "/", is_unified, path.len()));
     best.map_or("", |(_, path)| path.trim_end_matches(" (deleted)"))
 }
@@ -80,7 +81,8 @@ mod tests {
             format!("0::/kubepods.slice/kubepods-pod1a2b.slice/cri-containerd-{id}.scope/init\n"),
             format!("5:cpuset:/\n4:cpu,cpuacct:/docker/{id}\n0::/\n"),
         ] {
-            assert_eq!(container_in(choose(&text)), id, "{text}");
+            let procfs::ProcessCGroups(all) = procfs::FromRead::from_read(text.as_bytes()).unwrap();
+            assert_eq!(container_in(choose(&all)), id, "{text}");
         }
         assert_eq!(container_in("/lxc.payload.web/system.slice"), "web");
         assert_eq!(container_in("/system.slice/docker.service"), "");

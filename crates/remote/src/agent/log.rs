@@ -6,9 +6,9 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use perfscope_analyzers::render::printable;
-use perfscope_analyzers::report::{Column, Report, Table};
+use perfscope_analyzers::report::{Column, Report, Summary, Table};
 use perfscope_analyzers::{Output, row};
-use perfscope_core::{Error, Result, Totals};
+use perfscope_core::{Error, Notice, Result, Totals};
 
 use super::offers::Offer;
 
@@ -16,7 +16,7 @@ use super::offers::Offer;
 const QUIET_FOR: Duration = Duration::from_secs(600);
 
 pub(super) enum News {
-    Notice(String),
+    Notice(Notice),
     Sampled(Totals),
     Sent,
     Dropped,
@@ -33,14 +33,14 @@ impl Teller {
         let _ = self.0.send(news);
     }
 
-    pub(super) fn notice(&self, text: impl Into<String>) {
-        self.send(News::Notice(text.into()));
+    pub(super) fn notice(&self, notice: Notice) {
+        self.send(News::Notice(notice));
     }
 }
 
 pub(super) struct Log<'a> {
     pub(super) output: &'a mut dyn Output,
-    told: HashMap<String, Instant>,
+    told: HashMap<Notice, Instant>,
     totals: Totals,
     sent: u64,
     uploaded: u64,
@@ -66,17 +66,17 @@ impl<'a> Log<'a> {
         })
     }
 
-    pub(super) fn notice(&mut self, text: &str) {
+    pub(super) fn notice(&mut self, notice: &Notice) {
         self.told.retain(|_, when| when.elapsed() < QUIET_FOR);
-        if !self.told.contains_key(text) {
-            self.told.insert(text.into(), Instant::now());
-            self.output.notice(&printable(text.as_bytes()));
+        if !self.told.contains_key(notice) {
+            self.told.insert(notice.clone(), Instant::now());
+            self.output.notice(&notice.with_text(printable(notice.as_bytes())));
         }
     }
 
     fn take(&mut self, news: News) {
         match news {
-            News::Notice(text) => self.notice(&text),
+            News::Notice(notice) => self.notice(&notice),
             News::Sampled(totals) => {
                 self.totals.events += totals.events;
                 self.totals.lost += totals.lost;
@@ -117,11 +117,12 @@ impl<'a> Log<'a> {
             dropped,
             ..
         } = *self;
-        let columns =
-            ["events", "lost", "late", "throttled", "profiles", "spooled", "dropped", "files"];
-        let mut table =
-            Table::new("summary").with_columns(columns.map(Column::counter)).hidden_in_text();
-        table.push(row![events, lost, late, throttled, sent, spooled, dropped, uploaded]);
+        let table = Summary::new(events, lost, late, throttled)
+            .with("profiles", sent)
+            .with("spooled", spooled)
+            .with("dropped", dropped)
+            .with("files", uploaded)
+            .table();
         self.output.line(
             format!("{events} samples taken; sent {sent} profiles and {uploaded} files").as_bytes(),
         )?;

@@ -1,16 +1,18 @@
 //! The agent. Sampling never waits for the network: each has its own threads.
 //!
 //! ```text
-//! samplers -> courier -> collector, or spool
-//!                `-> uploader -> collector, or spool
+//! samplers -> packer -> spool -> courier -> collector
+//!               `-> uploader -> collector, or spool
 //! heartbeat <-> collector, and starts samplers for tasks
 //! ```
 
+mod clock;
 mod courier;
 mod heartbeat;
 mod labels;
 mod log;
 mod offers;
+mod packer;
 mod retry;
 mod sampler;
 mod simulate;
@@ -20,16 +22,18 @@ mod uploader;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::channel;
+use std::sync::mpsc::{channel, sync_channel};
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use perfscope_analyzers::{Output, StackOptions};
-use perfscope_core::{Error, ErrorKind, Rate, Result, Target};
+use perfscope_base::peer::stranger_behind;
+use perfscope_core::{Error, ErrorKind, Notice, Rate, Result, Target};
 use perfscope_symbols::{Binary, DebugSearch};
-use tonic::Code;
+use tonic::{Code, Status};
 
-use self::courier::Courier;
+use self::clock::Clock;
+use self::courier::{Courier, Desk, MAX_IN_HAND};
 pub(crate) use self::labels::is_container_id;
 use self::log::{Log, News, Teller};
 use self::offers::{DenyList, Offer};
@@ -37,13 +41,15 @@ use self::sampler::{Plan, sample};
 use self::spool::Spool;
 use self::uploader::Uploader;
 use crate::Client;
+use crate::moment::now_ns;
 use crate::token::{random_id, sha256_hex};
-use crate::wire::{self, Host};
+use crate::wire::{self, Host, TaskList};
 
 /// Profiles a host for a collector. By default it samples the whole machine at 99 Hz, and sends every 10 s.
 #[must_use]
 pub struct Agent {
     client: Client,
+    clock: Clock,
     host: String,
     target: Option<Target>,
     rate: Rate,
@@ -67,10 +73,12 @@ impl std::fmt::Debug for Agent {
 }
 
 impl Agent {
-    /// An agent of the collector that `client` leads to.
+    /// An agent of the collector that `client` leads to. On loopback that must be root's or this user's, unless
+    /// the client has a token or checks a certificate.
     pub fn new(client: Client) -> Self {
         Self {
-            client,
+            client: client.wary(),
+            clock: Clock::default(),
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             target: Some(Target::machine()),
             rate: Rate::Frequency(99),
@@ -144,7 +152,7 @@ impl Agent {
         self
     }
 
-    /// Where things wait while the collector is away. By default a folder for its URL in the user's cache.
+    /// Where things wait until the collector has them. By default a folder for its URL in the user's cache.
     pub fn spool(self, folder: impl Into<Option<PathBuf>>) -> Self {
         Self { spool: folder.into(), ..self }
     }
@@ -163,30 +171,45 @@ impl Agent {
     ///
     /// `output` gets a row of the table `upload` for each file sent, notices, and last a `summary`.
     pub fn run(&self, output: &mut dyn Output) -> Result<Option<u8>> {
+        let _span = tracing::info_span!("agent").entered();
         let (host, spool, id) = (self.introduction()?, self.open_spool()?, random_id()?);
         let mut log = Log::new(output);
-        match self.client.wait(self.client.link.heartbeat(host.clone())) {
-            Ok(_) => log.notice(&format!("registered {} at {}", self.host, self.client.url())),
+        match self.heartbeat(host.clone()) {
+            Ok(_) => log.notice(&Notice::progress(
+                "registered",
+                format!("registered {} at {}", self.host, self.client.url()),
+            )),
             Err(status)
-                if matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument) =>
+                if matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument)
+                    || stranger_behind(&status).is_some() =>
             {
                 return Err(self.client.error(&status));
             }
-            Err(status) => log.notice(&self.client.error(&status).to_string()),
+            Err(status) => log.notice(&Notice::new(
+                "collector_unreachable",
+                self.client.error(&status).to_string(),
+            )),
         }
         for newer in spool.newer_parts() {
-            log.notice(&format!("{} is left alone: it takes a newer perfscope", newer.display()));
+            log.notice(&Notice::new(
+                "spool_newer",
+                format!("{} is left alone: it takes a newer perfscope", newer.display()),
+            ));
         }
+        spool.take_over_runs();
         let spool = &spool;
         let (status, files) = log.during(|teller| {
-            let ((batches, to_carry), (offers, to_upload), (alive, beating)) =
+            let ((batches, to_pack), (offers, to_upload), (alive, beating)) =
                 (channel(), channel(), channel());
-            let courier = Courier::new(&self.client, spool, teller.clone());
+            let (parcels, in_hand) = sync_channel(MAX_IN_HAND);
+            let desk = &Desk::new(self, spool, teller.clone());
+            let courier = Courier::new(desk, host.clone());
             let uploader = Uploader::new(self, spool, id, teller.clone());
             std::thread::scope(|scope| {
                 let (of_tasks, teller) = (batches.clone(), &teller);
                 scope.spawn(move || heartbeat::beat(self, host, &beating, &of_tasks, teller));
-                scope.spawn(move || courier.run(&to_carry, &offers));
+                scope.spawn(move || packer::pack(desk, &to_pack, &offers, &parcels));
+                scope.spawn(move || courier.run(&in_hand));
                 let uploader = scope.spawn(move || uploader.run(&to_upload));
                 let status = match self.plan() {
                     Some(plan) => sample(self, &plan, &self.stop, &batches, teller),
@@ -197,7 +220,7 @@ impl Agent {
                 (status, join(uploader))
             })
         });
-        let (status, profiles) = (status?, spool.profiles().len());
+        let (status, profiles) = (status?, spool.count_waiting());
         // A closed pipe is a quiet end, and must not hide what is unsent.
         let printed = log.summarize(profiles as u64);
         let mut faults = Vec::new();
@@ -210,7 +233,7 @@ impl Agent {
         match faults.join("; ") {
             text if text.is_empty() => {}
             text if self.is_once => return Err(Error::new(ErrorKind::Io, text)),
-            text => log.notice(&text),
+            text => log.notice(&Notice::new("unsent", text)),
         }
         printed.map(|()| status)
     }
@@ -230,9 +253,10 @@ impl Agent {
                         path.display()
                     )));
                 }
-                Some(offer) if deny.denies(offer) => {
-                    output.notice(&format!("{} is denied", path.display()))
-                }
+                Some(offer) if deny.denies(offer) => output.notice(&Notice::progress(
+                    "file_denied",
+                    format!("{} is denied", path.display()),
+                )),
                 Some(_) => offers.extend(found),
             }
         }
@@ -252,6 +276,14 @@ impl Agent {
             0 => Ok(()),
             unsent => Err(Error::new(ErrorKind::Io, format!("{unsent} files were not sent"))),
         }
+    }
+
+    /// The answer also tells the collector's clock.
+    fn heartbeat(&self, host: Host) -> Result<TaskList, Status> {
+        let asked_ns = now_ns();
+        let answer = self.client.wait(self.client.link.heartbeat(host))?;
+        self.clock.observe(asked_ns, answer.now_unix_ns, now_ns());
+        Ok(answer)
     }
 
     fn plan(&self) -> Option<Plan> {

@@ -36,8 +36,12 @@ impl Offer {
         // Only a build id could tie the two together at the collector.
         let debug = binary.build_id().and_then(|_| binary.debug_file());
         let debug = debug.and_then(|path| Binary::open_with(path, DebugSearch::only([])).ok());
-        let offer =
-            |binary| Some(Self { key: FileKey::of(&binary)?, origin: origin.clone(), binary });
+        let offer = |binary: Binary| {
+            // The hash of a file that has been rewritten would stand for another build than the one that ran.
+            let key = FileKey::of(&binary)
+                .filter(|_| binary.build_id().is_some() || !binary.has_changed())?;
+            Some(Self { key, origin: origin.clone(), binary })
+        };
         [Some(binary), debug].into_iter().flatten().filter_map(offer).collect()
     }
 }

@@ -11,8 +11,8 @@ use perfscope_analyzers::report::{FrameKind, Report};
 use perfscope_analyzers::{Analyzer, Context, Needs, Output, Run, StackEntry, StackId, TaskName};
 use perfscope_core::attr::flag;
 use perfscope_core::{
-    CpuSet, Event, EventKind, EventRequest, Rate, Result, SideBand, Slot, StackRequest, Target,
-    Totals,
+    CpuSet, Event, EventKind, EventRequest, Notice, Rate, Result, SideBand, Slot, StackRequest,
+    Target, Totals,
 };
 use perfscope_symbols::{DebugSearch, Symbolizer};
 use rustc_hash::FxHashMap;
@@ -65,6 +65,7 @@ pub(super) fn sample(
             host: agent.host.clone(),
             task: plan.task.clone(),
             whole_machine: !plan.target.is_tasks(),
+            next_within_ns: plan.interval.map_or(0, nanos),
             ..Profile::default()
         };
         let blind_spots = BlindSpots::default();
@@ -91,15 +92,24 @@ pub(super) fn sample(
     }
 }
 
-/// The CPUs and programs that the kernel has stopped showing to a run, in the source's words.
+/// What a run has missed, in the source's words.
 #[derive(Default)]
-struct BlindSpots(RefCell<Vec<String>>);
+struct BlindSpots(RefCell<Vec<Notice>>);
 
 impl BlindSpots {
-    fn observe(&self, notice: &str) {
-        if notice.starts_with("lost sight of ") || notice.starts_with("lost the events of CPU ") {
-            self.0.borrow_mut().push(notice.into());
+    fn observe(&self, notice: &Notice) {
+        // A profile has counts of its own for these two.
+        if notice.is_loss() && !matches!(notice.code(), "events_lost" | "throttled") {
+            self.0.borrow_mut().push(notice.clone());
         }
+    }
+
+    /// A CPU or cgroup that was unwatched for a moment concerns only the profile that the moment fell in.
+    fn take(&self) -> Vec<Notice> {
+        let mut notices = self.0.borrow_mut();
+        let all = notices.clone();
+        notices.retain(|notice| !matches!(notice.code(), "cpu_unwatched" | "cgroup_unwatched"));
+        all
     }
 }
 
@@ -110,9 +120,9 @@ impl Output for Notices<'_> {
         Ok(())
     }
 
-    fn notice(&mut self, text: &str) {
-        self.0.notice(text);
-        self.1.observe(text);
+    fn notice(&mut self, notice: &Notice) {
+        self.0.notice(notice.clone());
+        self.1.observe(notice);
     }
 }
 
@@ -131,6 +141,7 @@ struct Sampler<'a> {
     sent: (Totals, u64),
     stacks_seen: usize,
     started: Instant,
+    has_begun: bool,
     is_renewing: bool,
 }
 
@@ -156,6 +167,7 @@ impl<'a> Sampler<'a> {
             sent,
             stacks_seen,
             started,
+            has_begun: false,
             is_renewing,
         }
     }
@@ -163,6 +175,7 @@ impl<'a> Sampler<'a> {
     fn send(&mut self, cx: &mut Context<'_>) {
         let (totals, span) = (cx.totals(), cx.span());
         let (before, since_ns) = std::mem::replace(&mut self.sent, (totals, span.end));
+        self.has_begun = true;
         let end_unix_ns = now_ns();
         let mut profile = Profile {
             start_unix_ns: end_unix_ns
@@ -175,11 +188,10 @@ impl<'a> Sampler<'a> {
             ..self.head.clone()
         };
         if totals.lost_side_band > before.lost_side_band {
-            profile.caveats.push(
-                "records of names and mappings were lost, so some frames may lack names".into(),
-            );
+            let text = "records of names and mappings were lost, so some frames may lack names";
+            profile.add_notice(&Notice::loss("side_band_lost", text));
         }
-        profile.caveats.extend_from_slice(&self.blind_spots.0.borrow());
+        self.blind_spots.take().iter().for_each(|notice| profile.add_notice(notice));
         self.thread_indexes.clear();
         self.frames = 0;
 
@@ -192,12 +204,8 @@ impl<'a> Sampler<'a> {
         profile.modules =
             places.modules.into_list().into_iter().map(|(module, _)| module).collect();
         profile.locations = places.locations.into_list();
-        if !profile.stacks.is_empty() || profile.lost > 0 || profile.throttled > 0 {
-            // Only those that are sent are numbered, so a gap tells the collector of a missing one.
-            self.head.sequence += 1;
-            // The receiver outlives every sampler.
-            let _ = self.batches.send(Batch { profile, binaries: places.binaries });
-        }
+        // The receiver outlives every sampler.
+        let _ = self.batches.send(Batch { profile, binaries: places.binaries });
     }
 }
 
@@ -215,9 +223,8 @@ impl Analyzer for Sampler<'_> {
     fn bind(&mut self, slots: &[Slot], _cx: &mut Context<'_>) -> Result<()> {
         self.head.event = slots.first().map(|slot| slot.name.clone()).unwrap_or_default();
         if slots.iter().any(|slot| slot.attr.has(flag::EXCLUDE_KERNEL)) {
-            self.head
-                .caveats
-                .push("the agent may not sample the kernel, so time there is missing".into());
+            let text = "the agent may not sample the kernel, so time there is missing";
+            self.head.add_notice(&Notice::new("user_code_only", text));
         }
         Ok(())
     }
@@ -254,16 +261,23 @@ impl Analyzer for Sampler<'_> {
         self.cgroups.observe(record);
     }
 
+    /// A blank profile opens the run, so that a kill in its first interval is told too.
+    fn idle(&mut self, _cx: &mut Context<'_>) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            let [start_unix_ns, end_unix_ns] = [now_ns(); 2];
+            let profile = Profile { start_unix_ns, end_unix_ns, ..self.head.clone() };
+            let _ = self.batches.send(Batch { profile, binaries: Vec::new() });
+        }
+    }
+
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
         self.send(cx);
         self.cgroups.next_interval();
         // A new run would not find the children that a process or command has made since.
         let Target { pids, tids, command, cpus, .. } = &self.plan.target;
         let is_worn = self.stacks_seen > RENEW_AT_STACKS || self.started.elapsed() > RENEW_AFTER;
-        // A new run opens the CPUs that have come online since.
-        let is_blind = !self.blind_spots.0.borrow().is_empty();
         let is_renewable = pids.is_empty() && tids.is_empty() && command.is_empty();
-        if (is_worn || is_blind) && is_renewable && cpus.as_ref().is_none_or(are_online) {
+        if is_worn && is_renewable && cpus.as_ref().is_none_or(are_online) {
             self.is_renewing = true;
             cx.stop();
         }
@@ -271,6 +285,7 @@ impl Analyzer for Sampler<'_> {
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {
+        self.head.next_within_ns = 0;
         self.send(cx);
         Report::new()
     }
@@ -327,6 +342,10 @@ impl Places {
         let kind = match frame.kind {
             FrameKind::Kernel => CodeKind::Kernel,
             FrameKind::Jit => CodeKind::Jit,
+            FrameKind::Python => CodeKind::Python,
+            FrameKind::Java => CodeKind::Java,
+            FrameKind::JavaScript => CodeKind::JavaScript,
+            FrameKind::Go => CodeKind::Go,
             _ => CodeKind::User,
         };
         let module = Module { path: frame.module, build_id: String::new(), kind: kind.into() };
@@ -374,7 +393,7 @@ mod tests {
     }
 
     #[test]
-    fn a_large_profile_goes_early_without_a_gap_and_a_worn_run_is_renewed() {
+    fn a_large_profile_goes_early_and_a_worn_run_is_renewed() {
         perfscope_testkit::within(64, 60, || {
             let clock = CatalogEvent::new("clock", Attr::new(pmu::SOFTWARE, software::CPU_CLOCK));
             let mut source = Scattered(Catalog::new(vec![clock], Origin::default()));
@@ -385,35 +404,31 @@ mod tests {
             let mut sampler = Sampler::new(&plan, Profile::default(), &batches, &blind_spots);
             let run = Run::new(Target::machine()).interval_ns(10_000);
             run.source(&mut source, &mut sampler, &mut Collected::default()).unwrap();
-            let sent: Vec<_> =
-                sent.try_iter().map(|one| (one.profile.sequence, one.profile.samples())).collect();
-            assert_eq!(sent, [(0, 1), (1, 501), (2, 501), (3, 198)]);
+            let sent: Vec<_> = sent.try_iter().map(|one| one.profile.samples()).collect();
+            assert_eq!(sent, [1, 0, 0, 0, 0, 0, 501, 501, 198, 0]);
             assert!(sampler.is_renewing);
         });
     }
 
     #[test]
-    fn a_cpu_that_is_lost_from_sight_is_told_to_the_collector_and_renews_the_run() {
+    fn a_moment_without_a_cpu_is_told_to_the_collector_once() {
         let clock = CatalogEvent::new("clock", Attr::new(pmu::SOFTWARE, software::CPU_CLOCK));
         let mut source = Scattered(Catalog::new(vec![clock], Origin::default()));
         let (target, rate, task) = (Target::machine(), Rate::Frequency(99), String::new());
         let plan = Plan { target, rate, max_depth: None, duration: None, interval: None, task };
         let ((batches, sent), blind_spots) = (std::sync::mpsc::channel(), BlindSpots::default());
-        ["lost sight of CPU 1", "only user code is sampled"]
-            .iter()
-            .for_each(|text| blind_spots.observe(text));
+        [
+            Notice::loss("cpu_unwatched", "lost sight of CPU 1"),
+            Notice::new("user_code_only", "only user code is sampled"),
+        ]
+        .iter()
+        .for_each(|notice| blind_spots.observe(notice));
         let mut sampler = Sampler::new(&plan, Profile::default(), &batches, &blind_spots);
         let run = Run::new(Target::machine()).interval_ns(10_000);
         run.source(&mut source, &mut sampler, &mut Collected::default()).unwrap();
-        let caveats: Vec<_> = sent.try_iter().map(|one| one.profile.caveats).collect();
-        assert_eq!(caveats, [["lost sight of CPU 1"]]);
-        assert!(sampler.is_renewing);
-
-        let mut plan = plan;
-        plan.target.cpus = Some("0,16000".parse().unwrap());
-        let mut sampler = Sampler::new(&plan, Profile::default(), &batches, &blind_spots);
-        let run = Run::new(Target::machine()).interval_ns(10_000);
-        run.source(&mut source, &mut sampler, &mut Collected::default()).unwrap();
-        assert!(!sampler.is_renewing, "a new run cannot open a CPU that is offline");
+        let sent = sent.try_iter().filter(|one| !one.profile.is_blank());
+        let caveats: Vec<_> = sent.map(|one| one.profile.caveats).collect();
+        assert_eq!(caveats, [&["lost sight of CPU 1"][..], &[], &[], &[]]);
+        assert!(blind_spots.take().is_empty());
     }
 }

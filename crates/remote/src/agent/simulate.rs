@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use perfscope_analyzers::report::{Cell, Column, Report, Table};
 use perfscope_analyzers::{Output, row};
-use perfscope_core::{Error, Result};
+use perfscope_core::{Error, Notice, Result};
 use tokio::time::{Instant, sleep};
 
 use super::offers::Identities;
@@ -31,7 +31,8 @@ impl Agent {
         let (mut log, (batches, sampled)) = (Log::new(output), channel());
         let plan = Plan { duration: None, interval: None, ..plan };
         log.during(|teller| sample(self, &plan, &self.stop, &batches, &teller))?;
-        let batch = sampled.try_recv().map_err(|_| Error::input("the command gave no samples"))?;
+        let batch = sampled.try_iter().find(|batch| !batch.profile.is_blank());
+        let batch = batch.ok_or_else(|| Error::input("the command gave no samples"))?;
         let (profile, offers) = Identities::default().complete(batch);
         let files: Vec<_> =
             offers.iter().take(MAX_FILES_IN_QUESTION).map(|offer| offer.key.to_wire()).collect();
@@ -53,7 +54,7 @@ impl Agent {
             .iter()
             .find_map(|outcome| outcome.as_ref().err())
             .into_iter()
-            .for_each(|error| log.notice(error));
+            .for_each(|error| log.notice(&Notice::new("collector_unreachable", error)));
         let mut times: Vec<u64> = outcomes.iter().flatten().copied().collect();
         times.sort_unstable();
         let at = |percent: usize| {

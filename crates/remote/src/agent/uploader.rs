@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, stream};
+use perfscope_core::Notice;
 use tonic::{Code, Status};
 
 use super::offers::{DenyList, Offer};
@@ -120,8 +121,10 @@ impl<'a> Uploader<'a> {
             if !std::mem::replace(is_seen_to, true)
                 && let Err(cause) = self.spool.put_file(offer)
             {
-                self.teller
-                    .notice(format!("the spool cannot take {}: {cause}", offer.origin.display()));
+                self.teller.notice(Notice::new(
+                    "file_not_sent",
+                    format!("the spool cannot take {}: {cause}", offer.origin.display()),
+                ));
             }
         }
     }
@@ -154,7 +157,10 @@ impl<'a> Uploader<'a> {
         match &outcome {
             Ok(()) => drop(self.backoff.succeed()),
             Err(status) if self.backoff.fail() && !self.hurry.is_overdue() => {
-                self.teller.notice(format!("files wait: {}", self.client.error(status)));
+                self.teller.notice(Notice::new(
+                    "collector_unreachable",
+                    format!("files wait: {}", self.client.error(status)),
+                ));
             }
             Err(_) => {}
         }
@@ -200,7 +206,10 @@ impl<'a> Uploader<'a> {
         };
         self.settle(&offer.key);
         if let Some(why) = refusal {
-            self.teller.notice(format!("{} is not sent: {why}", offer.origin.display()));
+            self.teller.notice(Notice::new(
+                "file_not_sent",
+                format!("{} is not sent: {why}", offer.origin.display()),
+            ));
             self.teller.send(News::Refused);
         }
         Ok(())

@@ -1,16 +1,22 @@
 //! One connection to a collector, made when first needed and again after a failure.
 
+use std::io;
+use std::net::ToSocketAddrs;
 use std::time::Duration;
 
 use futures_util::Stream;
+use hyper_util::rt::TokioIo;
+use perfscope_base::peer;
+use tokio::net::TcpStream;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Request, Response, Status};
 
 use crate::wire::ingest_client::IngestClient;
 use crate::wire::inquiry_client::InquiryClient;
 use crate::wire::{ElfFile, FileAnswer, FileQuestion, Host, PackedProfile, TaskList};
 
+pub(super) const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
@@ -27,10 +33,28 @@ async fn in_time<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> 
         .map(Response::into_inner)
 }
 
+async fn connect_to_own(uri: Uri) -> io::Result<TokioIo<TcpStream>> {
+    let connect = move || {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let addresses: Vec<_> = (host, uri.port_u16().unwrap_or(80)).to_socket_addrs()?.collect();
+        let socket = peer::connect_to_own(&addresses, CONNECT_PATIENCE)?;
+        socket.set_nodelay(true).and_then(|()| socket.set_nonblocking(true)).map(|()| socket)
+    };
+    TcpStream::from_std(tokio::task::spawn_blocking(connect).await??).map(TokioIo::new)
+}
+
 impl Link {
-    /// It must be called within a runtime.
-    pub(super) fn new(endpoint: &Endpoint, authorization: Option<AsciiMetadataValue>) -> Self {
-        Self { channel: endpoint.connect_lazy(), authorization }
+    /// It must be called within a runtime. One that `is_wary` talks to no other user's listener on loopback.
+    pub(super) fn new(
+        endpoint: &Endpoint,
+        authorization: Option<AsciiMetadataValue>,
+        is_wary: bool,
+    ) -> Self {
+        let channel = match is_wary {
+            true => endpoint.connect_with_connector_lazy(tower::service_fn(connect_to_own)),
+            false => endpoint.connect_lazy(),
+        };
+        Self { channel, authorization }
     }
 
     pub(super) fn authorization(&self) -> Option<AsciiMetadataValue> {

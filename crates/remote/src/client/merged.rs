@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use perfscope_analyzers::render::printable;
-use perfscope_analyzers::report::{Cell, Column, Frame, FrameKind, Table};
-use perfscope_analyzers::row;
+use perfscope_analyzers::report::{Frame, FrameKind, Summary, Table};
 use perfscope_analyzers::samples::{
     Filter, HotEvent, HotFunction, SampledThread, Samples, SamplesBuilder, Weight,
 };
-use perfscope_core::{Error, Result};
+use perfscope_core::{Error, Notice, Result};
 
 use crate::moment::show;
 use crate::wire::{CodeKind, Function, Location, MergeReply, Module, NO_ID, Profile, Thread};
@@ -48,35 +47,39 @@ impl Merged {
     }
 
     /// What qualifies the numbers: losses, missing files, and profiles that were left out.
-    pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
+    pub fn notices(&self) -> Vec<Notice> {
+        let mut notices = Vec::new();
         if let lost @ 1.. = self.sum(|event| event.lost) {
-            notes.push(format!("lost {lost} samples on these hosts, which these results lack"));
+            let text = format!("lost {lost} samples on these hosts, which these results lack");
+            notices.push(Notice::loss("events_lost", text));
         }
         if let times @ 1.. = self.sum(|event| event.throttled) {
-            notes.push(format!(
-                "kernels throttled sampling {times} times, which biases these results"
-            ));
+            let text =
+                format!("kernels throttled sampling {times} times, which biases these results");
+            notices.push(Notice::loss("throttled", text));
         }
         if let dropped @ 1.. = self.sum(|event| event.dropped_profiles) {
-            notes.push(format!(
+            let text = format!(
                 "agents dropped {dropped} profiles in or before this time, which these results lack"
-            ));
+            );
+            notices.push(Notice::loss("profile_dropped", text));
         }
-        notes.extend(self.0.notes.iter().map(|note| printable(note.as_bytes())));
-        notes
+        notices.extend(self.0.notices().map(|it| it.with_text(printable(it.as_bytes()))));
+        notices
+    }
+
+    /// The texts of the [notices](Self::notices).
+    pub fn notes(&self) -> Vec<String> {
+        self.notices().into_iter().map(String::from).collect()
     }
 
     /// The table `summary`, as a run over events has it, with `profiles` and `hosts`.
     pub fn summary(&self) -> Table {
-        let columns =
-            ["events", "lost", "late", "throttled", "profiles", "hosts"].map(Column::counter);
-        let mut table = Table::new("summary").with_columns(columns).hidden_in_text();
         let counts: [fn(&Profile) -> u64; 4] =
             [Profile::samples, |event| event.lost, |event| event.late, |event| event.throttled];
-        let counts = counts.map(|count| Cell::from(self.sum(count)));
-        table.push(counts.into_iter().chain(row![self.0.profiles, self.0.hosts]));
-        table
+        let [events, lost, late, throttled] = counts.map(|count| self.sum(count));
+        let summary = Summary::new(events, lost, late, throttled);
+        summary.with("profiles", self.0.profiles).with("hosts", self.0.hosts).table()
     }
 
     fn events(&self, filter: &Filter) -> Result<Vec<&Profile>> {
@@ -174,6 +177,10 @@ fn frame(module: &Module, function: &Function, is_inlined: bool) -> Frame {
     let kind = match module.kind() {
         CodeKind::Kernel => FrameKind::Kernel,
         CodeKind::Jit => FrameKind::Jit,
+        CodeKind::Python => FrameKind::Python,
+        CodeKind::Java => FrameKind::Java,
+        CodeKind::JavaScript => FrameKind::JavaScript,
+        CodeKind::Go => FrameKind::Go,
         CodeKind::User if is_inlined => FrameKind::Inlined,
         CodeKind::User => FrameKind::User,
     };

@@ -12,6 +12,7 @@ use std::time::Duration;
 use perfscope_analyzers::render::printable;
 use perfscope_analyzers::report::{Report, Table};
 use perfscope_analyzers::samples::{Annotate, CodeLine};
+use perfscope_base::peer::stranger_behind;
 use perfscope_core::{Error, ErrorKind, Result};
 use tokio::runtime::Runtime;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
@@ -27,6 +28,7 @@ use crate::{Task, Token};
 pub struct Client {
     url: String,
     endpoint: Endpoint,
+    is_wary: bool,
     pub(crate) link: Link,
     runtime: Runtime,
 }
@@ -101,7 +103,7 @@ impl ClientBuilder {
             _ => return Err(misspelt()),
         };
         let endpoint = endpoint
-            .connect_timeout(Duration::from_secs(10))
+            .connect_timeout(link::CONNECT_PATIENCE)
             .http2_keep_alive_interval(Duration::from_secs(15))
             .keep_alive_timeout(Duration::from_secs(20));
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -111,8 +113,8 @@ impl ClientBuilder {
             .build()
             .map_err(|cause| Error::io("start a thread", cause))?;
         let authorization = self.token.as_ref().and_then(|token| token.header().parse().ok());
-        let link = runtime.block_on(async { Link::new(&endpoint, authorization) });
-        Ok(Client { url: self.url, endpoint, link, runtime })
+        let link = runtime.block_on(async { Link::new(&endpoint, authorization, false) });
+        Ok(Client { url: self.url, endpoint, is_wary: false, link, runtime })
     }
 
     fn secure(&self, endpoint: Endpoint, host: &str) -> Result<Endpoint> {
@@ -148,6 +150,7 @@ impl Client {
 
     /// Merges and names the profiles that `query` selects.
     pub fn merge(&self, query: &Query) -> Result<Merged> {
+        tracing::debug!(collector = self.url(), ?query, "asking for a merge");
         Merged::new(self.ask(self.link.inquiry().merge(self.link.request(query.to_wire()?)))?)
     }
 
@@ -213,11 +216,25 @@ impl Client {
 
     /// A connection of its own. It must be made within [`wait`](Self::wait).
     pub(crate) fn another_link(&self) -> Link {
-        Link::new(&self.endpoint, self.link.authorization())
+        Link::new(&self.endpoint, self.link.authorization(), self.is_wary)
+    }
+
+    /// One that hands nothing to another user's listener on loopback, unless a token or a certificate says so.
+    pub(crate) fn wary(mut self) -> Self {
+        self.is_wary =
+            self.link.authorization().is_none() && self.endpoint.uri().scheme_str() == Some("http");
+        self.link = self.wait(async { self.another_link() });
+        self
     }
 
     pub(crate) fn error(&self, status: &Status) -> Error {
         let url = &self.url;
+        if let Some(stranger) = stranger_behind(status) {
+            let text = format!(
+                "what listens at {url} belongs to {stranger}; to send to it, give it and the agent --token-file"
+            );
+            return Error::new(ErrorKind::Permission, text);
+        }
         let Some(cause) = std::error::Error::source(status) else {
             let kind = match status.code() {
                 Code::Unauthenticated => ErrorKind::Permission,

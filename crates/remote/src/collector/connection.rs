@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
+use perfscope_base::peer::{self, Stranger};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -25,13 +26,17 @@ const MAX_REFUSED: usize = 64;
 /// Descriptors for the store, uploads and cached files.
 const OTHER_DESCRIPTORS: usize = 512;
 
-/// Whether a request came by a connection within the limit.
+/// What a request's connection says about it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Admitted(pub(super) bool);
+pub(super) struct Caller {
+    pub(super) is_within_limit: bool,
+    /// Where no token is asked for, this decides.
+    pub(super) user: Result<(), Stranger>,
+}
 
 pub(super) struct Connection {
     socket: TcpStream,
-    admitted: bool,
+    caller: Caller,
     deadline: Pin<Box<Sleep>>,
     service: Arc<Service>,
 }
@@ -84,9 +89,11 @@ async fn next(listener: &TcpListener, service: &Arc<Service>) -> Connection {
         }
         let _ = socket.set_nodelay(true);
         service.metrics.connections.add(1);
-        let admitted = open < limit;
-        let deadline = Box::pin(sleep(if admitted { IDLE } else { TIME_TO_REFUSE }));
-        return Connection { socket, admitted, deadline, service: Arc::clone(service) };
+        let user =
+            if service.options.token.is_none() { peer::check_client(&socket) } else { Ok(()) };
+        let caller = Caller { is_within_limit: open < limit, user };
+        let deadline = Box::pin(sleep(if caller.is_within_limit { IDLE } else { TIME_TO_REFUSE }));
+        return Connection { socket, caller, deadline, service: Arc::clone(service) };
     }
 }
 
@@ -103,7 +110,7 @@ impl Connection {
         call: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         let outcome = call(Pin::new(&mut self.socket), cx);
-        if self.admitted && outcome.is_ready() {
+        if self.caller.is_within_limit && outcome.is_ready() {
             self.deadline.as_mut().reset(Instant::now() + IDLE);
         } else if self.deadline.as_mut().poll(cx).is_ready() {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
@@ -119,10 +126,10 @@ impl Drop for Connection {
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Admitted;
+    type ConnectInfo = Caller;
 
-    fn connect_info(&self) -> Admitted {
-        Admitted(self.admitted)
+    fn connect_info(&self) -> Caller {
+        self.caller
     }
 }
 

@@ -1,4 +1,4 @@
-//! What every request passes before its body is read: the limit on connections, and the token.
+//! What every request passes before its body is read: the limit on connections, and the token or else the user.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use tonic::transport::server::TlsConnectInfo;
 use tonic::{Code, Status};
 
 use super::Service;
-use super::connection::{Admitted, too_many};
+use super::connection::{Caller, too_many};
 use super::metrics::Refusal;
 use crate::Token;
 use crate::wire::ingest_server::SERVICE_NAME as INGEST;
@@ -48,15 +48,29 @@ pub(super) fn is_grpc(request: &Request) -> bool {
 fn check(service: &Service, request: &Request) -> Result<(), Status> {
     let (options, extensions, path) =
         (&service.options, request.extensions(), request.uri().path());
-    let secured = || extensions.get::<TlsConnectInfo<Admitted>>().map(TlsConnectInfo::get_ref);
-    if let Some(Admitted(false)) = extensions.get().or_else(secured) {
+    let secured = || extensions.get::<TlsConnectInfo<Caller>>().map(TlsConnectInfo::get_ref);
+    let Some(caller) = extensions.get().or_else(secured).filter(|caller| caller.is_within_limit)
+    else {
         return Err(service.refuse(Refusal::Connections, too_many(options.max_connections)));
+    };
+    if options.token.is_none() {
+        let is_open = matches!(path, "/healthz" | "/metrics");
+        return caller.user.or_else(|stranger| match is_open {
+            true => Ok(()),
+            false => Err(service.refuse(
+                Refusal::Token,
+                format!(
+                    "the connection is from {stranger}, and this collector serves only root and its own user; \
+                     to let others in, give it and them --token-file"
+                ),
+            )),
+        });
     }
     let given = request.headers().get(header::AUTHORIZATION);
     let holds = |token: &Option<Token>| {
         token.as_ref().zip(given).is_some_and(|(token, given)| token.is_in(given.as_bytes()))
     };
-    if options.token.is_none() || holds(&options.token) || path == "/healthz" {
+    if holds(&options.token) || path == "/healthz" {
         return Ok(());
     }
     let why = match given {

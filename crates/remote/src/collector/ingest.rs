@@ -62,7 +62,8 @@ impl Ingest for Service {
                 && task.remaining_ns > 0
                 && is_chosen(&task.hosts, host.name.as_bytes())
         };
-        Ok(Response::new(TaskList { tasks: tasks.iter().map(as_of_now).filter(is_due).collect() }))
+        let tasks = tasks.iter().map(as_of_now).filter(is_due).collect();
+        Ok(Response::new(TaskList { tasks, now_unix_ns: now_ns() }))
     }
 
     async fn put_profile(&self, request: Request<PackedProfile>) -> Answer<Empty> {
@@ -71,12 +72,13 @@ impl Ingest for Service {
         let mut profile =
             Profile::unpack(&packed).map_err(|why| self.refuse(Refusal::Invalid, why))?;
         self.admit_profile(&profile)?;
-        let samples = profile.samples();
+        let (samples, is_counted) = (profile.samples(), !profile.is_blank());
         // Only the packed bytes wait for the store.
         (profile.modules, profile.locations, profile.threads, profile.stacks, profile.caveats) =
             Default::default();
+        profile.caveat_codes = Vec::new();
         self.store.put_profile(&profile, packed).await.map_err(|error| self.failure(error))?;
-        self.metrics.profiles.add(1);
+        self.metrics.profiles.add(is_counted.into());
         self.metrics.samples.add(samples);
         self.metrics.lost.add(profile.lost);
         self.metrics.dropped.add(profile.dropped_profiles);

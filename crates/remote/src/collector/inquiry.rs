@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use object_store::path::Path;
+use perfscope_core::Notice;
 use tokio::task::{block_in_place, spawn_blocking};
 use tonic::{Request, Response, Status};
 
@@ -38,7 +39,7 @@ impl Inquiry for Service {
         for profile in &mut reply.events {
             self.name(profile, &request, &mut missing).await?;
         }
-        reply.notes.extend(missing_notes(missing));
+        reply.add_notices(missing_notes(missing));
         Ok(Response::new(reply))
     }
 
@@ -128,14 +129,16 @@ impl Service {
                 .max(task.start_unix_ns.saturating_sub(nanos(Duration::from_secs(3600))));
             times.end =
                 times.end.min(task.end_unix_ns.saturating_add(nanos(Duration::from_secs(3600))));
-            notes.extend((task.remaining_ns > 0).then(|| "the task is still running".to_owned()));
+            notes.extend(
+                (task.remaining_ns > 0)
+                    .then(|| Notice::new("task_running", "the task is still running")),
+            );
         }
         if now_ns().saturating_sub(start_ns)
             > nanos(self.options.retention.saturating_add(RETENTION_MARGIN))
         {
-            notes.push(
-                "the selection reaches further back than the collector keeps profiles".into(),
-            );
+            let text = "the selection reaches further back than the collector keeps profiles";
+            notes.push(Notice::new("past_retention", text));
         }
         let (mut merger, mut damaged) = (Merger::new(request.clone()), Vec::new());
         for folder in
@@ -166,13 +169,14 @@ impl Service {
             }
         }
         if let Some(first) = damaged.first() {
-            notes.push(format!(
-                "{} stored profiles cannot be read, and are left out, such as {first}",
-                damaged.len()
-            ));
+            let count = damaged.len();
+            let text = format!(
+                "{count} stored profiles cannot be read, and are left out, such as {first}"
+            );
+            notes.push(Notice::loss("profile_damaged", text));
         }
         let mut reply = block_in_place(|| merger.finish());
-        reply.notes.extend(notes);
+        reply.add_notices(notes);
         Ok(reply)
     }
 
@@ -217,7 +221,7 @@ impl Service {
 /// Samples, by path and build id.
 type Missing = BTreeMap<(Vec<u8>, String), u64>;
 
-fn missing_notes(missing: Missing) -> Vec<String> {
+fn missing_notes(missing: Missing) -> Vec<Notice> {
     let mut missing = Vec::from_iter(missing);
     missing.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
     let note = |((path, id), samples): &((Vec<u8>, String), u64)| {
@@ -231,5 +235,5 @@ fn missing_notes(missing: Missing) -> Vec<String> {
     if let more @ 1.. = missing.len() - notes.len() {
         notes.push(format!("it lacks {more} more files"));
     }
-    notes
+    notes.into_iter().map(|text| Notice::new("binary_missing", text)).collect()
 }

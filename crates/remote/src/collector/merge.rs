@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use perfscope_core::Notice;
 use prost::Message;
 
+use crate::moment::{now_ns, show};
 use crate::task::{is_chosen, is_chosen_process};
 use crate::wire::{
     Function, Location, MergeReply, MergeRequest, Module, NO_ID, Numbered, PROFILE_VERSION,
@@ -13,6 +15,8 @@ use crate::wire::{
 /// What one merge may hold, by a rough count.
 const MAX_BYTES: usize = if cfg!(test) { 1 << 20 } else { 512 << 20 };
 const BYTES_AN_ENTRY: usize = 200;
+/// How long a profile may take from its end to the store.
+const DELIVERY_NS: u64 = 3_000_000_000;
 const MAX_CAVEATS: usize = 32;
 const MAX_CAVEAT_BYTES: usize = 1024;
 
@@ -24,7 +28,7 @@ pub(super) struct Merger {
     /// For each host, the run and end of its latest profile, and whether that was of the whole machine.
     latest: HashMap<String, (Vec<u8>, u64, bool)>,
     /// With the hosts that each is about.
-    caveats: BTreeMap<String, BTreeSet<String>>,
+    caveats: BTreeMap<String, (Notice, BTreeSet<String>)>,
     other_tasks: BTreeSet<String>,
     hosts: BTreeSet<String>,
     /// By the run's id.
@@ -37,9 +41,18 @@ struct Sequence {
     first: u64,
     last: u64,
     count: u64,
+    /// The end of the last, and how soon it promised another.
+    promise: (u64, u64),
 }
 
 impl Sequence {
+    /// When it fell silent, if a promised profile should have come by `horizon_ns`.
+    fn broken_off_at(&self, horizon_ns: u64) -> Option<u64> {
+        let (end_ns, within_ns) = self.promise;
+        let due_ns = end_ns.saturating_add(within_ns).saturating_add(DELIVERY_NS);
+        (within_ns > 0 && due_ns < horizon_ns).then_some(end_ns)
+    }
+
     fn missing(&self) -> u64 {
         (self.last - self.first).saturating_sub(self.count - 1)
     }
@@ -112,10 +125,20 @@ impl Merger {
             return Ok(());
         }
         let number = profile.sequence;
-        let new = || Sequence { host: profile.host.clone(), first: number, last: number, count: 0 };
+        let promise = (profile.end_unix_ns, profile.next_within_ns);
+        let new = || Sequence {
+            host: profile.host.clone(),
+            first: number,
+            last: number,
+            count: 0,
+            promise,
+        };
         let run = self.runs.entry(profile.run.clone()).or_insert_with(new);
         (run.first, run.last) = (run.first.min(number), run.last.max(number));
         run.count += 1;
+        if number == run.last {
+            run.promise = promise;
+        }
         let threads: Vec<_> =
             profile.threads.iter().map(|thread| self.reduce(thread, &profile.host)).collect();
         let Selection { containers, cgroups, processes, .. } = &self.selection;
@@ -125,22 +148,24 @@ impl Merger {
         if is_narrowed && is_whole && threads.iter().all(Option::is_none) {
             return Ok(());
         }
-        self.profiles += 1;
-        self.hosts.insert(profile.host.clone());
+        if !profile.is_blank() {
+            self.profiles += 1;
+            self.hosts.insert(profile.host.clone());
+        }
         let this = (profile.run.clone(), profile.end_unix_ns, profile.whole_machine);
         if let Some((run, end_ns, whole_machine)) = self.latest.insert(profile.host.clone(), this)
             && run != profile.run
             && profile.start_unix_ns < end_ns
             && (whole_machine || profile.whole_machine)
         {
-            profile
-                .caveats
-                .push("two agents sampled at once, so some of that time counts twice".into());
+            let text = "two agents sampled at once, so some of that time counts twice";
+            profile.add_notice(&Notice::new("agents_overlap", text));
         }
-        for mut caveat in std::mem::take(&mut profile.caveats) {
-            caveat = caveat[..caveat.floor_char_boundary(MAX_CAVEAT_BYTES)].into();
-            if self.caveats.len() < MAX_CAVEATS || self.caveats.contains_key(&caveat) {
-                self.caveats.entry(caveat).or_default().insert(profile.host.clone());
+        for caveat in profile.notices() {
+            let text = &caveat[..caveat.floor_char_boundary(MAX_CAVEAT_BYTES)];
+            if self.caveats.len() < MAX_CAVEATS || self.caveats.contains_key(text) {
+                let new = || (caveat.with_text(text), BTreeSet::new());
+                self.caveats.entry(text.into()).or_insert_with(new).1.insert(profile.host.clone());
             }
         }
         self.events.entry(profile.event.clone()).or_default().add(profile, threads);
@@ -155,24 +180,42 @@ impl Merger {
         let mut notes = Vec::new();
         let broken = self.runs.values().filter(|run| run.missing() > 0);
         if let missing @ 1.. = broken.clone().map(Sequence::missing).fold(0, u64::saturating_add) {
-            notes.push(format!(
+            let text = format!(
                 "on {}, {missing} profiles from within this time are missing: they wait in a spool, or were dropped",
                 some_of(&broken.map(|run| run.host.clone()).collect())
-            ));
+            );
+            notes.push(Notice::loss("profiles_missing", text));
+        }
+        let until_ns = Some(self.selection.until_unix_ns).filter(|&until_ns| until_ns > 0);
+        let horizon_ns = until_ns.unwrap_or(u64::MAX).min(now_ns());
+        let silent =
+            self.runs.values().filter_map(|run| Some((run.broken_off_at(horizon_ns)?, &run.host)));
+        if let Some((since_ns, _)) = silent.clone().min() {
+            let text = format!(
+                "on {}, an agent was killed or cut off in mid-run: what it sampled after {} is missing",
+                some_of(&silent.map(|(_, host)| host.clone()).collect()),
+                show(since_ns)
+            );
+            notes.push(Notice::loss("agent_silent", text));
         }
         if !self.other_tasks.is_empty() {
             let tasks = some_of(&self.other_tasks);
-            notes.push(format!("the profiles of tasks are left out; --task shows each of {tasks}"));
+            let text = format!("the profiles of tasks are left out; --task shows each of {tasks}");
+            notes.push(Notice::new("tasks_left_out", text));
         }
         notes.extend(
-            self.caveats.iter().map(|(caveat, hosts)| format!("on {}, {caveat}", some_of(hosts))),
+            self.caveats
+                .values()
+                .map(|(it, hosts)| it.with_text(format!("on {}, {it}", some_of(hosts)))),
         );
-        MergeReply {
+        let mut reply = MergeReply {
             events: self.events.into_iter().map(|(event, sum)| sum.finish(event)).collect(),
-            notes,
             profiles: self.profiles,
             hosts: self.hosts.len() as u64,
-        }
+            ..MergeReply::default()
+        };
+        reply.add_notices(notes);
+        reply
     }
 }
 
@@ -304,6 +347,27 @@ mod tests {
             })
         });
         outcomes.position(|outcome| outcome.is_err_and(|why| why.contains("narrow it"))).unwrap()
+    }
+
+    #[test]
+    fn a_run_that_breaks_its_promise_within_the_selection_is_told() {
+        const SECOND: u64 = 1_000_000_000;
+        let notes = |promises: &[u64], until: u64| {
+            let selection =
+                Some(Selection { until_unix_ns: until * SECOND, ..Selection::default() });
+            let mut merger = Merger::new(MergeRequest { selection, ..MergeRequest::default() });
+            for (sequence, within) in (0..).zip(promises) {
+                let (end_unix_ns, next_within_ns) = (10 * SECOND * (sequence + 1), within * SECOND);
+                let (host, blank) = ("db".into(), Profile::default());
+                merger
+                    .add(Profile { host, sequence, end_unix_ns, next_within_ns, ..blank })
+                    .unwrap();
+            }
+            merger.finish().notes.concat()
+        };
+        assert!(notes(&[10, 10], 60).contains("after 1970-01-01T00:00:20Z is missing"));
+        assert_eq!(notes(&[10, 10], 29), "", "the next one ends outside the selection");
+        assert_eq!(notes(&[10, 0], 60), "");
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! What a collector counts, in Prometheus's text format.
 
-use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use perfscope_base::metrics::{NO_LABELS, Page};
 use tonic::Code;
 
 #[derive(Debug, Default)]
@@ -64,13 +64,7 @@ pub(super) struct Metrics {
 
 impl Metrics {
     pub(super) fn text(&self, agents: usize) -> String {
-        let mut text = String::new();
-        let mut family = |name: &str, help: &str, values: &[(String, u64)]| {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            let name = format!("perfscope_collector_{name}");
-            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-            values.iter().for_each(|(labels, value)| _ = writeln!(text, "{name}{labels} {value}"));
-        };
+        let mut page = Page::default();
         for (name, help, value) in [
             ("agents", "Agents heard from lately.", agents as u64),
             ("connections", "Open connections.", self.connections.get()),
@@ -98,12 +92,14 @@ impl Metrics {
             ("expired_objects_total", "Objects removed by retention.", self.expired.get()),
             ("failures_total", "Failures of the store.", self.failures.get()),
         ] {
-            family(name, help, &[(String::new(), value)]);
+            let name = format!("perfscope_collector_{name}");
+            let begin = if name.ends_with("_total") { Page::counter } else { Page::gauge };
+            begin(&mut page, &name, help).value(NO_LABELS, value as f64);
         }
-        let refused = Refusal::NAMES.iter().zip(&self.refused);
-        let refused: Vec<_> =
-            refused.map(|(why, count)| (format!("{{reason=\"{why}\"}}"), count.get())).collect();
-        family("refusals_total", "Calls refused.", &refused);
-        text
+        let mut refusals = page.counter("perfscope_collector_refusals_total", "Calls refused.");
+        for (reason, count) in Refusal::NAMES.into_iter().zip(&self.refused) {
+            refusals.value([("reason", reason)], count.get() as f64);
+        }
+        page.finish()
     }
 }

@@ -135,6 +135,7 @@ impl Collector {
 
     /// Serves until `stop` is set. `notice` is told of refusals and failures, each at most once a minute.
     pub fn serve(self, stop: &AtomicBool, mut notice: impl FnMut(&str)) -> Result<()> {
+        let _span = tracing::info_span!("collector").entered();
         let Self { mut server, listener, service, mut notices, runtime, .. } = self;
         let ingest = IngestServer::from_arc(Arc::clone(&service))
             .max_decoding_message_size(MAX_PROFILE_BYTES);

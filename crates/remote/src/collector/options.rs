@@ -16,7 +16,7 @@ pub struct CollectorOptions {
     pub store: PathBuf,
     /// By default port 7470 of loopback. Any other interface needs a `token`, and `tls` or `plaintext`.
     pub listen: SocketAddr,
-    /// Opens everything.
+    /// Opens everything. Without one, only root and the collector's own user are served.
     pub token: Option<Token>,
     /// Lets an agent send, and nobody read or start tasks.
     pub agent_token: Option<Token>,

@@ -80,6 +80,8 @@ impl Symbols {
         let mut binary = lock(&self.binary);
         let real = binary.function_at(location.address);
         location.function_address = real.as_ref().map_or(0, |function| function.address);
+        let is_go = binary.go_table().is_some_and(|go| go.function_at(location.address).is_some());
+        let inlines = inlines || is_go;
         if !inlines && !lines {
             let named =
                 real.map(|function| Function { name: function.name.into(), ..Function::default() });

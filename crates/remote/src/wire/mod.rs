@@ -3,6 +3,7 @@
 #[rustfmt::skip]
 #[allow(missing_docs, unreachable_pub, dead_code, clippy::all, clippy::unwrap_used)]
 mod generated;
+mod notices;
 
 use std::io::Read;
 
@@ -16,6 +17,8 @@ pub(crate) const PROFILE_VERSION: u32 = 1;
 pub(crate) const MAX_PROFILE_BYTES: usize = 32 << 20;
 /// Threads, stacks and the like. One can take two bytes in a message, and over a hundred in memory.
 const MAX_PROFILE_ENTRIES: usize = 2 << 20;
+/// An agent's deepest has 8,192 of the program's, and the kernel's.
+const MAX_STACK_FRAMES: usize = 1 << 16;
 pub(crate) const MAX_FILES_IN_QUESTION: usize = 256;
 /// The longest name of a host, an event or a task.
 const MAX_NAME_BYTES: usize = 255;
@@ -90,6 +93,14 @@ impl Profile {
     }
 
     pub(crate) fn check_indexes(&self) -> Result<(), String> {
+        let frames = |&index: &u32| {
+            self.locations.get(index as usize).map_or(1, |at| at.functions.len().max(1))
+        };
+        let depth =
+            |stack: &Stack| stack.locations.iter().map(frames).fold(0, usize::saturating_add);
+        if self.stacks.iter().any(|stack| depth(stack) > MAX_STACK_FRAMES) {
+            return Err(format!("a stack has more than {MAX_STACK_FRAMES} frames"));
+        }
         let is_whole = |stack: &Stack| {
             (stack.thread as usize) < self.threads.len()
                 && !stack.locations.is_empty()
@@ -101,6 +112,16 @@ impl Profile {
         } else {
             Err("the profile refers to a thread, location or module that it does not hold".into())
         }
+    }
+
+    /// Whether it only says something about its run, and so is not counted as a profile.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.stacks.is_empty() && self.lost == 0 && self.throttled == 0
+    }
+
+    /// How many profiles go missing if this one does.
+    pub(crate) fn stands_for(&self) -> u64 {
+        self.dropped_profiles.saturating_add((!self.is_blank()).into())
     }
 
     pub(crate) fn samples(&self) -> u64 {

@@ -93,8 +93,11 @@ impl Aftermath {
         };
         let needs_symbols =
             systems.values().flatten().any(|format| is_used(format) && may_hold_addresses(format));
-        let kallsyms =
-            if needs_symbols { fs::read("/proc/kallsyms").unwrap_or_default() } else { Vec::new() };
+        let kallsyms = if needs_symbols {
+            perfscope_base::kallsyms::read().unwrap_or_default()
+        } else {
+            Vec::new()
+        };
 
         let new = || Encoder::new(layout);
         let list = |out: Encoder, formats: &[EventFormat]| {
@@ -127,4 +130,22 @@ impl Aftermath {
             options: self.options,
         })
     }
+}
+
+/// How large a description is for what the instances now trace. Events that were turned off may add to it.
+pub(super) fn likely_size(tracefs: &TraceFs, instances: &[&Instance]) -> Result<u64> {
+    /// For the headers and the padding before each buffer's pages.
+    const ROOM_FOR_EACH: usize = 16 << 10;
+    let (mut aftermath, mut has_tracer) = (Aftermath::default(), false);
+    for instance in instances {
+        aftermath.add(instance, instance.name())?;
+        has_tracer |= instance.tracer()? != "nop";
+    }
+    let names = aftermath.enabled.iter().filter_map(|event| event.split_once(':'));
+    let names = names.chain(has_tracer.then_some(("ftrace", "function")));
+    let ids = names.flat_map(|(system, name)| tracefs.format(system, name)).map(|found| found.id());
+    let ids = ids.collect();
+    let Description { sections, options, .. } = aftermath.describe(tracefs, Some(ids))?;
+    let parts = sections.iter().chain(options.iter().map(|option| &option.1));
+    Ok((parts.map(Vec::len).sum::<usize>() + instances.len() * ROOM_FOR_EACH) as u64)
 }

@@ -1,16 +1,20 @@
 //! Moves pages out of each CPU's `trace_pipe_raw`.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
+use super::held::Held;
+use super::instance::buffer_kb;
 use super::output::Output;
 use super::{Instance, refused};
 use crate::recording::dat::page::PageLayout;
+use crate::recording::dat::write::Spool;
 use crate::{Error, Layout, Result};
 
 const PIPE_SIZE: usize = 1 << 20;
@@ -80,7 +84,7 @@ impl Drain {
                 })?,
             };
             if size > 0 {
-                output.append(*cpu, size, |sink| forward(&self.pipe_out, sink, size))?;
+                output.append(*cpu, Pages::Piped(&self.pipe_out, size))?;
                 self.moved += size as u64;
             }
         }
@@ -91,45 +95,100 @@ impl Drain {
     pub(super) fn finish(&mut self, output: &mut Output) -> Result<()> {
         while self.pump(output)? > 0 {}
         let mut page = vec![0; self.pages.page_size];
-        for (cpu, file) in &mut self.cpus {
-            loop {
-                let size = match file.read(&mut page) {
-                    Ok(0) => break,
-                    Err(cause) if is_empty(Errno::from_io_error(&cause)) => break,
-                    Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
-                    other => other.map_err(|cause| {
-                        Error::io("read the buffer of", self.instance.path(), cause)
-                    })?,
-                };
-                page[size..].fill(0);
-                output.append(*cpu, page.len(), |sink| write_all(sink, &page))?;
+        for (cpu, file) in &self.cpus {
+            while self.take_page(file, &mut page)? {
+                output.append(*cpu, Pages::Read(&page))?;
                 self.moved += page.len() as u64;
             }
         }
         Ok(())
     }
-}
 
-pub(super) fn write_all(sink: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(sink, bytes))?..];
-    }
-    Ok(())
-}
-
-fn forward(mut pipe: &File, sink: BorrowedFd<'_>, mut left: usize) -> io::Result<()> {
-    while left > 0 {
-        match splice(pipe, None, sink, None, left, SpliceFlags::MOVE) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(moved) => left -= moved,
-            Err(Errno::INTR) => {}
-            // Not every file system can be spliced to.
-            Err(Errno::INVAL) => {
-                let mut bytes = vec![0; left];
-                return pipe.read_exact(&mut bytes).and_then(|()| write_all(sink, &bytes));
+    /// Gives whether there was one.
+    fn take_page(&self, file: &File, page: &mut [u8]) -> Result<bool> {
+        match rustix::io::retry_on_intr(|| rustix::io::read(file, &mut *page)) {
+            Ok(size) => {
+                page[size..].fill(0);
+                Ok(size > 0)
             }
-            Err(errno) => return Err(errno.into()),
+            Err(errno) if is_empty(Some(errno)) => Ok(false),
+            Err(errno) => Err(Error::io("read the buffer of", self.instance.path(), errno.into())),
         }
     }
-    Ok(())
+
+    /// About how much the pages in the buffer come to, and rather more.
+    pub(super) fn waiting_bytes(&self) -> Result<u64> {
+        let mut total = 0;
+        for stats in self.instance.cpu_stats()?.iter().filter(|stats| stats.entries > 0) {
+            let size = self.instance.read(&format!("per_cpu/cpu{}/buffer_size_kb", stats.cpu))?;
+            let size = buffer_kb(&size).unwrap_or(0) * 1024;
+            let used =
+                stats.text.lines().find_map(|line| line.strip_prefix("bytes: ")?.parse().ok());
+            // The kernel counts neither the pages' headers nor all that is left empty at their ends.
+            let used = used.unwrap_or(size).min(size);
+            total += used + used / 32 + 2 * self.pages.page_size as u64;
+        }
+        Ok(total)
+    }
+
+    /// Moves every page to `held`, each once its place there has been written, so that a full disk costs none.
+    pub(super) fn hold(&self, held: &Held, clock: &str) -> Result<Vec<Spool>> {
+        let page_size = self.pages.page_size;
+        // Zeros make a page without events, should a kill leave them there.
+        let (blank, mut page) = (vec![0; page_size], vec![0; page_size]);
+        let put = |spool: &Spool, page: &[u8]| {
+            spool.file.write_all_at(page, spool.size).map_err(|cause| held.failure(cause))
+        };
+        let mut spools = Vec::new();
+        for (cpu, file) in &self.cpus {
+            let mut spool = held.spool(clock, page_size, *cpu)?;
+            while put(&spool, &blank).and_then(|()| self.take_page(file, &mut page))? {
+                put(&spool, &page)?;
+                spool.size += page_size as u64;
+            }
+            spool.file.set_len(spool.size).map_err(|cause| held.failure(cause))?;
+            spools.push(spool);
+        }
+        Ok(spools)
+    }
+}
+
+/// Whole pages of one CPU.
+#[derive(Clone, Copy)]
+pub(super) enum Pages<'a> {
+    /// So many bytes, which wait in a pipe.
+    Piped(&'a File, usize),
+    Read(&'a [u8]),
+}
+
+impl Pages<'_> {
+    pub(super) fn size(self) -> usize {
+        match self {
+            Self::Piped(_, size) => size,
+            Self::Read(bytes) => bytes.len(),
+        }
+    }
+
+    /// Spares a copy where it can.
+    pub(super) fn move_to(self, mut file: &File) -> io::Result<()> {
+        let Self::Piped(pipe, mut left) = self else { return self.copy_to(&mut file) };
+        while left > 0 {
+            match splice(pipe, None, file, None, left, SpliceFlags::MOVE) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(moved) => left -= moved,
+                Err(Errno::INTR) => {}
+                // Not every file system can be spliced to.
+                Err(Errno::INVAL) => return Pages::Piped(pipe, left).copy_to(&mut file),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn copy_to(self, sink: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Piped(pipe, size) => io::copy(&mut pipe.take(size as u64), sink).map(drop),
+            Self::Read(bytes) => sink.write_all(bytes),
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::refused;
+use super::{held, refused};
 use crate::control_file::{self, Mode};
 use crate::recording::dat::{chosen_clock, lost_in_stats};
 use crate::tracefs::{is_file_name, subdirectories};
@@ -124,10 +124,12 @@ impl TraceFs {
     /// Removes the private instances of recorders that are gone, and nobody else's. Gives their number.
     /// It also puts back the shared settings that they changed, unless somebody has changed those since.
     pub fn sweep_instances(&self) -> Result<usize> {
+        let mut stale = self.instances()?;
+        stale.retain(|instance| owner::is_stale(&instance.name));
+        // Without the shared limits, their tracers would write down every function.
+        stale.iter().for_each(|instance| drop(instance.set_tracing(false)));
         super::undo::sweep(self);
-        let stale =
-            self.instances()?.into_iter().filter(|instance| owner::is_stale(&instance.name));
-        Ok(stale.filter(|instance| instance.remove().is_ok()).count())
+        Ok(stale.iter().filter(|instance| instance.remove().is_ok()).count())
     }
 }
 
@@ -155,7 +157,6 @@ impl Instance {
     }
 
     /// Whether it is the private instance of some [`Recorder`](super::Recorder).
-    #[doc(hidden)]
     pub fn is_private(&self) -> bool {
         owner::is_temporary(&self.name)
     }
@@ -236,8 +237,9 @@ impl Instance {
         self.write("tracing_on", if on { "1" } else { "0" }, Mode::Replace)
     }
 
-    /// Empties the buffer.
+    /// Empties the buffer, with what an unfinished [`extract`](super::extract) had taken from it.
     pub fn clear(&self) -> Result<()> {
+        held::discard(self);
         self.write("trace", "", Mode::Replace)
     }
 
@@ -334,6 +336,7 @@ impl Instance {
     /// `tracing_on` become as at boot. If a step fails the rest are still tried.
     pub fn reset(&self) -> Result<()> {
         self.set_tracing(false)?;
+        held::discard(self);
         let mut outcome = Ok(());
         let mut set = |file: &str, text: &str, mode| {
             if self.has(file) {
@@ -404,7 +407,9 @@ impl Instance {
         if self.name.is_empty() {
             return Err(refused("the top-level buffer cannot be removed"));
         }
-        fs::remove_dir(&self.path).map_err(|cause| Error::io("remove", &self.path, cause))
+        fs::remove_dir(&self.path).map_err(|cause| Error::io("remove", &self.path, cause))?;
+        held::discard(self);
+        Ok(())
     }
 }
 

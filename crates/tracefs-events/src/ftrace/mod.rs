@@ -18,19 +18,22 @@
 
 mod describe;
 mod drain;
+mod extract;
+pub(crate) mod held;
 mod instance;
-mod network;
 mod output;
 mod record;
 mod settings;
-mod undo;
+mod stream;
+mod trial;
+pub(crate) mod undo;
 
+pub use extract::extract;
 pub use instance::{CpuStats, EventStatus, Instance, Status};
-#[doc(hidden)]
-pub use network::receive;
 pub use output::Destination;
-pub use record::{Recorded, Recorder, extract};
+pub use record::{Recorded, Recorder};
 pub use settings::{EventChoice, Settings};
+pub use stream::receive;
 
 pub use crate::recording::dat::write::FileVersion;
 

@@ -1,14 +1,16 @@
 //! Where recorded pages go: a file, or a listener.
 
-use std::fs::{self, File};
-use std::io;
-use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 
+use perfscope_base::files::{Place, Readers};
 use rustc_hash::FxHashSet;
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::io::Errno;
 
-use super::network::Sender;
+use super::drain::Pages;
+use super::stream::Sender;
 use super::{FileVersion, refused};
 use crate::recording::dat::page::{PageCursor, PageLayout};
 use crate::recording::dat::write::{self, BufferData, Description, Spool};
@@ -16,93 +18,99 @@ use crate::{Error, Result};
 
 /// Where a recording goes.
 #[derive(Debug)]
-pub struct Destination(Place);
+pub struct Destination(Kind);
 
 #[derive(Debug)]
-enum Place {
+enum Kind {
     File(PathBuf, FileVersion),
-    Listener(TcpStream),
+    Listener(Sender),
 }
 
 impl Destination {
-    /// A trace.dat. One that is already there gets `.old` added to its name.
+    /// A trace.dat, which only its owner can read. One that is already there gets `.old` added to its name.
     pub fn file(path: impl Into<PathBuf>, version: FileVersion) -> Self {
-        Self(Place::File(path.into(), version))
+        Self(Kind::File(path.into(), version))
     }
 
-    /// A connection whose other end calls [`receive`](super::receive).
-    #[doc(hidden)]
-    pub fn listener(connection: TcpStream) -> Self {
-        Self(Place::Listener(connection))
+    /// A connection whose other end calls [`receive`](super::receive), such as a `Transfer` of `perfscope-core`.
+    pub fn listener(connection: impl Read + Write + Send + 'static) -> Self {
+        Self(Kind::Listener(Sender::new(connection)))
     }
 }
 
 #[derive(Debug)]
 pub(super) enum Output {
-    /// A trace.dat keeps each CPU's pages together, so they wait in temporary files until the end.
-    File {
-        path: PathBuf,
-        version: FileVersion,
-        folder: PathBuf,
-        buffers: Vec<BufferData>,
-    },
+    File(Draft),
     Listener(Sender),
+}
+
+/// A trace.dat keeps each CPU's pages together, so they wait in temporary files until the end.
+#[derive(Debug)]
+pub(super) struct Draft {
+    path: PathBuf,
+    place: Place,
+    version: FileVersion,
+    buffers: Vec<BufferData>,
+    /// It takes up the room that the file will need.
+    reserved: Option<File>,
 }
 
 impl Output {
     /// Fails now, before any event is consumed, if the file could not be written later.
     pub(super) fn open(destination: Destination) -> Result<Self> {
         let (path, version) = match destination.0 {
-            Place::File(path, version) => (path, version),
-            Place::Listener(connection) => return Sender::greet(connection).map(Self::Listener),
+            Kind::File(path, version) => (path, version),
+            Kind::Listener(mut sender) => {
+                return sender.reserve(0).map(|()| Self::Listener(sender));
+            }
         };
-        if fs::metadata(&path).is_ok_and(|about| !about.is_file())
-            || path.as_os_str().as_encoded_bytes().ends_with(b"/")
-        {
-            return Err(refused(format!(
-                "cannot write {}: a trace.dat must be a regular file",
-                path.display()
-            )));
-        }
-        let folder = path
-            .parent()
-            .filter(|parent| *parent != Path::new(""))
-            .unwrap_or(Path::new("."))
-            .to_owned();
-        tempfile::tempfile_in(&folder).map_err(|cause| Error::io("write", &path, cause))?;
-        Ok(Self::File { path, version, folder, buffers: Vec::new() })
+        let place = Place::of(&path).and_then(|place| place.check_replaceable().map(|()| place));
+        let place = place.map_err(|cause| Error::io("write", &path, cause))?;
+        Ok(Self::File(Draft { path, place, version, buffers: Vec::new(), reserved: None }))
     }
 
     pub(super) fn needs_one_page_size(&self) -> bool {
-        !matches!(self, Self::File { version: FileVersion::V7 | FileVersion::V7Zstd, .. })
+        !matches!(self, Self::File(Draft { version: FileVersion::V7 | FileVersion::V7Zstd, .. }))
+    }
+
+    /// Keeps room for a file of this size until the end.
+    pub(super) fn reserve(&mut self, bytes: u64) -> Result<()> {
+        let draft = match self {
+            Self::File(draft) => draft,
+            Self::Listener(sender) => return sender.reserve(bytes),
+        };
+        draft.reserved = None;
+        let reserved = draft.place.scratch().and_then(|file| {
+            match fallocate(&file, FallocateFlags::empty(), 0, bytes.max(1)) {
+                Err(Errno::OPNOTSUPP) if free_bytes(&file) < bytes => Err(Errno::NOSPC.into()),
+                Ok(()) | Err(Errno::OPNOTSUPP) => Ok(file),
+                Err(errno) => Err(errno.into()),
+            }
+        });
+        draft.reserved = Some(reserved.map_err(|cause| Error::io("write", &draft.path, cause))?);
+        Ok(())
     }
 
     /// Pages go to the buffer begun last. The first is the top level.
     pub(super) fn begin_buffer(&mut self, name: &str, clock: &str, page_size: usize) -> Result<()> {
-        match self {
-            Self::File { buffers, .. } => {
-                buffers.push(BufferData {
-                    name: name.to_owned(),
-                    clock: clock.to_owned(),
-                    page_size,
-                    spools: Vec::new(),
-                });
-                Ok(())
-            }
-            Self::Listener(sender) => sender.begin_buffer(name, clock, page_size),
-        }
+        let (name, clock) = (name.to_owned(), clock.to_owned());
+        self.add_buffer(BufferData { name, clock, page_size, spools: Vec::new() })
     }
 
-    /// Has `fill` write `size` bytes of one CPU's pages to a descriptor.
-    pub(super) fn append(
-        &mut self,
-        cpu: u32,
-        size: usize,
-        fill: impl FnOnce(BorrowedFd<'_>) -> io::Result<()>,
-    ) -> Result<()> {
-        let (path, folder, buffers) = match self {
-            Self::File { path, folder, buffers, .. } => (path, folder, buffers),
-            Self::Listener(sender) => return sender.pages(cpu, size, fill),
+    /// Begins a buffer with the pages that it has.
+    pub(super) fn add_buffer(&mut self, buffer: BufferData) -> Result<()> {
+        match self {
+            Self::File(draft) => draft.buffers.push(buffer),
+            Self::Listener(sender) => sender.buffer(&buffer)?,
+        }
+        Ok(())
+    }
+
+    /// Adds to one CPU's pages.
+    pub(super) fn append(&mut self, cpu: u32, pages: Pages<'_>) -> Result<()> {
+        let Draft { path, place, buffers, .. } = match self {
+            Self::File(draft) => draft,
+            Self::Listener(sender) => return sender.pages(cpu, pages),
         };
         let failed = |cause| Error::io("write", path, cause);
         let spools = &mut buffers
@@ -111,57 +119,55 @@ impl Output {
             .spools;
         let index = spools.iter().position(|spool| spool.cpu == cpu).unwrap_or(spools.len());
         if index == spools.len() {
-            spools.push(Spool {
-                cpu,
-                file: tempfile::tempfile_in(folder).map_err(failed)?,
-                size: 0,
-            });
+            spools.push(Spool { cpu, file: place.scratch().map_err(failed)?, size: 0 });
         }
-        fill(spools[index].file.as_fd()).map_err(failed)?;
-        spools[index].size += size as u64;
+        pages.move_to(&spools[index].file).map_err(failed)?;
+        spools[index].size += pages.size() as u64;
         Ok(())
     }
 
     /// The ids of the events that were recorded, if the pages are still at hand.
     pub(super) fn event_ids(&self, pages: &PageLayout) -> Option<FxHashSet<u32>> {
-        let Self::File { buffers, .. } = self else { return None };
-        let mut ids = FxHashSet::default();
-        for buffer in buffers {
-            let mut scan = |chunk: &[u8]| {
-                for page in chunk.chunks(buffer.page_size) {
-                    let Ok((mut cursor, _)) = PageCursor::open(page, pages) else { continue };
-                    while let Ok(Some(payload)) = cursor.next(page, pages) {
-                        ids.extend(pages.int(page, payload.start, 2).map(|id| id as u32));
-                    }
-                }
-                Ok(())
-            };
-            buffer
-                .spools
-                .iter()
-                .try_for_each(|spool| spool.for_each_chunk(buffer.page_size, &mut scan))
-                .ok()?;
-        }
-        Some(ids)
+        let Self::File(draft) = self else { return None };
+        event_ids(&draft.buffers, pages)
     }
 
     pub(super) fn finish(&mut self, description: &Description) -> Result<()> {
-        let (path, version, buffers) = match self {
-            Self::File { path, version, buffers, .. } => (path, version, buffers),
+        let Draft { path, place, version, buffers, reserved } = match self {
+            Self::File(draft) => draft,
             Self::Listener(sender) => return sender.finish(description),
         };
-        let mut old = path.clone().into_os_string();
-        old.push(".old");
-        if fs::symlink_metadata(&path).is_ok() {
-            fs::rename(&path, old).map_err(|cause| Error::io("set aside", path, cause))?;
-        }
-        let written =
-            create_anew(path).and_then(|file| write::write(&file, *version, description, buffers));
-        written.map_err(|cause| Error::io("write", path, cause))
+        *reserved = None;
+        let written = place.set_aside().and_then(|()| {
+            let file = place.create_new(Readers::Owner)?;
+            write::write(&file, *version, description, buffers)?;
+            // A network file system may tell only now that it is full.
+            file.sync_data()
+        });
+        written.map_err(|cause: io::Error| Error::io("write", path, cause))
     }
 }
 
-/// Never through a link that somebody else has put in the file's place.
-fn create_anew(path: &Path) -> io::Result<File> {
-    File::options().write(true).create_new(true).open(path)
+/// The room on the file's file system, if it tells.
+pub(super) fn free_bytes(file: &File) -> u64 {
+    let system = fstatvfs(file).ok().filter(|system| system.f_blocks > 0);
+    system.map_or(u64::MAX, |system| system.f_bavail.saturating_mul(system.f_frsize))
+}
+
+pub(super) fn event_ids(buffers: &[BufferData], pages: &PageLayout) -> Option<FxHashSet<u32>> {
+    let mut ids = FxHashSet::default();
+    for buffer in buffers {
+        let mut scan = |chunk: &[u8]| {
+            for page in chunk.chunks(buffer.page_size) {
+                let Ok((mut cursor, _)) = PageCursor::open(page, pages) else { continue };
+                while let Ok(Some(payload)) = cursor.next(page, pages) {
+                    ids.extend(pages.int(page, payload.start, 2).map(|id| id as u32));
+                }
+            }
+            Ok(())
+        };
+        let mut spools = buffer.spools.iter();
+        spools.try_for_each(|spool| spool.for_each_chunk(buffer.page_size, &mut scan)).ok()?;
+    }
+    Some(ids)
 }

@@ -1,4 +1,4 @@
-//! Recording in a private instance, and saving a buffer that is already full.
+//! Recording in a private instance.
 
 use super::describe::Aftermath;
 use super::drain::Drain;
@@ -24,7 +24,7 @@ pub struct Recorded {
 ///
 /// Some tracers run only at the top level, as `function_graph` does before Linux 6.10. The top level is then
 /// borrowed, if it is idle and empty. Changes to what others share are noted under `/run/perfscope`, so that the
-/// next recorder can take them back if this one is killed.
+/// next [sweep](TraceFs::sweep) can take them back if this one is killed.
 #[derive(Debug)]
 pub struct Recorder {
     // An instance cannot be removed while its files are open, so the drain is dropped first.
@@ -154,39 +154,4 @@ impl Recorder {
         output.finish(&aftermath.describe(&lease.instance.tracefs, output.event_ids(&pages))?)?;
         released.map(|()| Recorded { bytes, lost })
     }
-}
-
-/// Saves what the instances hold, whoever set them up, and so empties them. Tracing pauses meanwhile.
-pub fn extract(instances: &[Instance], destination: Destination) -> Result<Recorded> {
-    let first = instances.first().ok_or_else(|| refused("there is no instance to extract"))?;
-    let mut output = Output::open(destination)?;
-    let mut ordered: Vec<_> = instances.iter().collect();
-    ordered.sort_by_key(|instance| instance.name());
-    ordered.dedup_by_key(|instance| instance.name());
-    let mut drains =
-        ordered.iter().map(|instance| Drain::open(instance)).collect::<Result<Vec<_>>>()?;
-    let pages = drains[0].pages;
-    if drains.iter().any(|drain| drain.pages.page_size != pages.page_size)
-        && output.needs_one_page_size()
-    {
-        return Err(refused("the instances differ in page size, which needs file version 7"));
-    }
-    if !ordered[0].name().is_empty() {
-        output.begin_buffer("", &ordered[0].clock()?, pages.page_size)?;
-    }
-    let mut paused = Undo::default();
-    ordered.iter().try_for_each(|instance| paused.set(instance, "tracing_on", "0", same_value))?;
-    let mut aftermath = Aftermath::default();
-    for (instance, drain) in ordered.iter().zip(&mut drains) {
-        output.begin_buffer(instance.name(), &instance.clock()?, drain.pages.page_size)?;
-        drain.finish(&mut output)?;
-        aftermath.add(instance, instance.name())?;
-    }
-    let recorded =
-        Recorded { bytes: drains.iter().map(|drain| drain.moved).sum(), lost: aftermath.lost };
-    // The kernel's count of losses would otherwise be charged to the next extract as well.
-    let cleared = ordered.iter().try_for_each(|instance| instance.clear());
-    let resumed = paused.run();
-    output.finish(&aftermath.describe(&first.tracefs, output.event_ids(&pages))?)?;
-    cleared.and(resumed).map(|()| recorded)
 }

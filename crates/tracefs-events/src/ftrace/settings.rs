@@ -199,6 +199,7 @@ pub(super) fn choose(kind: &str, wanted: &str, offered: &[String]) -> Result<()>
 impl Instance {
     /// Applies the settings: all of them, or on an error none. It does not start or stop tracing.
     pub fn apply(&self, settings: &Settings) -> Result<()> {
+        tracing::debug!(instance = self.name(), ?settings, "setting ftrace up");
         let mut undo = Undo::default();
         self.apply_with(settings, &mut undo).map(|()| undo.forget())
     }

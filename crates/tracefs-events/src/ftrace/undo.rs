@@ -1,9 +1,10 @@
 //! Taking back changes to settings that others share, even after the process that made them is killed.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+
+use perfscope_base::files::{self, Readers};
 
 use super::Instance;
 use super::instance::entries;
@@ -11,19 +12,21 @@ use crate::control_file::Mode;
 use crate::{Result, TraceFs, owner};
 
 /// Like ftrace's settings, what is here ends with a reboot.
-const JOURNALS: &str = "/run/perfscope/ftrace";
+pub(crate) const JOURNALS: &str = "/run/perfscope/ftrace";
 
 /// Writes that restore what was there before, made in reverse when it is dropped.
 #[derive(Debug, Default)]
-pub(super) struct Undo {
+pub(crate) struct Undo {
     steps: Vec<(Instance, String, String, Mode)>,
     journal: Option<Journal>,
 }
 
 impl Undo {
-    /// One that [`sweep`] runs if this process does not live to.
-    pub(super) fn journaled() -> Self {
+    /// One that [`sweep`] runs if this process does not live to. Even with no steps, it tells the next
+    /// command that a sweep is due, which may not have tracefs mounted to see for itself.
+    pub(crate) fn journaled() -> Self {
         let journal = Journal(Path::new(JOURNALS).join(owner::temporary_name()));
+        journal.expect("");
         Self { steps: Vec::new(), journal: Some(journal) }
     }
 
@@ -96,9 +99,8 @@ struct Journal(PathBuf);
 impl Journal {
     /// Where /run cannot be written, recording goes on without this safety net.
     fn add(&self, record: [&str; 4]) {
-        let _ = DirBuilder::new().recursive(true).mode(0o700).create(JOURNALS).and_then(|()| {
-            let mut file = File::options().create(true).append(true).open(&self.0)?;
-            file.write_all((record.join("\0") + "\0").as_bytes())
+        let _ = files::create_folder(JOURNALS, Readers::Owner).and_then(|()| {
+            files::append(&self.0)?.write_all((record.join("\0") + "\0").as_bytes())
         });
     }
 
@@ -120,12 +122,27 @@ fn shared_state(tracefs: &TraceFs) -> String {
         .join("\n")
 }
 
-/// Takes back what recorders that are gone had changed.
-pub(super) fn sweep(tracefs: &TraceFs) {
+fn abandoned_journals() -> impl Iterator<Item = PathBuf> {
     let files = fs::read_dir(JOURNALS).into_iter().flatten().flatten();
-    for file in files.filter(|file| file.file_name().to_str().is_some_and(owner::is_stale)) {
-        let Ok(text) = fs::read_to_string(file.path()) else { continue };
-        let mut undo = Undo { steps: Vec::new(), journal: Some(Journal(file.path())) };
+    let stale = files.filter(|file| file.file_name().to_str().is_some_and(owner::is_stale));
+    stale.map(|file| file.path())
+}
+
+/// How many changes a sweep has to take back.
+pub(crate) fn abandoned_steps() -> usize {
+    let steps = |text: String| {
+        text.split('\0').step_by(4).filter(|verb| matches!(*verb, "append" | "replace")).count()
+    };
+    abandoned_journals().flat_map(fs::read_to_string).map(steps).sum()
+}
+
+/// Takes back what runs that are gone had changed.
+pub(super) fn sweep(tracefs: &TraceFs) {
+    for path in abandoned_journals() {
+        // Commands that start together take turns, and the later ones find the journal gone.
+        let _turn = File::open(&path).and_then(|file| file.lock().map(|()| file));
+        let Ok(text) = fs::read_to_string(&path) else { continue };
+        let mut undo = Undo { steps: Vec::new(), journal: Some(Journal(path)) };
         let mut expected = "";
         for &[verb, name, file, text] in text.split('\0').collect::<Vec<_>>().as_chunks().0 {
             let instance =

@@ -69,7 +69,6 @@ impl Describer {
     }
 
     /// Appends `name=value` for each field.
-    #[doc(hidden)]
     pub fn describe_fields(&mut self, event: &Event<'_>, out: &mut Vec<u8>) {
         compiled(&mut self.kinds[event.format], &self.metadata.formats[event.format])
             .0

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use perfscope_base::kallsyms::{self, Symbol};
 use rustc_hash::FxHashMap;
 
 use crate::{Environment, EventFormat};
@@ -35,7 +36,7 @@ pub struct Metadata {
     pub(super) processes: FxHashMap<i32, i32>,
     pub(super) kallsyms: Vec<u8>,
     /// Most recordings never need a symbol, and there are a hundred thousand to sort.
-    pub(super) symbols: OnceLock<Vec<(u64, Range<usize>)>>,
+    pub(super) symbols: OnceLock<Vec<(u64, Range<u32>)>>,
     pub(super) printk_formats: Vec<u8>,
     pub(super) strings: FxHashMap<u64, Vec<u8>>,
     pub(super) lost: Option<u64>,
@@ -49,7 +50,6 @@ impl Metadata {
     }
 
     /// The format whose name `typed` is most likely a slip for.
-    #[doc(hidden)]
     pub fn nearest_event(&self, typed: &str) -> Option<&EventFormat> {
         let name = crate::error::nearest(typed, self.formats.iter().map(EventFormat::name))?;
         self.formats.iter().find(|format| format.name() == name)
@@ -91,7 +91,6 @@ impl Metadata {
     }
 
     /// The machine's `printk_formats`, which lists the strings that events point to; empty if it was not saved.
-    #[doc(hidden)]
     pub fn printk_formats(&self) -> &[u8] {
         &self.printk_formats
     }
@@ -104,7 +103,9 @@ impl Metadata {
         // The last symbol has no known end.
         let inside = after < symbols.len() || address == *start;
         Some((
-            std::str::from_utf8(&self.kallsyms[name.clone()]).ok().filter(|_| inside)?,
+            std::str::from_utf8(&self.kallsyms[name.start as usize..name.end as usize])
+                .ok()
+                .filter(|_| inside)?,
             address - start,
         ))
     }
@@ -183,25 +184,10 @@ fn leading_hex(text: &[u8]) -> Option<(u64, usize)> {
     (count > 0).then_some((value, count))
 }
 
-fn index_symbols(kallsyms: &[u8]) -> Vec<(u64, Range<usize>)> {
-    let mut symbols = Vec::new();
-    let mut start = 0;
-    for end in memchr::memchr_iter(b'\n', kallsyms).chain([kallsyms.len()]) {
-        let line = &kallsyms[start..end];
-        // Hidden addresses read as 0; absolute symbols and Arm's `$x` markers name no code.
-        if let Some((address @ 1.., digits)) = leading_hex(line)
-            && let [b' ', kind, b' ', name @ ..] = &line[digits..]
-            && !kind.eq_ignore_ascii_case(&b'a')
-            && !name.starts_with(b"$")
-        {
-            let name_start = end - name.len();
-            symbols.push((
-                address,
-                name_start..name_start + memchr::memchr(b'\t', name).unwrap_or(name.len()),
-            ));
-        }
-        start = end + 1;
-    }
+fn index_symbols(text: &[u8]) -> Vec<(u64, Range<u32>)> {
+    let places = kallsyms::symbols(text).filter(Symbol::is_place);
+    let mut symbols: Vec<_> =
+        places.map(|place| (place.address, kallsyms::span(text, place.name))).collect();
     symbols.sort_by_key(|symbol| symbol.0);
     // Of several names for one address, the kernel prints the first.
     symbols.dedup_by_key(|symbol| symbol.0);

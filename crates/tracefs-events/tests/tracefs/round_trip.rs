@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use perfscope_testkit::scratch;
@@ -50,7 +50,7 @@ fn frame(kind: u32, argument: u32, bytes: &[u8]) -> Vec<u8> {
 
 /// The frames of a recording, and what it should read as.
 fn lay_out(machine: &Machine, buffers: &[BTreeMap<u32, Vec<Page>>]) -> (Vec<u8>, Lanes) {
-    let (mut frames, mut lanes, mut serial) = (b"perfscope ftrace 1\n".to_vec(), Lanes::new(), 0);
+    let (mut frames, mut lanes, mut serial) = (Vec::new(), Lanes::new(), 0);
     let wide = |kind, value: u64| {
         [machine.header(kind, value % (1 << 27)), machine.int(value >> 27, 4)].concat()
     };
@@ -94,11 +94,10 @@ fn lay_out(machine: &Machine, buffers: &[BTreeMap<u32, Vec<Page>>]) -> (Vec<u8>,
 }
 
 fn write(frames: &[u8], version: FileVersion, path: &Path) {
-    let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
-    let sender = TcpStream::connect(listener.local_addr().expect("bound")).expect("connected");
+    let (sender, listener) = UnixStream::pair().expect("a connection");
     std::thread::scope(|scope| {
         scope.spawn(|| (&sender).write_all(frames).expect("sent"));
-        receive(&listener.accept().expect("accepted").0, path, version, u64::MAX).expect("saved");
+        receive(&listener, path, version, u64::MAX).expect("saved");
     });
 }
 

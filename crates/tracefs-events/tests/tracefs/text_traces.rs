@@ -108,3 +108,21 @@ fn other_files_are_refused() {
     }
     assert!(read("# tracer: nop\n#\n").is_empty());
 }
+
+#[test]
+fn trace_cmds_letters_mean_what_the_kernel_meant() {
+    let states = |wakeup: &str, letters: &str| {
+        let switch =
+            |state| format!("a-7 [0] 2.0: sched_switch: a:7 [120] {state} ==> b:9 [120]\n");
+        let switches: String = letters.split(' ').map(switch).collect();
+        let lines = read(format!("a-7 [0] 1.0: sched_wakeup: b:9 [120] {wakeup}\n{switches}"));
+        let state =
+            |line: &String| Some(line.split_once("prev_state=")?.1.split(' ').next()?.to_owned());
+        lines.iter().filter_map(state).collect::<Vec<_>>().join(" ")
+    };
+    // The old plugin on a new kernel, with and without an idle thread; on an old kernel; and the new plugin.
+    assert_eq!(states("success=1 CPU:000", "R S D x X Z W"), "R S D P Z X I");
+    assert_eq!(states("CPU:000", "S x"), "S P");
+    assert_eq!(states("success=1 CPU:000", "S D|W x"), "S D|K x");
+    assert_eq!(states("CPU:000", "X Z P I"), "X Z P I");
+}

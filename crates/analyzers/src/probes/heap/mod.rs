@@ -1,92 +1,113 @@
 //! A process's `malloc` and its kin, seen through uprobes.
 
+mod calls;
+mod entry_points;
 mod matcher;
-mod probes;
+mod places;
+mod shape;
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
-use perfscope_core::{Error, ErrorKind, EventKind, EventRequest, Result, StackRequest};
+use perfscope_core::{EventKind, EventRequest, Result, StackRequest, Target};
 
-pub(crate) use self::matcher::{HeapChange, HeapMatcher};
-pub(super) use self::probes::resolve;
-use super::file;
-use super::image::Image;
+pub(crate) use self::calls::HeapChange;
+pub(crate) use self::matcher::{HeapGap, HeapMatcher};
+pub(super) use self::places::resolve;
+use super::file::{self, CodeFile, Root};
+use super::target_code::TargetCode;
 
 /// The names of the three events, by which recordings have them too.
 const CALL: &str = "malloc:call";
 const RETURN: &str = "malloc:return";
 const FREE: &str = "malloc:free";
+/// Calls come last, so that none is seen while its return or its block's free would not be.
+const EVENTS: [&str; 3] = [RETURN, FREE, CALL];
 
-/// The files whose `malloc` a target may use: the C library, and any that replace it.
+/// The type of a 32-bit program's word. It makes a field of the same type as a `u64` does, so that one event can be in both.
+pub(super) const NARROW_WORD: &str = "b32@0/64";
+
+/// How the names of the libraries begin that are probed before any process has loaded them.
+const LIBRARIES: [&str; 6] = [
+    "libc.so.",
+    "ld-musl-",
+    "libjemalloc.so",
+    "libtcmalloc.so",
+    "libtcmalloc_minimal.so",
+    "libmimalloc",
+];
+
+/// The allocators of a run's target: glibc's, musl's, jemalloc, tcmalloc, mimalloc, or any other with a `malloc`.
+///
+/// A run finds them by itself. The other constructors add files that are probed from the start in any case.
 #[derive(Clone, Debug)]
 pub struct Heap {
-    files: Vec<String>,
+    files: Vec<PathBuf>,
 }
 
 impl Heap {
+    /// Whichever the target's processes have, or come to have.
+    pub fn of_target() -> Self {
+        Self { files: Vec::new() }
+    }
+
     /// That of a program which is yet to start, with this process's `LD_PRELOAD`.
     pub fn of_command(program: &OsStr) -> Result<Self> {
-        Self::among(file::of_command(program)?)
+        Self::of(&Target::command([program]))
     }
 
     /// That of running processes or threads, in whatever container.
     pub fn of_tasks(tasks: &[u32]) -> Result<Self> {
-        Self::among(file::of_tasks(tasks)?)
+        let mut target = Target::machine();
+        target.pids = tasks.into();
+        Self::of(&target)
     }
 
     /// That of the system's C library.
     pub fn of_system() -> Result<Self> {
-        Self::among(vec![file::find("libc")?])
+        Ok(Self { files: vec![file::find("libc")?] })
     }
 
     /// Whichever a recording was made with.
     pub fn recorded() -> Self {
-        Self { files: Vec::new() }
+        Self::of_target()
     }
 
-    fn among(paths: Vec<PathBuf>) -> Result<Self> {
-        let own = paths.iter().filter(|path| defines_malloc(path));
-        let files: Vec<_> = own.map(|path| path.to_string_lossy().into_owned()).collect();
-        if files.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "no malloc was found in the target's files; reading them needs root, and a static program needs its symbols",
-            ));
-        }
-        Ok(Self { files })
+    fn of(target: &Target) -> Result<Self> {
+        Ok(Self { files: TargetCode::of(target)?.used.into_iter().map(|file| file.path).collect() })
     }
 
-    /// The events for a [`HeapMatcher`]. `stack` is taken as an allocation returns, so that its leaf
-    /// is the true caller, and `free_stack` as `free` is entered.
+    /// The events for a [`HeapMatcher`]. `stack` is taken as an allocation returns, and `free_stack` as
+    /// `free` is entered.
     pub(crate) fn requests(
         &self,
         stack: Option<StackRequest>,
         free_stack: Option<StackRequest>,
     ) -> Vec<EventRequest> {
-        // Returns come first, so that no call is seen while its return would not be.
-        let events = [(RETURN, stack), (FREE, free_stack), (CALL, None)];
+        let files: Vec<_> = self.files.iter().map(|path| path.to_string_lossy()).collect();
         let request = |(name, stack): (&str, _)| {
-            let kind = EventKind::Probe(format!("{name}@{}", self.files.join("\0")));
+            let kind = EventKind::Probe(format!("{name}@{}", files.join("\0")));
             let mut request = EventRequest::new(kind).with_stack(stack);
             request.label = Some(name.into());
             request
         };
-        events.map(request).into()
+        EVENTS.into_iter().zip([stack, free_stack, None]).map(request).collect()
     }
 }
 
-/// The dynamic loader has a small `malloc` of its own, for use until the real one is ready.
-fn defines_malloc(path: &Path) -> bool {
-    let defines = |mut image: Image| {
-        ["malloc", "aligned_alloc"].map(|n| !image.functions_named(n).is_empty())
+/// For one of [`Heap::requests`]: which of the events it is, and the files that were given.
+pub(super) fn parse(text: &str) -> Option<(usize, Vec<CodeFile>)> {
+    let (event, files) = text.split_once('@')?;
+    let position = EVENTS.iter().position(|own| *own == event)?;
+    Some((position, files.split('\0').filter_map(|path| CodeFile::at(path.as_ref())).collect()))
+}
+
+/// The shared allocators that any program there could load.
+pub(super) fn installed(root: &Root) -> Vec<CodeFile> {
+    let is_allocator = |path: &&PathBuf| {
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) && !name.ends_with(b".a")
     };
-    let is_loader = path.canonicalize().is_ok_and(|real| {
-        real.file_name().is_some_and(|name| name.to_string_lossy().starts_with("ld-"))
-    });
-    // musl's loader is its C library too.
-    match Image::of_file(Some(path), false).map(defines) {
-        Ok([has_malloc, is_whole]) => has_malloc && (is_whole || !is_loader),
-        Err(_) => false,
-    }
+    root.libraries().iter().filter(is_allocator).filter_map(|path| root.file(path)).collect()
 }

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use perfscope_core::{Error, ErrorKind, Event, Loss, Result, Slot, Target};
+use perfscope_core::{Error, ErrorKind, Event, Loss, Notice, Result, Slot, Target};
 use perfscope_tracefs::EventFormat;
 use rustc_hash::FxHashMap;
 
@@ -77,13 +77,11 @@ impl Python {
     /// Says that the run has an interval, so that `__interval__` is called for the last partial one.
     /// Otherwise it is called at the end only if the script has no `__exit__`.
     #[must_use]
-    #[doc(hidden)]
     pub fn has_interval(self, has_interval: bool) -> Self {
         Self { has_interval, ..self }
     }
 
     /// A working script with a function for each format. `formats` lists those that each event matches.
-    #[doc(hidden)]
     pub fn template(events: &[TypedEvent], formats: &[Vec<EventFormat>]) -> String {
         template::write(events, formats)
     }
@@ -111,14 +109,18 @@ impl Python {
         }
     }
 
+    fn forget_stacks(&mut self) {
+        self.tell(b'F', &[]);
+        self.sent_stacks.clear();
+        self.sent_frames = 0;
+    }
+
     fn stack_number(&mut self, stack: Option<StackId>, cx: &mut Context<'_>) -> u32 {
         if let Some(&number) = self.sent_stacks.get(&stack) {
             return number;
         }
         if self.sent_frames > MAX_SENT_FRAMES {
-            self.tell(b'F', &[]);
-            self.sent_stacks.clear();
-            self.sent_frames = 0;
+            self.forget_stacks();
         }
         self.sent_frames += wire::write_stack(&mut self.outbox, stack, cx);
         let number = self.sent_stacks.len() as u32;
@@ -146,12 +148,17 @@ impl Python {
 
 fn note_dropped(events: u64, cx: &mut Context<'_>) {
     cx.count_lost(events);
-    cx.notice(
+    cx.notice(Notice::new(
+        "script_too_slow",
         "the script is too slow for these events; filter them, or --record them and use --input",
-    );
+    ));
 }
 
 impl Analyzer for Python {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         needs_of(&self.events)
     }
@@ -223,6 +230,11 @@ impl Analyzer for Python {
         {
             cx.fail(error);
         }
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        self.forget_stacks();
+        Some(Vec::new())
     }
 
     fn tick(&mut self, _cx: &mut Context<'_>) -> Report {

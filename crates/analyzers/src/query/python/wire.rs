@@ -211,10 +211,16 @@ pub(super) fn write_stack(
     cx: &mut Context<'_>,
 ) -> usize {
     let entries = stack.map(|stack| cx.stack_entries(stack)).unwrap_or_default();
-    let symbolizer = cx.symbolizer();
     message(out, b'C', |out| {
         list(out, entries.iter().filter(|&&entry| entry != StackEntry::CUT), |out, entry| {
-            let location = entry.location;
+            if let Some(frame) = cx.language_frame(*entry) {
+                out.extend(b"[0,");
+                json(out, &frame.name);
+                out.extend(b",0,false,");
+                json(out, &frame.file);
+                return out.push(b']');
+            }
+            let (location, symbolizer) = (entry.location, cx.symbolizer());
             let step_back = u64::from(entry.is_caller && !location.is_unknown());
             let address = symbolizer.virtual_address(location).unwrap_or(location.offset());
             let frames = symbolizer.resolve(location);

@@ -1,10 +1,9 @@
 //! A connection with the tables that queries read, and those that a file keeps.
 
-use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use perfscope_base::files::{Place, Readers};
 use perfscope_core::{Error, ErrorKind, Event, Result};
 use rusqlite::Connection;
 
@@ -223,33 +222,31 @@ fn connect(file: Option<&Path>, functions: &Functions) -> rusqlite::Result<Conne
 
 /// Moves an earlier database aside, and makes a file that only its owner can read.
 fn make_room(file: &Path) -> Result<()> {
-    let with = |suffix: &str| {
-        let mut name = OsString::from(file);
-        name.push(suffix);
-        name
-    };
-    if let Ok(existing) = fs::metadata(file) {
-        if !existing.is_file() {
-            return Err(Error::usage(format!(
-                "{} is not a file, as a database must be",
-                file.display()
-            )));
-        }
-        // A log belongs to its database, and would damage any other.
-        for log in ["", "-wal", "-shm", "-journal"] {
-            let old = with(&format!(".old{log}"));
-            match fs::rename(with(log), &old) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                    drop(fs::remove_file(old))
-                }
-                moved => {
-                    moved.map_err(|e| Error::io(format!("move {} aside", file.display()), e))?
-                }
-            }
+    if fs::metadata(file).is_ok_and(|existing| !existing.is_file()) {
+        return Err(Error::usage(format!(
+            "{} is not a file, as a database must be",
+            file.display()
+        )));
+    }
+    let failed = |error| Error::io(format!("create {}", file.display()), error);
+    let place = Place::of(file).map_err(failed)?;
+    // A log belongs to its database, and would damage any other. One without a database may have been planted.
+    let mut had_database = false;
+    for log in ["", "-wal", "-shm", "-journal"] {
+        let old = place.with_suffix(&format!(".old{log}"));
+        let aside = if had_database || log.is_empty() {
+            &old
+        } else {
+            &place.with_suffix(&format!("{log}.old"))
+        };
+        let moved = place.with_suffix(log).rename_to(aside).map_err(failed)?;
+        if log.is_empty() {
+            had_database = moved;
+        } else if had_database && !moved {
+            let _ = old.remove();
         }
     }
-    let created = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(file);
-    created.map(drop).map_err(|error| Error::io(format!("create {}", file.display()), error))
+    place.create_new(Readers::Owner).map(drop).map_err(failed)
 }
 
 /// The key of each call of `symbolic` whose key can be seen: `None` for a call with one argument.

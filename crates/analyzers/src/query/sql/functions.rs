@@ -8,6 +8,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Error, Result};
 use rustc_hash::FxHashMap;
 
+use super::calls::CallNames;
 use super::{addresses, percentile};
 
 const UNKNOWN: &str = "UNKNOWN";
@@ -16,7 +17,7 @@ const UNKNOWN: &str = "UNKNOWN";
 #[derive(Clone, Debug, Default)]
 pub(super) struct Functions {
     symbolic: Vec<Arc<Symbolic>>,
-    pub(super) syscalls: FxHashMap<i64, String>,
+    pub(super) calls: CallNames,
     big_endian: bool,
     kernel_symbols: Arc<Mutex<Option<SymbolLine>>>,
 }
@@ -93,11 +94,14 @@ impl Functions {
                 functions.symbolic(context)
             })?;
         }
-        let syscalls = self.syscalls.clone();
-        connection.create_scalar_function("syscall", 1, flags, move |context| {
-            let name = |number| syscalls.get(&number).cloned();
-            Ok(context.get::<Option<i64>>(0)?.map(|n| name(n).unwrap_or_else(|| n.to_string())))
-        })?;
+        for arguments in [1, 2] {
+            let calls = self.calls.clone();
+            connection.create_scalar_function("syscall", arguments, flags, move |context| {
+                let pid = if context.len() == 2 { context.get::<Option<i64>>(1)? } else { None };
+                let number = context.get::<Option<i64>>(0)?;
+                Ok(number.map(|number| calls.name(number, pid.map(|pid| pid as u32))))
+            })?;
+        }
         let line = Arc::clone(&self.kernel_symbols);
         connection.create_scalar_function("ksymbol", 1, flags, move |context| {
             let Some(address) = context.get::<Option<i64>>(0)? else { return Ok(None) };

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod answer;
+mod calls;
 mod database;
 mod functions;
 mod indexes;
@@ -20,6 +21,7 @@ use perfscope_tracefs::{EventFormat, Expression};
 use rustc_hash::FxHashMap;
 
 use self::answer::FRAME_SEPARATOR;
+use self::calls::CallNames;
 use self::database::Database;
 use self::functions::Functions;
 use self::schema::Schema;
@@ -32,8 +34,6 @@ use crate::{Analyzer, Context, Needs, StackId, TypedEvent, row};
 const MAX_INTERVAL_BYTES: u64 = if cfg!(test) { 64 << 10 } else { 4 << 30 };
 const MAX_CACHED_STACKS: usize = 65_536;
 const COMMIT_PERIOD_NS: u64 = 1_000_000_000;
-/// The highest system call number of any architecture that has names here.
-const LAST_SYSCALL: i64 = 1023;
 
 /// Runs SQL on each interval's events, giving a table `query` for each statement, and can keep the
 /// events in a database file.
@@ -178,6 +178,9 @@ impl Bound {
         }
         let stack = stack.map(|id| &self.stacks.entry(id).or_insert_with(|| spell(id, cx))[..]);
         let mut is_current = self.dropped.is_none();
+        if is_current {
+            self.functions.calls.observe(slot, event, cx);
+        }
         self.dropped = self.dropped.map(|dropped| dropped + 1);
         if let Some((plain, filters)) = self.plain.as_mut().filter(|_| is_current) {
             plain.add(slot.number, event, stack, true)?;
@@ -204,6 +207,7 @@ impl Bound {
         };
         let answers = run(&mut self.database)?;
         let expected = self.plain.as_mut().map(|(plain, _)| run(plain)).transpose()?;
+        self.functions.calls.clear();
         let pairs = answers.iter().zip(expected.iter().flatten());
         let differing = pairs.filter(|(got, expected)| !answer::same_rows(got, expected)).count();
         let count = answers.len();
@@ -254,6 +258,10 @@ fn spell(stack: StackId, cx: &mut Context<'_>) -> Vec<u8> {
 }
 
 impl Analyzer for Sql {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         let mut needs = needs_of(&self.events);
         let formats = self.formats.iter().filter(|_| self.file.is_none() && !self.verify);
@@ -272,8 +280,7 @@ impl Analyzer for Sql {
             ));
         }
         let mut functions = Functions::default();
-        let syscall = |number| Some((number, cx.syscall_name(number)?.to_owned()));
-        functions.syscalls = (0..=LAST_SYSCALL).filter_map(syscall).collect();
+        functions.calls = CallNames::new(slots, cx);
         let descriptions = self.describe(slots, &mut functions)?;
         Database::check(&descriptions, &functions, &statements, self.file.is_some())?;
         let database =
@@ -316,6 +323,11 @@ impl Analyzer for Sql {
             bound.committed_ns = now_ns;
             bound.attempt(cx, |bound, _| bound.database.commit());
         }
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        self.bound.iter_mut().for_each(|bound| bound.stacks.clear());
+        Some(Vec::new())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

@@ -99,13 +99,11 @@ impl Top {
     }
 
     /// The table that a tick would give now. Nothing is reset.
-    #[doc(hidden)]
     pub fn so_far(&self, cx: &mut Context<'_>) -> Table {
         self.table(&[], &[], cx)
     }
 
     /// The part of [`Self::so_far`] that came after the last call of this, for a view that refreshes.
-    #[doc(hidden)]
     pub fn recent(&mut self, cx: &mut Context<'_>) -> Table {
         let table = self.table(&self.seen.0, &self.seen.1, cx);
         self.seen = (self.rows.rows.iter().map(|row| row.events).collect(), self.rows.sums.clone());
@@ -202,6 +200,9 @@ impl Top {
             row.label.extend_from_slice(cx.task_name(tid).or_unknown());
         }
         row.events += 1;
+        if self.layout.has_print_key {
+            row.widths[usize::from(cx.is_32_bit(event.pid))] = true;
+        }
         let sums = &mut self.rows.sums_mut(at)[input.first_sum..];
         sums[0] += i128::from(self.amounts.is_empty());
         sums.iter_mut().zip(&self.amounts).for_each(|(sum, amount)| *sum += amount);
@@ -270,12 +271,19 @@ impl Top {
             return self.key_cell(row);
         };
         let variables = [key as i64];
-        let mut text = if print.is_text() { Vec::new() } else { cx.printed_by(print, &variables) };
-        let input = Input::new(&[]).variables(&variables);
-        if text.is_empty() && print.eval_text(&input, cx.environment(), &mut text).is_err() {
-            return self.key_cell(row);
+        let mut texts = Vec::new();
+        for is_32_bit in [false, true].into_iter().filter(|&it| row.widths[usize::from(it)]) {
+            cx.name_calls_as(is_32_bit);
+            let mut text =
+                if print.is_text() { Vec::new() } else { cx.printed_by(print, &variables) };
+            let input = Input::new(&[]).variables(&variables);
+            if text.is_empty() && print.eval_text(&input, cx.environment(), &mut text).is_err() {
+                return self.key_cell(row);
+            }
+            texts.push(text);
         }
-        text.into()
+        texts.dedup();
+        texts.join(&b" or "[..]).into()
     }
 
     fn label_cell<'a>(&self, row: &'a Row, cx: &Context<'_>) -> Cell<'a> {
@@ -299,6 +307,10 @@ fn sum_column(name: &str) -> Column {
 }
 
 impl Analyzer for Top {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         needs_of(&self.events)
     }

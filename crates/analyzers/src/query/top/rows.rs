@@ -25,6 +25,8 @@ pub(super) struct Row {
     /// Whether the label came from a `comm=`, which wins over the thread's name.
     pub(super) is_labelled: bool,
     pub(super) events: u64,
+    /// With a `printkey=`: whether the machine's own programs have had this key, and whether 32-bit ones have.
+    pub(super) widths: [bool; 2],
 }
 
 #[derive(Debug, Default)]
@@ -77,7 +79,8 @@ impl Rows {
             }
             Key::Other => self.other.replace(row as u32),
         };
-        self.rows.push(Row { key, slot, label: Vec::new(), is_labelled: false, events: 0 });
+        let (label, widths) = Default::default();
+        self.rows.push(Row { key, slot, label, is_labelled: false, events: 0, widths });
         self.sums.resize(self.sums.len() + self.width, 0);
         row
     }

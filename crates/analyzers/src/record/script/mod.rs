@@ -22,7 +22,7 @@ use self::fields::{
 use self::places::Places;
 use crate::render::escape;
 use crate::report::Report;
-use crate::{Analyzer, Context, Decoration, Needs};
+use crate::{Analyzer, Context, Decoration, Needs, StackId};
 
 /// Text is handed to the output in pieces of this size.
 const PIECE_SIZE: usize = 128 << 10;
@@ -264,6 +264,10 @@ impl Analyzer for PerfScript {
 
     fn idle(&mut self, cx: &mut Context<'_>) {
         self.hand_over(cx);
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        Some(Vec::new())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::digits::{decimal, hex};
 use super::fields::{MODULE, OFFSET, SYMBOL};
 use crate::render::escape;
+use crate::report::Frame;
 use crate::{Context, StackEntry};
 
 const MAX_CACHED_BYTES: usize = 16 << 20;
@@ -75,10 +76,11 @@ impl Places {
         out: &mut Vec<u8>,
     ) {
         out.push(b'\n');
-        let unwinds =
-            attr.samples(sample::STACK_USER) || attr.branch_sample_type & branch::CALL_STACK != 0;
+        let unwinds = cx.is_mixed(event)
+            || attr.samples(sample::STACK_USER)
+            || attr.branch_sample_type & branch::CALL_STACK != 0;
         let (mut level, mut role, mut left) = (event.privilege, Role::Frame, depth);
-        for word in event.callchain.iter() {
+        for word in event.frames().iter() {
             if let Some(next) = Privilege::from_callchain_marker(word) {
                 (level, role) = (next, Role::Frame);
             } else if left > 0 && !(unwinds && level == Privilege::User) {
@@ -94,7 +96,10 @@ impl Places {
                 .iter()
                 .filter(|&&entry| entry != StackEntry::CUT && !entry.location.is_kernel());
             for entry in user.take(left) {
-                self.put(entry.location, Role::Frame, fields, cx.symbolizer(), out);
+                match cx.language_frame(*entry) {
+                    Some(frame) => put_language_frame(frame, fields, out),
+                    None => self.put(entry.location, Role::Frame, fields, cx.symbolizer(), out),
+                }
             }
         }
     }
@@ -128,6 +133,22 @@ fn locate(symbolizer: &Symbolizer, pid: u32, level: Privilege, address: u64) -> 
         Privilege::User | Privilege::Unknown => symbolizer.locate(pid, address),
         _ => Location::unknown(address),
     }
+}
+
+/// It has no address, and its source file stands for the module.
+fn put_language_frame(frame: &Frame, fields: u32, out: &mut Vec<u8>) {
+    out.push(b'\t');
+    hex(out, 0, 16);
+    if fields & SYMBOL != 0 {
+        out.push(b' ');
+        escape::terminal(out, &frame.name);
+    }
+    if fields & MODULE != 0 {
+        out.extend_from_slice(b" (");
+        escape::terminal(out, &frame.file);
+        out.push(b')');
+    }
+    out.push(b'\n');
 }
 
 fn put_module(location: Location, symbolizer: &mut Symbolizer, out: &mut Vec<u8>) {

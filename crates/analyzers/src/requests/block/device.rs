@@ -9,6 +9,8 @@ use perfscope_core::{Error, Result};
 
 /// Events hold the kernel's own `dev_t`, whose minor number has this many bits.
 const MINOR_BITS: u32 = 20;
+/// `BLOCK_EXT_MAJOR`, which NVMe disks and their paths have.
+const EXTENDED_MAJOR: u32 = 259;
 
 /// A disk, or a partition as a range of its disk's sectors.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -16,6 +18,8 @@ pub struct BlockDevice {
     pub(crate) name: String,
     pub(crate) disk: u32,
     pub(super) sectors: Option<Range<u64>>,
+    /// With NVMe multipath, a disk hands its bios to hidden disks, whose numbers only the events tell.
+    pub(super) may_have_paths: bool,
 }
 
 impl BlockDevice {
@@ -25,11 +29,15 @@ impl BlockDevice {
             return Err(Error::usage(format!("{major}:{minor} is too large for a device number")));
         }
         let disk = major << MINOR_BITS | minor;
-        Ok(Self { name: number_text(disk), disk, sectors: None })
+        Ok(Self {
+            name: number_text(disk),
+            disk,
+            sectors: None,
+            may_have_paths: major == EXTENDED_MAJOR,
+        })
     }
 
     /// Reads `MAJOR:MINOR` as a whole disk. Other text gives `None`.
-    #[doc(hidden)]
     pub fn parse_number(text: &str) -> Option<Result<Self>> {
         let (major, minor) = text.trim().split_once(':')?;
         Some(Self::disk(major.parse().ok()?, minor.parse().ok()?))
@@ -66,7 +74,16 @@ impl BlockDevice {
 
     fn at(folder: &Path) -> Option<Self> {
         let disk = Self::parse_number(&read(folder, "dev")?)?.ok()?;
-        Some(Self { name: file_name(folder), ..disk })
+        Some(Self { name: file_name(folder), may_have_paths: has_paths(folder), ..disk })
+    }
+
+    /// The kernel's test for the events that may be of this device.
+    pub(super) fn filter(&self) -> String {
+        let [first, end] = [EXTENDED_MAJOR, EXTENDED_MAJOR + 1].map(|major| major << MINOR_BITS);
+        match self.may_have_paths {
+            true => format!("(dev>={first}&&dev<{end})"),
+            false => format!("dev=={}", self.disk),
+        }
     }
 
     /// A flush has no sector, and belongs to the whole disk.
@@ -97,10 +114,17 @@ fn sysfs_folder(text: &str) -> Result<PathBuf> {
     Ok(format!("/sys/dev/block/{major}:{minor}").into())
 }
 
+/// Such a disk belongs to its subsystem, and not to one controller.
+fn has_paths(disk: &Path) -> bool {
+    disk.canonicalize().is_ok_and(|disk| {
+        disk.parent().is_some_and(|owner| file_name(owner).starts_with("nvme-subsys"))
+    })
+}
+
 /// Device-mapper, md and zram devices take bios as they come and never make requests, so they would look idle.
 fn refuse_stacked(disk: &Path, text: &str) -> Result<()> {
     let has_scheduler = read(disk, "queue/scheduler").is_some_and(|line| line.contains('['));
-    if disk.join("mq").exists() || has_scheduler {
+    if disk.join("mq").exists() || has_scheduler || has_paths(disk) {
         return Ok(());
     }
     let below: Vec<_> = entries(&disk.join("slaves")).iter().map(|path| file_name(path)).collect();

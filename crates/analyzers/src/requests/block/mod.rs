@@ -1,18 +1,23 @@
 //! `blktrace`: the time that block requests spend in each stage.
 
+mod behalf;
 mod device;
+mod flushes;
 mod request;
 mod tally;
 
-use perfscope_core::{Event, EventRequest, Loss, Result, Slot, StackRequest, Target};
+use perfscope_core::{Event, EventRequest, Loss, Notice, Result, Slot, StackRequest, Target};
 use perfscope_tracefs::{IntField, TextField};
 
+use self::behalf::{Behalf, Clue, Owner};
 pub use self::device::BlockDevice;
+use self::flushes::{Ask, Flushes, durability};
 use self::request::{InFlight, Operation, Place, Request, Stage};
 use self::tally::{Incident, Tally};
 use super::slow::Threshold;
+use super::thread::ThreadKey;
 use crate::report::Report;
-use crate::{Analyzer, Context, Needs};
+use crate::{Analyzer, Context, Needs, StackId};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Action {
@@ -53,16 +58,27 @@ struct Fields {
     error: Option<IntField>,
 }
 
+/// What one slot's events are.
+#[derive(Clone, Copy, Debug)]
+enum Role {
+    Request(Fields),
+    /// An NVMe disk hands a bio to one of its paths: the path, and the disk.
+    Path([IntField; 2]),
+    Clue(Clue),
+}
+
 /// Times the stages of block requests: made, queued, issued to the driver, and completed.
 ///
-/// A request belongs to the task that made it, wherever its later events fire.
+/// A request belongs to the task that made it, or that a kernel thread made it for, wherever its later events fire.
 #[derive(Debug, Default)]
 pub struct BlockTrace {
     stacks: bool,
-    fields: Vec<Fields>,
+    roles: Vec<(Role, ThreadKey)>,
     sees_makers: bool,
     sees_request_merges: bool,
     requests: InFlight,
+    behalf: Behalf,
+    flushes: Flushes,
     tally: Tally,
 }
 
@@ -150,8 +166,17 @@ impl BlockTrace {
                 request.sectors -= seen.sectors;
                 return self.requests.put(request, now_ns);
             }
+            if request.place.operation == Operation::Flush {
+                self.flushes.completed(request.place.disk, request.first_ns);
+            } else if request.flushes_after && request.is_target {
+                let Request { tid, name, stack, .. } = request;
+                let ask = Ask { owner: Owner { tid, name }, stack, time_ns: now_ns };
+                self.flushes.ask(request.place.disk, ask);
+            }
         } else {
             request.sectors = seen.sectors;
+            // The flag is taken off for a disk that cannot honour it.
+            request.flushes_after &= !(next == Stage::Issue && seen.is_durable);
         }
         if request.is_target {
             self.tally.step(&request, next, now_ns, cx);
@@ -175,23 +200,31 @@ impl BlockTrace {
         event: &Event<'_>,
         cx: &mut Context<'_>,
     ) {
+        let is_flush = seen.place.operation == Operation::Flush;
+        let ask = is_flush.then(|| self.flushes.answer(seen.place.disk)).flatten();
         // Whoever runs the queue issues everybody's requests, so that does not make one the target's.
-        let is_maker =
-            stage == Stage::Get || !self.sees_makers || seen.place.operation == Operation::Flush;
-        let is_target = cx.target().is_everything() || is_maker && cx.target().fired(event);
+        let is_maker = stage == Stage::Get || !self.sees_makers || cx.target().is_everything();
+        let owner = ask.map(|ask| ask.owner).or(seen.owner.filter(|_| is_maker));
+        let is_target = owner.is_some();
+        let Owner { tid, name } = owner.unwrap_or_else(|| Owner::running(event, cx));
+        let stack = match ask {
+            Some(ask) => ask.stack,
+            None => is_target.then(|| cx.slot_stack(slot, event)).flatten(),
+        };
         let request = Request {
             place: seen.place,
             sectors: seen.sectors,
             done_sectors: 0,
             failed: false,
+            flushes_after: stage == Stage::Get && seen.is_durable,
             stage,
             stage_ns: event.time_ns,
             first_ns: event.time_ns,
             is_target,
             device: seen.device,
-            tid: event.tid,
-            name: cx.task_name(event.tid),
-            stack: if is_target { cx.slot_stack(slot, event) } else { None },
+            tid,
+            name,
+            stack,
         };
         self.requests.put(request, event.time_ns);
     }
@@ -224,45 +257,70 @@ struct Seen {
     device: u32,
     sectors: u32,
     failed: bool,
+    is_durable: bool,
+    /// The thread of the target that it was fired by or for.
+    owner: Option<Owner>,
 }
 
 impl Analyzer for BlockTrace {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks().heat_points()
+    }
+
     fn marks_slow(&self) -> bool {
         self.tally.threshold.0.is_some()
     }
 
-    fn needs(&self, _target: &Target) -> Needs {
-        let disks: Vec<_> =
-            self.tally.devices.iter().map(|device| format!("dev=={}", device.disk)).collect();
-        Needs::events(EVENTS.iter().enumerate().map(|(place, &(name, action))| {
+    fn needs(&self, target: &Target) -> Needs {
+        let disks: Vec<_> = self.tally.devices.iter().map(BlockDevice::filter).collect();
+        let mut needs = Needs::events(EVENTS.iter().enumerate().map(|(place, &(name, action))| {
             let mut request = EventRequest::tracepoint("block", name).machine_wide();
             request.filter = (!disks.is_empty()).then(|| disks.join("||"));
             request.optional = place >= NEEDED_EVENTS;
             request.with_stack(
                 (self.stacks && action == Action::Reach(Stage::Get)).then(StackRequest::default),
             )
-        }))
+        }));
+        needs.requests.extend(Clue::requests(target));
+        let heads: Vec<_> =
+            self.tally.with_paths().map(|disk| format!("old_dev=={disk}")).collect();
+        if !heads.is_empty() {
+            let remap = EventRequest::tracepoint("block", "block_bio_remap");
+            needs.requests.push(remap.machine_wide().optional().with_filter(heads.join("||")));
+        }
+        needs
     }
 
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         for slot in slots {
             let format = slot.require_format()?;
-            self.fields.push(Fields {
-                action: EVENTS[slot.request].1,
-                disk: format.int_field("dev")?,
-                sector: format.int_field("sector")?,
-                sectors: format.int_field("nr_sector").ok(),
-                letters: format.text_field("rwbs")?,
-                error: format.int_field("error").or_else(|_| format.int_field("errors")).ok(),
-            });
+            let role = match EVENTS.get(slot.request) {
+                Some(&(_, action)) => Role::Request(Fields {
+                    action,
+                    disk: format.int_field("dev")?,
+                    sector: format.int_field("sector")?,
+                    sectors: format.int_field("nr_sector").ok(),
+                    letters: format.text_field("rwbs")?,
+                    error: format.int_field("error").or_else(|_| format.int_field("errors")).ok(),
+                }),
+                None if format.system() == "block" => {
+                    Role::Path([format.int_field("dev")?, format.int_field("old_dev")?])
+                }
+                None => Role::Clue(Clue::of(slot)?),
+            };
+            self.roles.push((role, ThreadKey::new(slot)));
         }
-        let sees = |action| self.fields.iter().any(|fields| fields.action == action);
+        let sees = |action| {
+            self.roles
+                .iter()
+                .any(|(role, _)| matches!(role, Role::Request(it) if it.action == action))
+        };
         self.sees_makers = sees(Action::Reach(Stage::Get));
         self.sees_request_merges = sees(Action::RequestMerge);
         let sees_merges = sees(Action::BackMerge) && sees(Action::FrontMerge);
         self.tally.sees = [sees_merges, sees(Action::Split), sees(Action::Reach(Stage::Requeue))];
         if !self.sees_makers {
-            cx.notice("without block:block_getrq, a request is put down to the task that queued or issued it, with no stack");
+            cx.notice(Notice::new("event_missing", "without block:block_getrq, a request is put down to the task that queued or issued it, with no stack"));
         }
         if !cx.origin().live {
             self.tally.known.clear();
@@ -272,37 +330,53 @@ impl Analyzer for BlockTrace {
 
     #[inline]
     fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
-        let (fields, payload) = (self.fields[slot.number], event.payload);
-        let operation = Operation::parse(fields.letters.read(payload));
+        let ((role, thread), payload) = (self.roles[slot.number], event.payload);
+        let fields = match role {
+            Role::Request(fields) => fields,
+            Role::Path(fields) => {
+                let [path, disk] = fields.map(|field| field.read(payload) as u32);
+                return self.tally.add_path(path, disk);
+            }
+            Role::Clue(clue) => return self.behalf.take(clue, thread, event, cx),
+        };
+        let (disk, letters) = (fields.disk.read(payload) as u32, fields.letters.read(payload));
+        let (operation, (flushes_first, is_durable)) =
+            (Operation::parse(letters), durability(letters));
+        let owner = self.behalf.owner(thread, event, cx);
+        if flushes_first
+            && fields.action == Action::Reach(Stage::Get)
+            && let Some(owner) = owner
+        {
+            let stack = cx.slot_stack(slot, event);
+            self.flushes.ask(disk, Ask { owner, stack, time_ns: event.time_ns });
+        }
         let sectors = fields.sectors.map(|sectors| sectors.read(payload) as u32);
         // An empty write only asks for a flush, and a command that is passed through has no place on the disk.
         if sectors == Some(0) && operation != Operation::Flush {
             return;
         }
         let sector = (operation != Operation::Flush).then(|| fields.sector.read(payload) as u64);
-        let place = Place { disk: fields.disk.read(payload) as u32, sector, operation };
+        let place = Place { disk, sector, operation };
         let Some(device) = self.tally.device_of(place.disk, sector) else { return };
         let sectors = sectors.unwrap_or(0);
         let (incident, is_target) = match fields.action {
             Action::Reach(next) => {
                 let failed = next == Stage::Complete
                     && fields.error.is_some_and(|error| error.read(payload) != 0);
-                return self.reach(next, &Seen { place, device, sectors, failed }, slot, event, cx);
+                let seen = Seen { place, device, sectors, failed, is_durable, owner };
+                return self.reach(next, &seen, slot, event, cx);
             }
-            Action::Split => (Incident::Split, cx.target().fired(event)),
-            Action::BackMerge => (Incident::Merge, cx.target().fired(event)),
+            Action::Split => (Incident::Split, owner.is_some()),
+            Action::BackMerge => (Incident::Merge, owner.is_some()),
             Action::FrontMerge => {
                 if let Some(request) = self.requests.take(place.advanced(sectors), QUEUED) {
                     self.requests.put(Request { place, ..request }, event.time_ns);
                 }
-                (Incident::Merge, cx.target().fired(event))
+                (Incident::Merge, owner.is_some())
             }
             Action::RequestMerge => {
                 let merged = self.requests.take(place, QUEUED);
-                (
-                    Incident::Merge,
-                    merged.map_or(cx.target().fired(event), |merged| merged.is_target),
-                )
+                (Incident::Merge, merged.map_or(owner.is_some(), |merged| merged.is_target))
             }
         };
         if is_target {
@@ -312,6 +386,13 @@ impl Analyzer for BlockTrace {
 
     fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {
         self.requests.open.lost(loss);
+        self.behalf.lost();
+        self.flushes.clear();
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let open = self.requests.of_target().filter_map(|request| request.stack);
+        Some(open.chain(self.flushes.stacks()).chain(self.tally.stacks()).collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

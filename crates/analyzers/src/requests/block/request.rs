@@ -94,6 +94,8 @@ pub(super) struct Request {
     pub(super) sectors: u32,
     pub(super) done_sectors: u64,
     pub(super) failed: bool,
+    /// Whether it must reach the medium, and its disk has to be flushed for that.
+    pub(super) flushes_after: bool,
     pub(super) stage: Stage,
     pub(super) stage_ns: u64,
     pub(super) first_ns: u64,

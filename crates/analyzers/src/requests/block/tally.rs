@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use super::device::{BlockDevice, number_text};
 use super::request::{Operation, Request, Stage};
 use crate::pairing::LatencyRows;
 use crate::pairing::StackTimes;
 use crate::report::{Cell, Column, Report, Table, Unit};
 use crate::requests::slow::Threshold;
-use crate::{Context, TaskName, row};
+use crate::{Context, StackId, TaskName, row};
 
 const SECTOR_BYTES: u64 = 512;
 
@@ -33,6 +35,8 @@ struct Work {
 pub(super) struct Tally {
     /// The devices that were asked for; none for all.
     pub(super) devices: Vec<BlockDevice>,
+    /// The NVMe disk that each path leads to.
+    paths: FxHashMap<u32, u32>,
     /// Those that give the others their names.
     pub(super) known: Vec<BlockDevice>,
     pub(super) threshold: Threshold,
@@ -50,12 +54,27 @@ impl Tally {
     /// What [`Request::device`] is for a place, if it is watched. A partition comes before its disk.
     #[inline]
     pub(super) fn device_of(&self, disk: u32, sector: Option<u64>) -> Option<u32> {
+        let disk = self.paths.get(&disk).copied().unwrap_or(disk);
         if self.devices.is_empty() {
             return Some(disk);
         }
         let holders =
             self.devices.iter().enumerate().filter(|(_, device)| device.holds(disk, sector));
         holders.min_by_key(|(_, device)| device.sectors.is_none()).map(|(place, _)| place as u32)
+    }
+
+    /// The disks, of those that are watched, whose requests may be made by hidden disks, one for each path.
+    pub(super) fn with_paths(&self) -> impl Iterator<Item = u32> {
+        let watched = if self.devices.is_empty() { &self.known } else { &self.devices };
+        watched.iter().filter(|device| device.may_have_paths).map(|device| device.disk)
+    }
+
+    pub(super) fn add_path(&mut self, path: u32, disk: u32) {
+        self.paths.insert(path, disk);
+    }
+
+    pub(super) fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.stacks.stacks()
     }
 
     fn device_name(&self, device: u32) -> String {

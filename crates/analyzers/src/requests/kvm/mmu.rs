@@ -123,6 +123,10 @@ impl KvmMmu {
 }
 
 impl Analyzer for KvmMmu {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES
+    }
+
     fn needs(&self, _target: &Target) -> Needs {
         Needs::events(
             self.events().iter().map(|(name, _)| EventRequest::tracepoint("kvmmmu", name)),

@@ -1,20 +1,21 @@
 //! `nested-trace`: entries and exits that nest, as a call tree with times.
 
+mod open;
 mod tree;
 
+use perfscope_core::calls::CallFields;
 use perfscope_core::{Error, Event, Loss, Result, Scope, SideBand, Slot, Target};
 use perfscope_tracefs::Expression;
 
-use self::tree::{Counts, Function, Instance, MAX_PATHS, PathId, Tree};
+use self::open::{Occurrence, OpenCalls};
+use self::tree::{Counts, Function, Instance, MAX_PATHS, Tree};
 use super::slow::{SlowPairs, Threshold};
 use super::thread::{ThreadKey, follow_off_cpus, warn_of_unseen_ends};
 use crate::engine::compile;
-use crate::pairing::{DetailOptions, OpenPairs};
+use crate::pairing::DetailOptions;
+use crate::pairing::probed_calls::{call_fields, is_by_thread};
 use crate::report::{Report, Unit};
-use crate::{Analyzer, Context, HeldEvent, Needs, TypedEvent};
-
-/// Calls open at once under one key.
-const MAX_DEPTH: usize = 256;
+use crate::{Analyzer, Context, Needs, StackId, TypedEvent};
 
 /// What [`NestedTrace`] reports.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -41,25 +42,8 @@ struct Part {
     role: Role,
     key: Option<Expression>,
     thread: ThreadKey,
-}
-
-#[derive(Debug, Default)]
-struct Frame {
-    function: usize,
-    /// `None` past a cap: the call is followed, so that its exit closes no other, but has no row.
-    path: Option<PathId>,
-    start_ns: u64,
-    callees_ns: u64,
-    event: HeldEvent,
-}
-
-/// The calls that are open under one key. Frames past `depth` are kept for their memory.
-#[derive(Debug, Default)]
-struct Stack {
-    frames: Vec<Frame>,
-    depth: usize,
-    /// The CPU, thread or key that the outermost call began under.
-    instance: u64,
+    /// Where its pair is a probed function, whose events say which call they are of.
+    call: Option<CallFields>,
 }
 
 /// Builds call trees from pairs of entry and exit events.
@@ -71,10 +55,9 @@ pub struct NestedTrace {
     key: Option<String>,
     per_instance: bool,
     parts: Vec<Part>,
-    open: OpenPairs<Stack>,
+    open: OpenCalls,
     tree: Tree,
     slow: SlowPairs,
-    unanswered: u64,
     unlisted: u64,
 }
 
@@ -146,74 +129,30 @@ impl NestedTrace {
         self.events.iter().any(|event| event.1 != Role::Context && self.key_source(event).is_some())
     }
 
-    fn abandon(&mut self, key: u64) {
-        self.unanswered += self.open.close(key).map_or(0, |(_, stack)| stack.depth as u64);
-    }
-
     #[inline]
-    fn enter(
-        &mut self,
-        function: usize,
-        slot: &Slot,
-        event: &Event<'_>,
-        key: u64,
-        cx: &mut Context<'_>,
-    ) {
-        // Only entries whose exits never come pile up so high.
-        if self.open.get(key).is_some_and(|(_, stack)| stack.depth >= MAX_DEPTH) {
-            self.abandon(key);
-        }
-        if self.open.get(key).is_none()
-            && let Some(stack) = self.open.open(key, event.time_ns)
-        {
-            stack.depth = 0;
-            stack.instance = match self.tree.instance {
-                None => 0,
-                Some(Instance::Cpu) => event.cpu.into(),
-                Some(Instance::Thread) => event.tid.into(),
-                Some(Instance::Key) => key,
-            };
-        }
-        let Some((_, stack)) = self.open.get(key) else { return };
-        let path = match stack.frames[..stack.depth].last() {
-            Some(caller) => caller.path.and_then(|caller| self.tree.path(Some(caller), function)),
-            None => self.tree.path(None, function),
+    fn enter(&mut self, at: Occurrence, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        let instance = match self.tree.instance {
+            None => 0,
+            Some(Instance::Cpu) => event.cpu.into(),
+            Some(Instance::Thread) => event.tid.into(),
+            Some(Instance::Key) => at.key,
         };
-        if stack.frames.len() == stack.depth {
-            stack.frames.push(Frame::default());
+        if let Some(frame) = self.open.enter(at, event.time_ns, instance, &mut self.tree) {
+            self.slow.hold(slot, event, &mut frame.event, cx);
         }
-        let frame = &mut stack.frames[stack.depth];
-        (frame.function, frame.path, frame.start_ns, frame.callees_ns) =
-            (function, path, event.time_ns, 0);
-        self.slow.hold(slot, event, &mut frame.event, cx);
-        stack.depth += 1;
     }
 
     #[inline]
-    fn exit(
-        &mut self,
-        function: usize,
-        slot: &Slot,
-        event: &Event<'_>,
-        key: u64,
-        cx: &mut Context<'_>,
-    ) {
-        let Some((_, stack)) = self.open.get(key) else { return };
-        let open = &mut stack.frames[..stack.depth];
-        let Some(depth) = open.iter().rposition(|frame| frame.function == function) else { return };
-        self.unanswered += (open.len() - depth - 1) as u64;
-        let latency_ns = event.time_ns.saturating_sub(open[depth].start_ns);
-        if let Some(caller) = open[..depth].last_mut() {
-            caller.callees_ns = caller.callees_ns.saturating_add(latency_ns);
-        }
-        let frame = &open[depth];
-        let is_slow = self.slow.ended(&frame.event, slot, event, key, cx);
-        let series = &self.tree.functions[function].series;
+    fn exit(&mut self, at: Occurrence, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        let Some(frame) = self.open.exit(at, event.time_ns) else { return };
+        let latency_ns = event.time_ns.saturating_sub(frame.start_ns);
+        let is_slow = self.slow.ended(&frame.event, slot, event, at.key, cx);
+        let series = &self.tree.functions[at.function].series;
         cx.heat_point(series, Unit::Nanoseconds, event.time_ns, latency_ns as i64);
         self.unlisted += u64::from(frame.path.is_none());
         if let Some(path) = frame.path
             && let Some(counts) =
-                self.tree.rows.record((stack.instance, path), latency_ns, Counts::default)
+                self.tree.rows.record((frame.instance, path), latency_ns, Counts::default)
         {
             if self.per_instance {
                 counts.name = cx.task_name(event.tid);
@@ -222,14 +161,14 @@ impl NestedTrace {
                 counts.own_ns.saturating_add(latency_ns.saturating_sub(frame.callees_ns));
             counts.slow += u64::from(is_slow);
         }
-        stack.depth = depth;
-        if depth == 0 {
-            self.open.close(key);
-        }
     }
 }
 
 impl Analyzer for NestedTrace {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks().heat_points().events(self.marks_slow())
+    }
+
     fn marks_slow(&self) -> bool {
         self.slow.threshold.0.is_some()
     }
@@ -279,7 +218,19 @@ impl Analyzer for NestedTrace {
                 warn_of_unseen_ends(slot, cx);
             }
             cx.set_label(slot, label);
-            self.parts.push(Part { role: *role, key, thread: ThreadKey::new(slot) });
+            self.parts.push(Part { role: *role, key, thread: ThreadKey::new(slot), call: None });
+        }
+        for function in 0..self.tree.functions.len() {
+            let slot_of = |role| slots.iter().find(|slot| self.parts[slot.number].role == role);
+            let by_thread =
+                |slot: &&Slot| is_by_thread(self.key_source(&self.events[slot.request]));
+            let ends = [Role::Entry(function), Role::Exit(function)]
+                .map(|role| slot_of(role).filter(by_thread));
+            if let [Some(entry), Some(exit)] = ends
+                && let Some(fields) = call_fields(entry, exit)
+            {
+                [self.parts[entry.number].call, self.parts[exit.number].call] = fields.map(Some);
+            }
         }
         for function in &mut self.tree.functions {
             let short =
@@ -301,9 +252,11 @@ impl Analyzer for NestedTrace {
             None => (part.role != Role::Context).then(|| part.thread.of(event)),
         };
         self.slow.detail.observe(slot, event, key, cx);
+        let call = part.call.map(|fields| fields.read(event));
+        let at = |function, key| Occurrence { function, key, call };
         match (part.role, key) {
-            (Role::Entry(function), Some(key)) => self.enter(function, slot, event, key, cx),
-            (Role::Exit(function), Some(key)) => self.exit(function, slot, event, key, cx),
+            (Role::Entry(function), Some(key)) => self.enter(at(function, key), slot, event, cx),
+            (Role::Exit(function), Some(key)) => self.exit(at(function, key), slot, event, cx),
             _ => {}
         }
     }
@@ -312,7 +265,7 @@ impl Analyzer for NestedTrace {
         if let SideBand::Exit { tid, .. } | SideBand::Fork { tid, .. } = *record
             && (!self.is_keyed() || self.key.as_deref() == Some("common_pid"))
         {
-            self.abandon(tid.into());
+            self.open.abandon(tid.into());
         }
     }
 
@@ -325,10 +278,15 @@ impl Analyzer for NestedTrace {
         self.slow.detail.print_due(cx.span().end, cx);
     }
 
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let open = self.open.frames().filter_map(|frame| frame.event.stack);
+        Some(open.chain(self.slow.stacks()).collect())
+    }
+
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
         let mut table = self.tree.table(self.slow.threshold);
         self.open.add_notes(&mut table, &cx.span());
-        if let unanswered @ 1.. = std::mem::take(&mut self.unanswered) {
+        if let unanswered @ 1.. = std::mem::take(&mut self.open.unanswered) {
             table.note(format!(
                 "{unanswered} entries were dropped because their exit was never seen"
             ));
@@ -345,11 +303,11 @@ impl Analyzer for NestedTrace {
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {
         self.slow.detail.print_due(u64::MAX, cx);
-        self.unanswered += self.open.iter().map(|(.., stack)| stack.depth as u64).sum::<u64>();
+        self.open.finish();
         self.tick(cx)
     }
 
     fn describe_state(&mut self, _cx: &mut Context<'_>) -> Option<String> {
-        Some(format!("{} keys with open calls", self.open.iter().count()))
+        Some(format!("{} keys with open calls", self.open.keys()))
     }
 }

@@ -93,8 +93,6 @@ impl Events {
         for typed in &self.context {
             needs.push_typed(typed).scope = Scope::Machine;
         }
-        // They show which processes are 32-bit.
-        needs.mappings = true;
-        needs
+        needs.with_under_way()
     }
 }

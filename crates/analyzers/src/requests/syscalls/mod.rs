@@ -6,10 +6,11 @@ mod signals;
 #[cfg(feature = "bpf")]
 mod summed;
 mod tally;
+mod unentered;
 
 use std::hash::BuildHasher;
 
-use perfscope_core::{Error, Event, Loss, Result, SideBand, Slot, Target};
+use perfscope_core::{Error, Event, Loss, Notice, Result, SideBand, Slot, Target};
 use perfscope_tracefs::{Expression, Field, IntField};
 use rustc_hash::FxBuildHasher;
 
@@ -17,11 +18,12 @@ use self::events::{ENTER, EXIT, Events};
 use self::names::{CallId, Calls, Kind};
 use self::signals::{EINTR, Interrupted, is_interruption};
 use self::tally::Tally;
+use self::unentered::{Entries, Returned, Watchful};
 use super::slow::{SlowPairs, Threshold};
 use super::thread::{ThreadKey, warn_of_unseen_ends};
 use crate::pairing::{DetailOptions, OpenPairs};
 use crate::report::{Cell, Column, Report, Table, Unit};
-use crate::{Analyzer, Context, HeldEvent, Needs, TypedEvent, row};
+use crate::{Analyzer, Context, HeldEvent, Needs, StackId, TypedEvent, row};
 
 /// Results from -1 down to minus this are errors.
 const MAX_ERRNO: i64 = 4095;
@@ -38,6 +40,8 @@ struct Call {
     pid: u32,
     tid: u32,
     arguments: u64,
+    /// It was found under way, so only the stack of `event` is its own.
+    is_earlier: bool,
     event: HeldEvent,
 }
 
@@ -80,6 +84,12 @@ pub struct Syscalls {
     execs: OpenPairs<u64>,
     interrupted: Interrupted,
     unanswered: u64,
+    entries: Entries,
+    watchful: Watchful,
+    /// The end of the latest gap.
+    sighted_ns: u64,
+    returned: Vec<Returned>,
+    takes_stacks: bool,
     tally: Tally,
     slow: SlowPairs,
     #[cfg(feature = "bpf")]
@@ -132,7 +142,8 @@ impl Syscalls {
 
     #[inline]
     fn abandon(&mut self, key: u64) {
-        self.unanswered += u64::from(self.open.close(key).is_some());
+        self.unanswered +=
+            u64::from(self.open.close(key).is_some_and(|(_, call)| !call.is_earlier));
     }
 
     #[inline]
@@ -141,7 +152,7 @@ impl Syscalls {
         let number = fields.number.read(event.payload);
         let digest = |field: &Field| FxBuildHasher.hash_one(field.bytes(event.payload));
         let arguments = fields.arguments.as_ref().map_or(0, digest);
-        let (mut id, kind) = self.calls.identify(event.pid, number);
+        let (mut id, kind) = self.calls.identify(cx.is_32_bit(event.pid), number);
         self.abandon(key);
         if let Some(resumed) = self.interrupted.resumed_by(key, (id, kind), arguments) {
             id = resumed;
@@ -160,7 +171,7 @@ impl Syscalls {
         }
         let Some(call) = self.open.open(key, event.time_ns) else { return };
         (call.number, call.id, call.kind, call.arguments) = (number, id, kind, arguments);
-        (call.pid, call.tid) = (event.pid, event.tid);
+        (call.pid, call.tid, call.is_earlier) = (event.pid, event.tid, false);
         self.slow.hold(slot, event, &mut call.event, cx);
         if kind == Kind::Exec
             && event.tid != event.pid
@@ -172,8 +183,13 @@ impl Syscalls {
 
     /// A thread that succeeds in `execve` comes back with its process's id for its own.
     #[cold]
-    fn thread_before_exec(&mut self, event: &Event<'_>, number: i64) -> Option<u64> {
-        let (_, kind) = self.calls.identify(event.pid, number);
+    fn thread_before_exec(
+        &mut self,
+        event: &Event<'_>,
+        number: i64,
+        cx: &Context<'_>,
+    ) -> Option<u64> {
+        let (_, kind) = self.calls.identify(cx.is_32_bit(event.pid), number);
         let is_main = event.tid == event.pid && kind == Kind::Exec;
         let (_, &mut key) = self.execs.close(is_main.then_some(event.pid)?.into())?;
         let is_exec =
@@ -200,10 +216,25 @@ impl Syscalls {
         if result == -EINTR || number == NO_CALL && result as i32 == -EINTR as i32 {
             self.saw_eintr(event, key, number, cx);
         }
+        let own_key = key;
         if self.open.get(key).is_none() {
-            key = self.thread_before_exec(event, number).unwrap_or(key);
+            key = self.thread_before_exec(event, number, cx).unwrap_or(key);
         }
-        let Some((start_ns, call)) = self.open.close(key) else { return };
+        let is_watched = event.time_ns >= self.sighted_ns && self.entries.has_cpu(event.cpu, cx);
+        let was_watchful = self.watchful.replace(own_key, is_watched);
+        if self.open.get(key).is_some_and(|(_, call)| call.is_earlier) {
+            let passes = |filter| cx.eval(filter, event).is_some_and(|verdict| verdict != 0);
+            return match self.late_filter.as_ref().is_none_or(passes) {
+                true => self.end_earlier(key, result, cx),
+                false => self.abandon(key),
+            };
+        }
+        let Some((start_ns, call)) = self.open.close(key) else {
+            if was_watchful {
+                self.refused(event, number, result, cx);
+            }
+            return;
+        };
         if number != call.number && !matches!(call.kind, Kind::Exec | Kind::SignalReturn) {
             self.unanswered += 1;
             return;
@@ -231,17 +262,20 @@ impl Syscalls {
     }
 
     /// The calls that are under way, longest first; with a threshold, those that are past it.
-    fn unfinished(&self, cx: &Context<'_>) -> Table {
+    fn unfinished(&self, cx: &mut Context<'_>) -> Table {
         let mut table = Table::new("unfinished")
             .title("Calls that had not returned by the end, and are not counted above")
             .with_columns(["tid", "comm", "name"].map(Column::key))
             .column(Column::gauge("at_least_ns"))
+            .with_columns(self.takes_stacks.then(|| Column::detail("stack")))
             .top(TOP_UNFINISHED);
         for (_, start_ns, call) in self.open.iter() {
             let age_ns = cx.span().end.saturating_sub(start_ns);
             if self.slow.threshold.admits(age_ns) {
                 let name = self.calls.name(call.id);
-                table.push(row![call.tid, cx.task_name(call.tid), name, Cell::Nanos(age_ns)]);
+                let cells = row![call.tid, cx.task_name(call.tid), name, Cell::Nanos(age_ns)];
+                let stack = self.takes_stacks.then(|| cx.stack_cell(call.event.stack));
+                table.push(cells.into_iter().chain(stack));
             }
         }
         table.sort_descending("at_least_ns");
@@ -261,6 +295,10 @@ fn name_slow_call(name: &str, start_ns: u64, exit: &Event<'_>, result: i64, cx: 
 }
 
 impl Analyzer for Syscalls {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.stacks().heat_points().events(self.marks_slow())
+    }
+
     fn marks_slow(&self) -> bool {
         self.slow.threshold.0.is_some()
     }
@@ -292,15 +330,20 @@ impl Analyzer for Syscalls {
             }
         }
         if cx.origin().arch.is_empty() && !cx.origin().live {
-            cx.notice(format!(
+            cx.notice(Notice::new("architecture_unknown", format!(
                 "the recording does not name its architecture, so calls have the names that their numbers have on {}",
                 std::env::consts::ARCH
-            ));
+            )));
         }
         #[cfg(feature = "bpf")]
         slots.clone_into(&mut self.summed.slots);
+        #[cfg(feature = "bpf")]
+        self.summed.earlier.bind(cx);
         self.calls = Calls::new(&cx.origin().arch);
-        self.slow.bind(slots, self.needs(&Target::machine()).requests[ENTER].stack.is_some());
+        let enter = self.needs(&Target::machine()).requests.swap_remove(ENTER);
+        self.entries = Entries::new(&slots[ENTER], enter.cpus.as_ref(), cx)?;
+        self.takes_stacks = enter.stack.is_some();
+        self.slow.bind(slots, self.takes_stacks);
         Ok(())
     }
 
@@ -315,8 +358,19 @@ impl Analyzer for Syscalls {
         }
     }
 
-    fn side_band(&mut self, _time_ns: u64, record: &SideBand<'_>, _cx: &mut Context<'_>) {
-        self.calls.observe(record);
+    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        match *record {
+            #[cfg(feature = "bpf")]
+            SideBand::UnderWay(_)
+                if self.summed.earlier.is_active
+                    && self.summed.earlier.unseen(record, cx).is_none() => {}
+            SideBand::UnderWay(thread) => self.found(time_ns, &thread, cx),
+            SideBand::Fork { tid, .. } | SideBand::Name { tid, exec: true, .. } => {
+                let is_watched = time_ns >= self.sighted_ns.max(cx.span().start).max(1);
+                self.watchful.replace(tid.into(), is_watched);
+            }
+            _ => {}
+        }
         if let SideBand::Exit { tid, .. } | SideBand::Fork { tid, .. } = *record {
             self.abandon(tid.into());
             self.interrupted.take(tid.into());
@@ -332,10 +386,18 @@ impl Analyzer for Syscalls {
         self.slow.detail.lost(cx);
         self.interrupted.clear();
         self.open.lost(loss);
+        self.watchful.clear();
+        self.sighted_ns = self.sighted_ns.max(loss.end_ns);
     }
 
     fn idle(&mut self, cx: &mut Context<'_>) {
         self.slow.detail.print_due(cx.span().end, cx);
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let open = self.open.iter().filter_map(|(.., call)| call.event.stack);
+        let returned = self.returned.iter().filter_map(|call| call.stack);
+        Some(open.chain(returned).chain(self.slow.stacks()).collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
@@ -347,8 +409,8 @@ impl Analyzer for Syscalls {
             ));
         }
         let mut report = Report::new().with(times);
-        if !errors.is_empty() {
-            report.push(errors);
+        for table in [errors, self.take_returned(cx)].into_iter().filter(|it| !it.is_empty()) {
+            report.push(table);
         }
         self.slow.add_stacks(&mut report, "time in system calls", cx);
         report

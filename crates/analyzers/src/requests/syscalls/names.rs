@@ -1,14 +1,15 @@
-//! Which call a number means, for the machine's own programs and for its 32-bit ones.
+//! One id for each call, whatever number it is made by.
 
 use std::borrow::Cow;
 
-use perfscope_core::SideBand;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::engine::syscall_name;
 
 /// A program may pass any number, so only this many are told apart.
 const MAX_NUMBERS: usize = 4096;
+/// The error of a call that seccomp answered with a signal. It is the first number that is no errno.
+pub(super) const TRAPPED: u16 = 4096;
 
 /// The calls that do not simply return to where they were made.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -23,6 +24,8 @@ pub(super) enum Kind {
     SignalReturn,
     /// It carries on a sleep that a signal broke off.
     Restart,
+    /// It returns in the new thread too.
+    Clone,
 }
 
 /// A call, whatever number it was made by.
@@ -32,9 +35,6 @@ pub(super) struct CallId(u16);
 #[derive(Debug, Default)]
 pub(super) struct Calls {
     arch: String,
-    narrow_arch: Option<&'static str>,
-    /// The processes that run 32-bit programs on a 64-bit kernel.
-    narrow: FxHashSet<u32>,
     by_number: FxHashMap<(bool, i64), (CallId, Kind)>,
     names: Vec<Cow<'static, str>>,
     /// What the numbers that found no room share.
@@ -44,51 +44,26 @@ pub(super) struct Calls {
 impl Calls {
     pub(super) fn new(arch: &str) -> Self {
         let arch = if arch.is_empty() { std::env::consts::ARCH } else { arch };
-        let narrow_arch = match arch {
-            "x86_64" => Some("i386"),
-            "aarch64" | "arm64" => Some("arm"),
-            _ => None,
-        };
-        Self { arch: arch.into(), narrow_arch, ..Self::default() }
+        Self { arch: arch.into(), ..Self::default() }
+    }
+
+    pub(super) fn is_x86(&self) -> bool {
+        self.arch.contains("86")
     }
 
     pub(super) fn name(&self, call: CallId) -> &str {
         &self.names[usize::from(call.0)]
     }
 
-    /// The events do not say which table a number is from. But the kernel maps its own code into every process,
-    /// near the top of the address space, which is below 4 GiB only for a 32-bit program.
-    pub(super) fn observe(&mut self, record: &SideBand<'_>) {
-        let (pid, is_narrow) = match *record {
-            SideBand::Map(map) if matches!(map.path, b"[vdso]" | b"[sigpage]") => {
-                (map.pid, map.start >> 32 == 0)
-            }
-            SideBand::Name { pid, exec: true, .. } => (pid, false),
-            SideBand::Fork { pid, parent_pid, .. } => (pid, self.narrow.contains(&parent_pid)),
-            _ => return,
-        };
-        if is_narrow && self.narrow_arch.is_some() {
-            self.narrow.insert(pid);
-        } else {
-            self.narrow.remove(&pid);
-        }
-    }
-
     #[inline]
-    pub(super) fn identify(&mut self, pid: u32, number: i64) -> (CallId, Kind) {
-        self.identify_in(self.narrow.contains(&pid), number)
-    }
-
-    #[inline]
-    pub(super) fn identify_in(&mut self, is_narrow: bool, number: i64) -> (CallId, Kind) {
+    pub(super) fn identify(&mut self, is_narrow: bool, number: i64) -> (CallId, Kind) {
         let key = (is_narrow, number);
         self.by_number.get(&key).copied().unwrap_or_else(|| self.add(key))
     }
 
     #[cold]
     fn add(&mut self, (is_narrow, number): (bool, i64)) -> (CallId, Kind) {
-        let arch = self.narrow_arch.filter(|_| is_narrow).unwrap_or(&self.arch);
-        let known = syscall_name(arch, number);
+        let known = syscall_name(&self.arch, is_narrow, number);
         let is_kept = known.is_some() || self.by_number.len() < MAX_NUMBERS;
         let name: Cow<'static, str> = match (known, self.other) {
             (Some(name), _) => name.into(),
@@ -101,6 +76,7 @@ impl Calls {
             "execve" | "execveat" => Kind::Exec,
             "sigreturn" | "rt_sigreturn" => Kind::SignalReturn,
             "restart_syscall" => Kind::Restart,
+            "clone" | "clone3" | "fork" | "vfork" => Kind::Clone,
             _ => Kind::Plain,
         };
         let index = self.names.iter().position(|known| *known == name).unwrap_or_else(|| {
@@ -116,6 +92,7 @@ impl Calls {
 
 /// `ENOENT` for 2. Every architecture that has a table of calls here numbers errors alike.
 pub(super) fn error_name(number: u16) -> Cow<'static, str> {
-    let name = syscalls::Errno::new(number.into()).name();
+    let name =
+        if number == TRAPPED { Some("SIGSYS") } else { syscalls::Errno::new(number.into()).name() };
     name.map_or_else(|| format!("errno_{number}").into(), Cow::Borrowed)
 }

@@ -6,12 +6,15 @@ use perfscope_core::{Event, Slot, Snapshot};
 use super::events::{ENTER, EXIT};
 use super::names::{CallId, Calls, Kind};
 use super::{NO_CALL, Syscalls, name_slow_call};
-use crate::in_kernel::{Plan, Sealed, Subjects, Summable, add_lengths, compose, count_events};
+use crate::in_kernel::{Earlier, Plan, Sealed, Subjects, Summable, add_lengths, count_events};
+use crate::requests::payload::compose;
 use crate::{Context, HeldEvent};
 
 #[derive(Debug, Default)]
 pub(super) struct Summed {
     subjects: Subjects,
+    /// The open calls themselves are among the others. This knows who may have one.
+    pub(super) earlier: Earlier<()>,
     /// For printing the two events of a slow call.
     pub(super) slots: Vec<Slot>,
 }
@@ -26,8 +29,8 @@ impl Sealed for Syscalls {
         let all =
             [false, true].into_iter().flat_map(|narrow| (0..NUMBERS).map(move |n| (narrow, n)));
         let unusual = all.filter_map(|(narrow, number)| {
-            let kind = match calls.identify_in(narrow, number.into()).1 {
-                Kind::Plain => return None,
+            let kind = match calls.identify(narrow, number.into()).1 {
+                Kind::Plain | Kind::Clone => return None,
                 Kind::Exit => CallKind::Exit,
                 Kind::Exec => CallKind::Exec,
                 Kind::SignalReturn => CallKind::SignalReturn,
@@ -52,19 +55,27 @@ impl Syscalls {
             Some(Reading::Open(pair)) => {
                 cx.count_summed(1);
                 if let Some((id, ..)) = self.identify(pair.what)
-                    && let Some(call) = self.open.open(pair.kernel_tid.into(), pair.start_ns)
+                    && let Some(call) =
+                        self.open.open(2 << 32 | u64::from(pair.kernel_tid), pair.start_ns)
                 {
-                    (call.id, call.tid) = (id, pair.tid);
+                    (call.id, call.tid, call.is_earlier) = (id, pair.tid, false);
                 }
             }
             Some(Reading::Unseen(_)) => self.summed.subjects.end_interval(),
+            Some(Reading::Stirred(thread, result)) => {
+                self.summed.earlier.stirred(thread.tid);
+                match result {
+                    Some(result) => self.end_earlier(thread.tid.into(), result, cx),
+                    None => self.abandon(thread.tid.into()),
+                }
+            }
             _ => {}
         }
     }
 
     fn identify(&mut self, what: What) -> Option<(CallId, Kind, u16)> {
         let What::Call { number, narrow, error } = what else { return None };
-        let (id, kind) = self.calls.identify_in(narrow, number);
+        let (id, kind) = self.calls.identify(narrow, number);
         Some((id, kind, error))
     }
 
@@ -82,6 +93,7 @@ impl Syscalls {
         match sum.tally {
             Tally::Timed | Tally::Slow => add_lengths(latency, sum),
             Tally::Untimed => outcomes.untimed += sum.count,
+            Tally::Refused => outcomes.refuse(sum.count),
             Tally::Restarted => outcomes.restarts += sum.count,
             _ => {}
         }

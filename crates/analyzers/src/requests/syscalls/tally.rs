@@ -16,8 +16,10 @@ type Thread = Option<(u32, TaskName)>;
 /// What a row counts beside its times.
 #[derive(Debug, Default)]
 pub(super) struct Outcomes {
-    /// Calls that never return.
+    /// Calls that never return, or that have no entry.
     pub(super) untimed: u64,
+    /// Those of them that seccomp answered.
+    refused: u64,
     pub(super) restarts: u64,
     pub(super) slow: u64,
     /// A call fails in few ways, so a list serves.
@@ -25,6 +27,10 @@ pub(super) struct Outcomes {
 }
 
 impl Outcomes {
+    pub(super) fn refuse(&mut self, times: u64) {
+        (self.untimed, self.refused) = (self.untimed + times, self.refused + times);
+    }
+
     pub(super) fn fail(&mut self, error: u16, times: u64) {
         match self.errors.iter_mut().find(|(known, _)| *known == error) {
             Some((_, count)) => *count += times,
@@ -69,7 +75,8 @@ impl Tally {
             .latency_columns()
             .with_columns(["errors", "restarts"].map(Column::counter))
             .column(Column::counter("untimed").hidden_in_text())
-            .with_columns(threshold.columns());
+            .with_columns(threshold.columns())
+            .column(Column::counter("refused").hidden_in_text());
         let mut errors = keyed("error")
             .with_columns([Column::key("error"), Column::counter("count")])
             .top(TOP_ERRORS);
@@ -86,6 +93,7 @@ impl Tally {
             cells.extend(latency.latency_cells().into_iter().skip(1));
             cells.extend(row![failed, outcomes.restarts, outcomes.untimed]);
             cells.extend(threshold.cells(outcomes.slow, latency.count()));
+            cells.push(outcomes.refused.into());
             times.push(cells).attach(latency);
         }
         errors.sort_descending("count");

@@ -3,15 +3,17 @@
 #[cfg(feature = "bpf")]
 mod summed;
 
-use perfscope_core::attr::{pmu, software};
-use perfscope_core::{Attr, Event, EventRequest, Loss, Rate, Result, Slot, StackRequest, Target};
+use perfscope_core::attr::events::Software;
+use perfscope_core::{
+    Attr, Event, EventRequest, Loss, Notice, Rate, Result, SideBand, Slot, StackRequest, Target,
+};
 
 use super::States;
-use super::leaving::LeavingStacks;
-use super::model::{Interval, Model, PerTask, State, matches_any};
 use super::stack_totals::{Place, Spent, StackTotals, WokenBy};
 use super::tracks::Tracks;
 use crate::report::{Report, Table, Unit};
+use crate::task_model::leaving::LeavingStacks;
+use crate::task_model::{Interval, Model, PerTask, State, matches_any};
 use crate::{Analyzer, Context, Needs, StackId, TaskName};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -151,12 +153,12 @@ impl Analyzer for OffCpu {
         let mut requests = self.model.watch.requests();
         requests.push(LeavingStacks::request());
         if let Some(period_ns) = self.sample_period_ns {
-            let clock = Attr::new(pmu::SOFTWARE, software::CPU_CLOCK);
+            let clock = Attr::from(Software::CPU_CLOCK);
             let mut clock = EventRequest::pmu("cpu-clock", clock).with_stack(stack);
             clock.rate = Rate::Period(period_ns);
             requests.push(clock);
         }
-        let mut needs = Needs::events(requests);
+        let mut needs = Needs::events(requests).with_under_way();
         needs.prefers_dwarf = true;
         needs
     }
@@ -164,9 +166,11 @@ impl Analyzer for OffCpu {
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         self.model.bind(slots, cx)?;
         self.leaving.bind(slots, &self.model)?;
+        #[cfg(feature = "bpf")]
+        self.summed.earlier.bind(cx);
         if self.model.watch.wakers && !slots.iter().any(|slot| slot.name.ends_with("sched_waking"))
         {
-            cx.notice("without sched:sched_waking, a wakeup from another CPU may be put down to an interrupt");
+            cx.notice(Notice::new("event_missing", "without sched:sched_waking, a wakeup from another CPU may be put down to an interrupt"));
         }
         Ok(())
     }
@@ -195,10 +199,30 @@ impl Analyzer for OffCpu {
         self.take_reading(snapshot, cx);
     }
 
+    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        #[cfg(feature = "bpf")]
+        if self.summed.earlier.is_active {
+            return self.take_found(record, cx);
+        }
+        let found = self.model.side_band(time_ns, record, cx);
+        self.count(cx);
+        found.into_iter().for_each(|found| self.leaving.found(found, cx));
+    }
+
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
+        #[cfg(feature = "bpf")]
+        self.summed.earlier.lost();
         self.model.lost(loss, cx);
         self.count(cx);
         self.leaving.lost();
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let wakers = self.tasks.values().filter_map(|off| off.waker_stack);
+        let held = wakers.chain(self.leaving.stacks()).chain(self.totals.stacks());
+        #[cfg(feature = "bpf")]
+        let held = held.chain(self.summed.stacks());
+        Some(held.collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
@@ -206,6 +230,8 @@ impl Analyzer for OffCpu {
         #[cfg(feature = "bpf")]
         let coverage = self.summed.missed.move_to(coverage);
         self.count(cx);
+        #[cfg(feature = "bpf")]
+        self.count_earlier(cx);
         let title =
             if self.sample_period_ns.is_some() { "Wall-clock time" } else { "Off-CPU time" };
         let table = Table::new("offcpu").title(title);

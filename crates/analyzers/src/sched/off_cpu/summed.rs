@@ -1,12 +1,14 @@
 //! `offcpu` from the kernel's sums.
 
 use perfscope_core::bpf::{Pairs, Reading, Subject, What};
-use perfscope_core::{Event, Snapshot, Words};
+use perfscope_core::{Event, SideBand, Snapshot, Words};
 
 use super::OffCpu;
-use crate::in_kernel::{Missed, Plan, Sealed, Subjects, Summable, count_events};
-use crate::sched::model::{State, matches_any};
+use crate::in_kernel::{
+    Earlier, EarlierWait, Missed, Plan, Sealed, Subjects, Summable, count_events,
+};
 use crate::sched::stack_totals::{Place, Spent};
+use crate::task_model::{State, matches_any};
 use crate::{Context, StackId};
 
 #[derive(Debug, Default)]
@@ -15,6 +17,13 @@ pub(super) struct Summed {
     /// The threads of the target that have done nothing, once the kernel has said.
     pub(super) unseen: Option<usize>,
     subjects: Subjects,
+    pub(super) earlier: Earlier<Place>,
+}
+
+impl Summed {
+    pub(super) fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.subjects.stacks().chain(self.earlier.waits().filter_map(|wait| wait.value.stack))
+    }
 }
 
 impl Summable for OffCpu {}
@@ -66,11 +75,41 @@ impl OffCpu {
                 }
             }
             Some(Reading::Unseen(threads)) => {
-                self.summed.unseen =
-                    Some(if cx.target().is_tasks() { threads as usize } else { 0 });
+                let unseen = (threads as usize).saturating_sub(self.summed.earlier.waits().len());
+                self.summed.unseen = Some(if cx.target().is_tasks() { unseen } else { 0 });
                 self.summed.subjects.end_interval();
             }
+            Some(Reading::Stirred(thread, _)) => {
+                if let Some(wait) = self.summed.earlier.stirred(thread.tid) {
+                    self.add_earlier(&wait, cx);
+                }
+            }
             _ => {}
+        }
+    }
+
+    pub(super) fn take_found(&mut self, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        let Some(thread) = self.summed.earlier.unseen(record, cx) else { return };
+        let (name, state) = (cx.task_name(thread.tid), State::from_letter(thread.state));
+        let place = Place { name, state, stack: cx.stack_under_way(&thread), woken_by: None };
+        self.summed.earlier.begin(thread.tid, place, cx);
+    }
+
+    /// Counts the waits from before the run that are still under way.
+    pub(super) fn count_earlier(&mut self, cx: &Context<'_>) {
+        let waits: Vec<_> = self.summed.earlier.waits().copied().collect();
+        waits.iter().for_each(|wait| self.add_earlier(wait, cx));
+    }
+
+    fn add_earlier(&mut self, wait: &EarlierWait<Place>, cx: &Context<'_>) {
+        let counted = |length_ns| Some(length_ns).filter(|&ns| ns > self.than_ns.unwrap_or(0));
+        let ([told_ns, length_ns], place) = (wait.lengths_ns(cx.span()).map(counted), wait.value);
+        if let Some(max_ns) = length_ns
+            && self.counts(place.state)
+            && matches_any(&self.names, &place.name)
+        {
+            let total_ns = max_ns - told_ns.unwrap_or(0);
+            self.totals.add(place, Spent { count: 0, total_ns, max_ns });
         }
     }
 

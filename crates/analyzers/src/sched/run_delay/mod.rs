@@ -3,17 +3,17 @@
 #[cfg(feature = "bpf")]
 mod summed;
 
-use perfscope_core::{Event, Loss, Result, Scope, Slot, StackRequest, Target};
+use perfscope_core::{Event, Loss, Notice, Result, Scope, SideBand, Slot, StackRequest, Target};
 
-use super::holders::{CpuHistory, Holder};
 use super::ledger::{Ledger, thread_cells, thread_columns};
-use super::migrate::MigrateFields;
-use super::model::{Cause, Interval, Model, PerTask, State, Thread, Watch};
 use super::stack_totals::{Place, Spent, StackTotals};
 use super::tracks::Tracks;
 use crate::pairing::{Detail, DetailOptions};
 use crate::report::{Cell, Column, Histogram, Report, Table, Unit};
-use crate::{Analyzer, Context, HeldEvent, Needs, TaskName, TypedEvent, row};
+use crate::task_model::MigrateFields;
+use crate::task_model::holders::{CpuHistory, Holder};
+use crate::task_model::{Cause, Interval, Model, PerTask, State, Thread, Watch};
+use crate::{Analyzer, Context, HeldEvent, Needs, StackId, TaskName, TypedEvent, row};
 
 const CAUSES: [&str; 3] = ["wakeup", "preemption", "new task"];
 const HOLDERS_IN_TEXT: usize = 10;
@@ -49,6 +49,7 @@ pub struct RunDelay {
     causes: [Histogram; CAUSES.len()],
     slow: Option<Slow>,
     only_slow: bool,
+    is_ending: bool,
     detail: Detail,
     context: Vec<TypedEvent>,
     /// The event that began each task's wait.
@@ -75,6 +76,7 @@ impl RunDelay {
             causes: Default::default(),
             slow: None,
             only_slow: false,
+            is_ending: false,
             detail: Detail::new(None),
             context: Vec::new(),
             began: PerTask::default(),
@@ -167,12 +169,22 @@ impl RunDelay {
         let thread = self.model.thread(wait.task);
         let delays = self.threads.as_mut().map_or(&mut self.together, |all| all.of(thread));
         delays.spent_ns = delays.spent_ns.saturating_add(wait.fresh_ns);
-        let (Some(length_ns), Some((slot, event))) = (wait.length_ns(), event) else { return };
-        let cause = match wait.cause {
-            Cause::Preemption => 1,
-            Cause::Birth => 2,
-            Cause::Wakeup | Cause::Unknown => 0,
+        let (Some(length_ns), Some((slot, event))) = (wait.length_ns(), event) else {
+            // A task that is starved from before the run, or until after it, has no wait with a length.
+            let is_over = wait.next == State::Running || self.is_ending;
+            let is_slow = |slow: &&mut Slow| wait.end_ns - wait.start_ns > slow.than_ns;
+            if let Some(slow) = self.slow.as_mut().filter(is_slow).filter(|_| is_over) {
+                delays.slow += 1;
+                slow.explain(
+                    wait,
+                    thread,
+                    cause_of(wait).map_or("before the run", |it| CAUSES[it]),
+                    cx,
+                );
+            }
+            return;
         };
+        let cause = cause_of(wait).unwrap_or(0);
         delays.lengths.record(length_ns);
         self.causes[cause].record(length_ns);
         cx.heat_point("", Unit::Nanoseconds, wait.end_ns, length_ns as i64);
@@ -194,6 +206,16 @@ impl RunDelay {
             let place = Place { name: thread.name, state: wait.state, stack, woken_by: None };
             stacks.add(place, Spent { count: 1, total_ns: length_ns, max_ns: length_ns });
         }
+    }
+}
+
+/// A place in [`CAUSES`].
+fn cause_of(wait: &Interval) -> Option<usize> {
+    match wait.cause {
+        Cause::Wakeup | Cause::Unknown => Some(0),
+        Cause::Preemption => Some(1),
+        Cause::Birth => Some(2),
+        Cause::Earlier => None,
     }
 }
 
@@ -238,15 +260,16 @@ impl Slow {
             words.splice(HOLDERS_IN_A_LINE.., [format!("and {more} more")]);
         }
         cx.print_line(format!(
-            "rundelay: {} waited {:.3} ms for CPU {} ({cause}), held by {}",
+            "rundelay: {} waited {}{:.3} ms for CPU {} ({cause}), held by {}",
             label(thread),
+            if wait.whole { "" } else { "at least " },
             millis(length_ns),
             wait.cpu,
             words.join(", ")
         ));
         let mut row = row![Cell::Time(wait.end_ns), wait.cpu];
         row.extend(thread_cells(thread, cx));
-        row.extend(row![cause, Cell::Nanos(length_ns), cells]);
+        row.extend(row![cause, Cell::Nanos(length_ns), cells, wait.whole]);
         cx.print_row(&self.schema, &row);
     }
 
@@ -279,7 +302,7 @@ impl Analyzer for RunDelay {
     }
 
     fn needs(&self, _target: &Target) -> Needs {
-        let mut needs = Needs::events(self.model.watch.requests());
+        let mut needs = Needs::events(self.model.watch.requests()).with_under_way();
         needs.requests.extend(self.slow.as_ref().map(|_| MigrateFields::request().optional()));
         for event in &self.context {
             needs.push_typed(event).scope = Scope::Machine;
@@ -289,12 +312,14 @@ impl Analyzer for RunDelay {
 
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         self.model.bind(slots, cx)?;
+        #[cfg(feature = "bpf")]
+        self.summed.earlier.bind(cx);
         let Some(slow) = &mut self.slow else { return Ok(()) };
         slow.schema = Table::new("slow_wait")
             .hidden_in_text()
             .with_columns(["time_ns", "cpu"].map(Column::detail))
             .with_columns(thread_columns(cx))
-            .with_columns(["cause", "wait_ns", "holders"].map(Column::detail));
+            .with_columns(["cause", "wait_ns", "holders", "finished"].map(Column::detail));
         self.detail.bind(slots);
         let request = self.model.watch.requests().len();
         for slot in slots.iter().filter(|slot| slot.request > request) {
@@ -302,9 +327,7 @@ impl Analyzer for RunDelay {
         }
         match slots.iter().find(|slot| slot.request == request) {
             Some(slot) => slow.migrate = Some((slot.number, MigrateFields::new(slot.require_format()?)?)),
-            None => cx.notice(
-                "without sched:sched_migrate_task, a whole wait is put down to the CPU that the task got in the end",
-            ),
+            None => cx.notice(Notice::new("event_missing", "without sched:sched_migrate_task, a whole wait is put down to the CPU that the task got in the end")),
         }
         Ok(())
     }
@@ -341,7 +364,18 @@ impl Analyzer for RunDelay {
         self.take_reading(snapshot, cx);
     }
 
+    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        #[cfg(feature = "bpf")]
+        if self.summed.earlier.is_active {
+            return self.take_found(record, cx);
+        }
+        self.model.side_band(time_ns, record, cx);
+        self.count(None, cx);
+    }
+
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
+        #[cfg(feature = "bpf")]
+        self.summed.earlier.lost();
         self.model.lost(loss, cx);
         self.slow.iter_mut().for_each(|slow| slow.history.lost());
         self.detail.lost(cx);
@@ -354,7 +388,14 @@ impl Analyzer for RunDelay {
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {
         self.detail.print_due(u64::MAX, cx);
+        self.is_ending = true;
         self.tick(cx)
+    }
+
+    fn release_stacks(&mut self) -> Option<Vec<StackId>> {
+        let began = self.began.values().filter_map(|began| began.stack);
+        let summed = self.stacks.iter().flat_map(StackTotals::stacks);
+        Some(began.chain(self.detail.stacks()).chain(summed).collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
@@ -362,6 +403,8 @@ impl Analyzer for RunDelay {
         #[cfg(feature = "bpf")]
         let coverage = self.summed.missed.move_to(coverage);
         self.count(None, cx);
+        #[cfg(feature = "bpf")]
+        self.count_earlier(cx);
         let mut table = Table::new("rundelay")
             .with_columns(self.threads.iter().flat_map(|_| thread_columns(cx)))
             .latency_columns()

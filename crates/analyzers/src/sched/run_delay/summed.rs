@@ -2,17 +2,18 @@
 
 use std::cmp::Reverse;
 
-use perfscope_core::Snapshot;
 use perfscope_core::bpf::{Pair, Pairs, Reading, Sum, Tally, What};
+use perfscope_core::{SideBand, Snapshot};
 use rustc_hash::FxHashMap;
 
 use super::{CAUSES, Delays, RunDelay, label};
 use crate::in_kernel::{
-    Known, Missed, Plan, Sealed, Subjects, Summable, add_lengths, count_events,
+    Earlier, EarlierWait, Known, Missed, Plan, Sealed, Subjects, Summable, add_lengths,
+    count_events,
 };
 use crate::report::Cell;
 use crate::sched::ledger::thread_cells;
-use crate::sched::model::{Thread, matches_any};
+use crate::task_model::{Thread, matches_any};
 use crate::{Context, row};
 
 /// Past this many threads in one report, the rest share a row.
@@ -23,6 +24,7 @@ pub(super) struct Summed {
     pub(super) names: Vec<String>,
     pub(super) missed: Missed,
     subjects: Subjects,
+    pub(super) earlier: Earlier<Known>,
     /// By birth and number, with the thread's latest name.
     threads: FxHashMap<(u64, u32), (Known, Delays)>,
 }
@@ -75,8 +77,41 @@ impl RunDelay {
                 }
             }
             Some(Reading::Unseen(_)) => self.summed.subjects.end_interval(),
+            Some(Reading::Stirred(thread, _)) => {
+                if let Some(mut wait) = self.summed.earlier.stirred(thread.tid) {
+                    (wait.value.kernel_tid, wait.value.born_ns) =
+                        (thread.kernel_tid, thread.born_ns);
+                    self.add_earlier(&wait, cx);
+                }
+            }
             _ => {}
         }
+    }
+
+    /// The kernel has told of the threads that were running, so a runnable one that is unseen has been waiting.
+    pub(super) fn take_found(&mut self, record: &SideBand<'_>, cx: &Context<'_>) {
+        let unseen = self.summed.earlier.unseen(record, cx);
+        let Some(thread) = unseen.filter(|thread| thread.state == b'R') else { return };
+        let (pid, tid, name) = (thread.pid, thread.tid, cx.task_name(thread.tid));
+        let kernel_tid = if cx.origin().in_pid_namespace { Thread::stand_in(tid) } else { tid };
+        if matches_any(&self.summed.names, &name) {
+            self.summed.earlier.begin(
+                tid,
+                Known { pid, tid, kernel_tid, name, ..Known::default() },
+                cx,
+            );
+        }
+    }
+
+    /// Counts the waits from before the run that are still under way.
+    pub(super) fn count_earlier(&mut self, cx: &Context<'_>) {
+        let waits: Vec<_> = self.summed.earlier.waits().copied().collect();
+        waits.iter().for_each(|wait| self.add_earlier(wait, cx));
+    }
+
+    fn add_earlier(&mut self, wait: &EarlierWait<Known>, cx: &Context<'_>) {
+        let [told_ns, length_ns] = wait.lengths_ns(cx.span());
+        self.delays_of(wait.value).spent_ns += length_ns - told_ns;
     }
 
     fn wanted(&mut self, subject: u64) -> Option<Known> {
@@ -124,7 +159,7 @@ impl RunDelay {
         cx.print_line(format!("rundelay: {who} waited {millis:.3} ms for CPU {cpu} ({cause})"));
         let mut cells = row![Cell::Time(end_ns), cpu];
         cells.extend(thread_cells(&thread, cx));
-        cells.extend(row![cause, Cell::Nanos(length_ns), Cell::Null]);
+        cells.extend(row![cause, Cell::Nanos(length_ns), Cell::Null, true]);
         cx.print_row(&slow.schema, &cells);
     }
 }

@@ -124,6 +124,8 @@ struct task_struct {
 	unsigned int flags, policy;
 	int pid, tgid, prio;
 	char comm[16];
+	/* Some kernels give it more bytes. */
+	u8 on_cpu;
 	u64 start_time, self_exec_id;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;

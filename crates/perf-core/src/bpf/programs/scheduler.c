@@ -145,6 +145,8 @@ INLINE void switch_out(u64 *arguments, struct task_struct *task, u8 letter, stru
 
 	if (!known)
 		return;
+	if (known->phase == UNKNOWN)
+		stir(task, known, now_ns, 0, 0);
 	known->cpu = current_cpu();
 	if (known->phase >= RUNNABLE)
 		explain(task, known, cpu, now_ns);
@@ -168,6 +170,8 @@ INLINE void switch_in(struct task_struct *task, u64 now_ns)
 
 	if (!known)
 		return;
+	if (known->phase == UNKNOWN)
+		stir(task, known, now_ns, 0, 0);
 	if (known->phase == BLOCKED) {
 		remark(MISSED_WAKEUP, task, known, now_ns, 0);
 	} else {
@@ -210,6 +214,8 @@ INLINE void wake(struct task_struct *task, u64 cause)
 	now_ns = monotonic_ns();
 	if (!is_open(now_ns))
 		return;
+	if (known->phase == UNKNOWN)
+		stir(task, known, now_ns, 0, 0);
 	end(task, known, now_ns);
 	if (cause == BIRTH)
 		known->cpu = current_cpu();
@@ -225,5 +231,19 @@ SECTION("tp_btf/sched_wakeup") int sched_wakeup(struct task_struct **arguments)
 SECTION("tp_btf/sched_wakeup_new") int sched_wakeup_new(struct task_struct **arguments)
 {
 	wake(arguments[0], BIRTH);
+	return 0;
+}
+
+/* Runs once for each task as the run begins. /proc does not tell a task that runs from one that waits for a CPU. */
+SECTION("iter/task") int find_running(struct task_struct **context)
+{
+	struct task_struct *task = context[1];
+	struct task *known;
+
+	if (!task || !HAS_FIELD(task->on_cpu) || !READ(task->on_cpu))
+		return 0;
+	known = follow(task);
+	if (known)
+		stir(task, known, window.start_ns, 0, 0);
 	return 0;
 }

@@ -12,7 +12,7 @@ SETTING u64 by_thread = 0, by_name = 0;
 #define WHAT(kind, rest) ((u64)(kind) << 56 | (rest))
 enum { CALL = 1, WAIT, SLEEP, EXIT };
 
-enum tally { TIMED, SLOW, UNTIMED, RESTARTED, FAILED_LATER, UNANSWERED, EXITED, MISSED_SWITCH, MISSED_WAKEUP, INFERRED };
+enum tally { TIMED, SLOW, UNTIMED, RESTARTED, FAILED_LATER, UNANSWERED, EXITED, MISSED_SWITCH, MISSED_WAKEUP, INFERRED, REFUSED };
 
 struct cell {
 	u64 subject, what;
@@ -41,7 +41,7 @@ struct {
 } fence SECTION(".maps");
 MAP(ARRAY, u32, u64, 1) fence_post SECTION(".maps");
 
-enum { SUBJECT_RECORD = 1, SLOW_RECORD, CROSSING_RECORD };
+enum { SUBJECT_RECORD = 1, SLOW_RECORD, CROSSING_RECORD, STIRRED_RECORD = 7 };
 
 struct record {
 	u64 kind, time_ns, start_ns, what, subject, cpu, pid, tid, kernel_tid, born_ns, name[2];
@@ -162,6 +162,20 @@ COLD int send(u64 kind, struct task_struct *task, struct task *known, u64 now_ns
 	if (kind == SLOW_RECORD)
 		__builtin_memcpy(record.more, known->own, sizeof record.more);
 	return write_record(&record, sizeof record);
+}
+
+/* Tells of the first sign of life of a task that was there before the run, which ends whatever it had under way.
+ * `returned` says that the sign is a call's return, with this result. */
+COLD void stir(struct task_struct *task, struct task *known, u64 now_ns, u64 returned, u64 result)
+{
+	struct record record;
+
+	if (task->start_time >= window.start_ns)
+		return;
+	fill(&record, STIRRED_RECORD, task, known, now_ns);
+	record.more[1] = returned;
+	record.more[2] = result;
+	write_record(&record, sizeof record);
 }
 
 /* A subject lasts one interval, so that the reader can forget the old ones. */

@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use rustc_hash::FxHashMap;
-
-use super::records::damage;
-use crate::attr::{read, sample};
+use super::counts::Counts;
+use super::dates::Dates;
+use super::deferred::{Deferred, Due};
+use super::off_cpu::OffCpu;
+use super::records::{damage, kernel_record};
+use crate::attr::flag;
 use crate::record::{Header, kind};
-use crate::{Catalog, Decoder, Error, Event, Loss, Record, Result, SideBand, Sink};
+use crate::{Catalog, Decoder, Error, Event, Loss, Record, Result, SideBand, Sink, Words};
 
+/// A `LOST_SAMPLES` record with this bit counts those that a BPF filter dropped, as it was asked to.
+const MISC_DROPPED_BY_FILTER: u16 = 1 << 15;
 /// `PERF_RECORD_AUX_OUTPUT_HW_ID`.
 const LAST_KNOWN_KERNEL_KIND: u32 = 21;
 
@@ -37,7 +41,11 @@ impl Tally {
     }
 
     /// At its end perf adds each event's total of lost samples, with no time. Those repeat the rings' `LOST`.
-    pub(super) fn is_new_loss(&mut self, kind: u32, time_ns: u64, count: u64) -> bool {
+    pub(super) fn is_new_loss(&mut self, header: Header, time_ns: u64, count: u64) -> bool {
+        let Header { kind, misc, .. } = header;
+        if kind == kind::LOST_SAMPLES && misc & MISC_DROPPED_BY_FILTER != 0 {
+            return false;
+        }
         let is_total = kind == kind::LOST_SAMPLES && time_ns == 0;
         if is_total {
             self.lost_in_totals = self.lost_in_totals.saturating_add(count);
@@ -59,13 +67,6 @@ impl Tally {
     }
 }
 
-/// A counter that is read with the samples of its group's leader.
-#[derive(Debug)]
-struct Counter {
-    index: usize,
-    value: u64,
-}
-
 #[derive(Debug)]
 pub(super) struct Courier {
     pub(super) decoder: Decoder,
@@ -76,39 +77,47 @@ pub(super) struct Courier {
     pub(super) budget: usize,
     /// The batch ends now, whatever time is left.
     pub(super) asked: bool,
+    /// That of the next sample.
+    pub(super) mixed_stack: Vec<u8>,
     /// Our own files have a note for each gap, and a `LOST` only for perf's sake.
     losses_are_notes: bool,
-    /// The `read_format` of each event whose samples carry counts with ids, or else 0.
-    read_formats: Vec<u64>,
-    counters: FxHashMap<u64, Counter>,
+    /// From a note of ours, for the mapping that follows it.
+    pub(super) next_digest: Option<u64>,
+    dates: Dates,
+    counts: Option<Counts>,
+    off_cpu: Option<OffCpu>,
+    deferred: Option<Box<Deferred>>,
+    /// Room for a record that has waited.
+    released: Vec<u8>,
 }
 
 impl Courier {
-    pub(super) fn new(catalog: &Catalog, is_ours: bool) -> Result<Self> {
-        let read_formats: Vec<u64> = catalog
-            .events
-            .iter()
-            .map(|event| event.attr)
-            .map(|attr| match attr.samples(sample::READ) && attr.read_format & read::ID != 0 {
-                true if !is_ours => attr.read_format,
-                _ => 0,
-            })
-            .collect();
-        let mut counters = FxHashMap::default();
-        if read_formats.iter().any(|&format| format != 0) {
-            for (index, event) in catalog.events.iter().enumerate() {
-                counters.extend(event.ids.iter().map(|&id| (id, Counter { index, value: 0 })));
-            }
+    /// Where samples are delivered in another form than they are stored in, it changes `catalog` to say so.
+    pub(super) fn new(
+        catalog: &mut Catalog,
+        is_ours: bool,
+        foreign: bool,
+        dates: Dates,
+    ) -> Result<Self> {
+        let defers = catalog.events.iter().any(|event| event.attr.has(flag::DEFER_CALLCHAIN));
+        let decoder = Decoder::new(catalog)?;
+        for event in &mut catalog.events {
+            event.attr.flags &= !(flag::DEFER_CALLCHAIN | flag::DEFER_OUTPUT);
         }
         Ok(Self {
-            decoder: Decoder::new(catalog)?,
+            decoder,
             tally: Tally::default(),
             time_ns: 0,
             budget: 0,
             asked: false,
+            mixed_stack: Vec::new(),
             losses_are_notes: is_ours,
-            read_formats,
-            counters,
+            next_digest: None,
+            dates,
+            counts: Counts::of(catalog).filter(|_| !is_ours),
+            off_cpu: OffCpu::of(catalog, foreign),
+            deferred: defers.then(Box::default),
+            released: Vec::new(),
         })
     }
 
@@ -126,75 +135,133 @@ impl Courier {
         offset: u64,
         sink: &mut dyn Sink,
     ) -> ControlFlow<Halt> {
-        let sample =
-            (header.kind == kind::SAMPLE).then(|| self.decoder.sample(record, header.misc));
-        let flow = match sample.flatten() {
+        match &mut self.deferred {
+            None => self.deliver_now(header, record, offset, sink),
+            Some(deferred) => {
+                deferred.push(header, record, offset, &self.decoder);
+                self.release(false, sink)
+            }
+        }
+    }
+
+    /// Delivers a gap in its turn.
+    pub(super) fn deliver_loss(&mut self, loss: Loss, sink: &mut dyn Sink) {
+        match &mut self.deferred {
+            None => sink.lost(&loss),
+            Some(deferred) => deferred.push_loss(loss),
+        }
+    }
+
+    /// Delivers what no longer waits for a deferred stack; at the end of the file, everything.
+    #[inline(never)]
+    pub(super) fn release(&mut self, is_at_end: bool, sink: &mut dyn Sink) -> ControlFlow<Halt> {
+        let (mut record, mut flow) = (std::mem::take(&mut self.released), self.spend(false));
+        while flow.is_continue()
+            && let Some(due) = self.deferred.as_mut().and_then(|it| it.pop(is_at_end, &mut record))
+        {
+            match (due, kernel_record(&record)) {
+                (Due::Loss(loss), _) => sink.lost(&loss),
+                (Due::Record { offset }, Some((header, record))) => {
+                    flow = self.deliver_now(header, record, offset, sink);
+                }
+                (Due::Record { offset }, None) => self.tally.skip(offset, None),
+            }
+        }
+        self.released = record;
+        flow
+    }
+
+    /// How many samples have gone on without the user frames that were deferred.
+    pub(super) fn cut_stacks(&self) -> u64 {
+        self.deferred.as_ref().map_or(0, |deferred| deferred.cut)
+    }
+
+    #[inline(always)]
+    fn deliver_now(
+        &mut self,
+        header: Header,
+        record: &[u8],
+        offset: u64,
+        sink: &mut dyn Sink,
+    ) -> ControlFlow<Halt> {
+        let is_plain =
+            header.kind == kind::SAMPLE && self.counts.is_none() && self.off_cpu.is_none();
+        let flow = match is_plain.then(|| self.decoder.sample(record, header.misc)).flatten() {
             Some(event) => {
                 self.time_ns = self.time_ns.max(event.time_ns);
-                if self.counters.is_empty() {
-                    sink.event(&event)
+                if !self.mixed_stack.is_empty() {
+                    let flow =
+                        sink.event(&Event { mixed_stack: Words::new(&self.mixed_stack), ..event });
+                    self.mixed_stack.clear();
+                    flow
                 } else {
-                    deliver_counts(&event, self.read_formats[event.index], &mut self.counters, sink)
+                    sink.event(&event)
                 }
             }
             None => {
-                self.deliver_other(header, record, offset, sink);
-                ControlFlow::Continue(())
+                self.mixed_stack.clear();
+                self.deliver_other(header, record, offset, sink)
             }
         };
+        self.spend(flow.is_break())
+    }
+
+    /// Counts a record against the batch.
+    #[inline(always)]
+    fn spend(&mut self, asked: bool) -> ControlFlow<Halt> {
         self.budget = self.budget.saturating_sub(1);
-        if flow.is_break() || self.budget == 0 {
-            self.asked = flow.is_break();
+        if asked || self.budget == 0 {
+            self.asked = asked;
             return ControlFlow::Break(Halt::Paused);
         }
         ControlFlow::Continue(())
     }
 
     #[inline(never)]
-    fn deliver_other(&mut self, header: Header, record: &[u8], offset: u64, sink: &mut dyn Sink) {
-        let time_ns = self.decoder.time_ns(record).filter(|&time_ns| time_ns != u64::MAX);
-        let time_ns = time_ns.unwrap_or(self.time_ns);
+    fn deliver_other(
+        &mut self,
+        header: Header,
+        record: &[u8],
+        offset: u64,
+        sink: &mut dyn Sink,
+    ) -> ControlFlow<()> {
+        let own_time_ns = self.decoder.time_ns(record).filter(|&time_ns| time_ns != u64::MAX);
+        let time_ns = own_time_ns.unwrap_or(self.time_ns);
         match self.decoder.decode(record) {
+            Ok(Record::Event(event)) => {
+                let mended = self.off_cpu.as_mut().map(|off_cpu| off_cpu.mend(event, self.time_ns));
+                let Some(event) = mended.unwrap_or(Some(event)) else {
+                    self.tally.skip(offset, None);
+                    return ControlFlow::Continue(());
+                };
+                self.time_ns = self.time_ns.max(event.time_ns);
+                return match &mut self.counts {
+                    Some(counts) => counts.deliver(&event, sink),
+                    None => sink.event(&event),
+                };
+            }
             Ok(Record::SideBand(SideBand::Other { kind, .. })) if kind > LAST_KNOWN_KERNEL_KIND => {
                 *self.tally.unknown.entry(kind).or_default() += 1;
             }
-            Ok(Record::SideBand(record)) => {
+            Ok(Record::SideBand(mut record)) => {
+                if let SideBand::Map(mapping) = &mut record {
+                    mapping.digest = self.next_digest.take();
+                    // Without a time of its own, it is dated by the end of the recording.
+                    mapping.before_unix_ns =
+                        self.dates.latest_unix_ns(own_time_ns.unwrap_or(u64::MAX));
+                }
+                self.counts.iter_mut().for_each(|counts| counts.observe(&record));
+                self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.observe(&record));
                 self.time_ns = self.time_ns.max(time_ns);
                 sink.side_band(time_ns, &record);
             }
             Ok(Record::Lost { count, cpu }) => {
-                if !self.losses_are_notes && self.tally.is_new_loss(header.kind, 0, count) {
+                if !self.losses_are_notes && self.tally.is_new_loss(header, 0, count) {
                     sink.lost(&Loss::new(self.time_ns, time_ns, cpu, count));
                 }
             }
-            other => self.tally.skip(offset, other.err()),
+            Err(error) => self.tally.skip(offset, Some(error)),
         }
+        ControlFlow::Continue(())
     }
-}
-
-/// A sample that reads counters stands for one sample of each, whose period is how far it has moved.
-#[cold]
-fn deliver_counts(
-    event: &Event<'_>,
-    format: u64,
-    counters: &mut FxHashMap<u64, Counter>,
-    sink: &mut dyn Sink,
-) -> ControlFlow<()> {
-    if format == 0 {
-        return sink.event(event);
-    }
-    let fields = |bits: u64| (format & bits).count_ones() as usize;
-    let times = fields(read::TOTAL_TIME_ENABLED | read::TOTAL_TIME_RUNNING);
-    let (first, id_after) = if fields(read::GROUP) == 1 { (1 + times, 1) } else { (0, 1 + times) };
-    let (counts, mut flow) = (event.details().counts, ControlFlow::Continue(()));
-    for at in (first..counts.len()).step_by(id_after + 1 + fields(read::LOST)) {
-        if let Some((value, id)) = counts.get(at).zip(counts.get(at + id_after))
-            && let Some(counter) = counters.get_mut(&id)
-            && let period @ 1.. = value.saturating_sub(std::mem::replace(&mut counter.value, value))
-            && sink.event(&Event { index: counter.index, period, ..*event }).is_break()
-        {
-            flow = ControlFlow::Break(());
-        }
-    }
-    flow
 }

@@ -37,7 +37,7 @@ pub(super) struct Head {
     /// What is wrong with it, to be said after its events.
     pub(super) fault: Option<Error>,
     features: Features,
-    foreign: bool,
+    pub(super) foreign: bool,
     ids: usize,
     thread_map: Option<Vec<u8>>,
 }
@@ -232,5 +232,7 @@ fn read_attr_record(mut body: Fields<'_>) -> Option<CatalogEvent> {
     let mut ahead = body;
     let (_pmu, size) = (ahead.u32()?, ahead.u32()?);
     let attr = body.attr(u64::from(size).max(SMALLEST_ATTR))?;
-    Some(CatalogEvent { ids: body.words(), ..CatalogEvent::new("", attr) })
+    let mut ids = body.words();
+    ids.dedup();
+    Some(CatalogEvent { ids, ..CatalogEvent::new("", attr) })
 }

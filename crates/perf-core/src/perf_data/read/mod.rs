@@ -1,7 +1,11 @@
 //! Reads perf.data as a stream of events in time order.
 
+mod counts;
+mod dates;
+mod deferred;
 mod deliver;
 mod head;
+mod off_cpu;
 mod records;
 mod sort;
 mod swap;
@@ -11,15 +15,17 @@ use std::fs::File;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use self::dates::Dates;
 use self::deliver::{Courier, Halt};
 use self::head::Head;
 pub(crate) use self::head::is_pipe_mode;
+pub(super) use self::off_cpu::FIRST_MADE_UP_TIME;
 use self::records::{Item, Records, cut, damage, kernel_record};
 use self::sort::Sorter;
 use super::note::Note;
 use super::{Description, user_kind};
 use crate::attr::{flag, sample};
-use crate::{Error, Event, Loss, Progress, Result, SideBand, Sink, Snapshot};
+use crate::{Error, Event, Loss, Notice, Progress, Result, SideBand, Sink, Snapshot};
 
 const UNFINISHED: &str = "its writer was killed, ran out of space or is still running";
 /// The clock is looked at once in so many records.
@@ -52,8 +58,10 @@ pub(crate) struct Reader {
 impl Reader {
     /// `len` is `None` for a pipe, from which the 16 bytes of `start` have been taken.
     pub(crate) fn open(file: File, start: &[u8], len: Option<u64>) -> Result<(Self, Description)> {
-        let (Head { mut description, is_ours, fault, .. }, records) = Head::read(file, start, len)?;
-        let catalog = &description.catalog;
+        let (Head { mut description, is_ours, fault, foreign, .. }, records) =
+            Head::read(file, start, len)?;
+        let dates = Dates::new(&records.file, &description);
+        let catalog = &mut description.catalog;
         let all_timed = catalog
             .events
             .iter()
@@ -61,7 +69,7 @@ impl Reader {
         let reader = Self {
             records,
             sorter: (all_timed && !is_ours).then(|| Sorter::new(catalog)),
-            courier: Courier::new(catalog, is_ours)?,
+            courier: Courier::new(catalog, is_ours, foreign, dates)?,
             state: if is_ours { State::Starting } else { State::Reading },
             start_ns: None,
             awaits_end_note: is_ours,
@@ -74,7 +82,7 @@ impl Reader {
         };
         if !is_ours && description.facts.iter().any(was_filtered) {
             let text = "perf recorded this with --filter; what that left out is missing here";
-            description.notices.push(text.into());
+            description.notices.push(Notice::new("recorded_filtered", text));
         }
         Ok((reader, description))
     }
@@ -118,6 +126,7 @@ impl Reader {
         };
         let flow = match drained {
             ControlFlow::Continue(()) if self.state == State::Draining => {
+                self.courier.release(true, sink).map_break(drop)?;
                 self.conclude(sink);
                 return ControlFlow::Continue(());
             }
@@ -153,9 +162,10 @@ impl Reader {
                 if sorter.is_full() {
                     sorter.due_ns = Some(u64::MAX);
                     if !std::mem::replace(&mut self.warned_of_order, true) {
-                        sink.notice(
+                        sink.notice(&Notice::new(
+                            "input_disordered",
                             "the file is too disordered to sort whole; some events may come late",
-                        );
+                        ));
                     }
                 }
             }
@@ -182,15 +192,25 @@ impl Reader {
                         (courier.time_ns, self.awaits_end_note) = (time_ns, false);
                     }
                     Some(Note::Lost(loss)) => sink.lost(&loss),
+                    Some(Note::Digest(digest)) => courier.next_digest = Some(digest),
                     Some(Note::Membership { time_ns, tid, member }) => {
                         sink.side_band(time_ns, &SideBand::Membership { tid, member });
+                    }
+                    Some(Note::UnderWay(time_ns, thread)) => {
+                        sink.side_band(time_ns, &SideBand::UnderWay(thread));
+                    }
+                    Some(Note::LanguageFrame(time_ns, frame)) => {
+                        sink.side_band(time_ns, &SideBand::LanguageFrame(frame));
+                    }
+                    Some(Note::MixedStack(mut words)) => {
+                        let words = std::iter::from_fn(|| words.u64());
+                        courier.mixed_stack.clear();
+                        courier.mixed_stack.extend(words.flat_map(u64::to_ne_bytes));
                     }
                     Some(Note::Snapshot { index, time_ns, key, values }) => {
                         sink.snapshot(&Snapshot::new(index as usize, time_ns, &key, &values));
                     }
-                    Some(Note::Notice(text)) => {
-                        sink.notice(&format!("when recorded: {}", String::from_utf8_lossy(text)));
-                    }
+                    Some(Note::Notice(notice)) => sink.notice(&notice.about("when recorded")),
                     Some(Note::Feature { .. } | Note::Described | Note::Unknown) | None => {}
                 }
             }
@@ -214,6 +234,12 @@ impl Reader {
     /// Says what was stepped over.
     fn conclude(&mut self, sink: &mut dyn Sink) {
         self.state = State::Ended;
+        if let count @ 1.. = self.courier.cut_stacks() {
+            let text = format!(
+                "the deferred user frames of {count} samples never came, so their stacks are cut"
+            );
+            sink.notice(&Notice::loss("deferred_frames_missing", text));
+        }
         let Courier { tally, time_ns, .. } = &mut self.courier;
         if let count @ 1.. = tally.lost_at_end() {
             sink.lost(&Loss::new(*time_ns, *time_ns, Event::UNKNOWN, count));
@@ -221,14 +247,23 @@ impl Reader {
         if !tally.unknown.is_empty() {
             let kinds = tally.unknown.iter().map(|(kind, count)| format!("{count} of type {kind}"));
             let kinds = kinds.collect::<Vec<_>>().join(", ");
-            sink.notice(&format!("records of unknown types were left out: {kinds}"));
+            sink.notice(&Notice::new(
+                "not_decoded",
+                format!("records of unknown types were left out: {kinds}"),
+            ));
         }
         if let bytes @ 1.. = self.records.hardware_trace_bytes {
-            sink.notice(&format!("{bytes} bytes of hardware trace were not decoded"));
+            sink.notice(&Notice::new(
+                "not_decoded",
+                format!("{bytes} bytes of hardware trace were not decoded"),
+            ));
         }
         if self.records.ends_in_messages {
             let offset = self.records.offset();
-            sink.notice(&format!("perf's own messages follow the records, from offset {offset}"));
+            sink.notice(&Notice::new(
+                "not_decoded",
+                format!("perf's own messages follow the records, from offset {offset}"),
+            ));
         }
         self.fault = self.fault.take().or_else(|| tally.fault());
     }

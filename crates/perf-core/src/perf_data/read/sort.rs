@@ -23,8 +23,6 @@ const MAX_SPILLED_BYTES: u64 = 4 << 30;
 /// The memory that runs on disk share for the pieces that they are at.
 const PIECES_SIZE: usize = 8 << 20;
 const CPU_SLOTS: usize = 1 << 13;
-/// Samples that a BPF filter dropped on purpose.
-const MISC_LOST_BY_FILTER: u16 = 1 << 15;
 
 #[derive(Debug, Default)]
 struct Run {
@@ -167,9 +165,7 @@ impl Sorter {
             Ok(Record::Lost { count, cpu }) => (count, cpu),
             other => return courier.tally.skip(offset, other.err()),
         };
-        if header.kind == kind::LOST_SAMPLES && header.misc & MISC_LOST_BY_FILTER != 0
-            || !courier.tally.is_new_loss(header.kind, end_ns, count)
-        {
+        if !courier.tally.is_new_loss(header, end_ns, count) {
             return;
         }
         // The record says when its ring had room again. The gap began after that ring's last sample.
@@ -193,8 +189,12 @@ impl Sorter {
         let piece_size = (PIECES_SIZE / self.runs.len().max(1)).min(128 << 10);
         let spill = &mut self.spill;
         self.merger.drain_bursts(&mut self.runs, due_ns, |run, last_ns| {
-            if run.front().is_none() {
-                run.deliver_other(file, spill, piece_size, sink)?;
+            if let Some(loss) = run.loss.take() {
+                courier.deliver_loss(*loss, sink);
+                run.next_ns = None;
+                return ControlFlow::Continue(());
+            } else if run.front().is_none() {
+                run.read_on(file, spill, piece_size)?;
                 run.next_ns = run.front().map(|(_, next)| courier.time_ns(next));
                 return ControlFlow::Continue(());
             }
@@ -203,7 +203,7 @@ impl Sorter {
                 Some((_, next)) => run.next_ns = Some(courier.time_ns(next)),
                 None if run.stored.is_empty() && run.held.is_empty() => *run = Run::default(),
                 None => {
-                    run.deliver_other(file, spill, piece_size, sink)?;
+                    run.read_on(file, spill, piece_size)?;
                     run.next_ns = run.front().map(|(_, next)| courier.time_ns(next));
                 }
             }
@@ -252,20 +252,9 @@ impl Run {
         flow
     }
 
-    /// Delivers its gap, or else reads its next piece.
+    /// Reads its next piece.
     #[cold]
-    fn deliver_other(
-        &mut self,
-        file: &File,
-        spill: &mut Spill,
-        piece_size: usize,
-        sink: &mut dyn Sink,
-    ) -> ControlFlow<Halt> {
-        if let Some(loss) = self.loss.take() {
-            sink.lost(&loss);
-            self.next_ns = None;
-            return ControlFlow::Continue(());
-        }
+    fn read_on(&mut self, file: &File, spill: &mut Spill, piece_size: usize) -> ControlFlow<Halt> {
         let file = spill.file.as_ref().filter(|_| self.spilled).unwrap_or(file);
         let start = self.stored.start;
         if self.load(file, piece_size).is_none() {

@@ -105,9 +105,11 @@ impl Swapper {
             }
             kind::COMM | kind::SWITCH_CPU_WIDE => body.numbers(&[4, 4]),
             kind::FORK | kind::EXIT => body.numbers(&[4, 4, 4, 4, 8]),
-            kind::LOST | kind::LOST_SAMPLES | kind::THROTTLE | kind::UNTHROTTLE => {
-                body.words(body.0.len() as u64 / 8)
-            }
+            kind::LOST
+            | kind::LOST_SAMPLES
+            | kind::THROTTLE
+            | kind::UNTHROTTLE
+            | kind::CALLCHAIN_DEFERRED => body.words(body.0.len() as u64 / 8),
             kind::KSYMBOL => body.numbers(&[8, 4, 2, 2]),
             _ => Some(()),
         }

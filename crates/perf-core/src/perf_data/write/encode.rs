@@ -138,7 +138,7 @@ pub(super) fn put_lost(time_ns: u64, cpu: u32, count: u64, out: &mut Vec<u8>) ->
     out.record(kind::LOST, 0, |out| trailer(out.words([1, count]), (0, 0), time_ns, cpu))
 }
 
-/// Memberships and records of other types have no form here, and are left out.
+/// Memberships, what is under way and records of other types have no form here, and are left out.
 pub(super) fn put_side_band(time_ns: u64, record: &SideBand<'_>, out: &mut Vec<u8>) -> Option<()> {
     let bit = |wanted: bool, bit: u16| if wanted { bit } else { 0 };
     match *record {
@@ -184,7 +184,10 @@ pub(super) fn put_side_band(time_ns: u64, record: &SideBand<'_>, out: &mut Vec<u
             let body = record.get(Header::SIZE..)?;
             out.record(kind, 0, |out| trailer(out.bytes(body), (0, 0), time_ns, 0))
         }
-        SideBand::Membership { .. } | SideBand::Other { .. } => Some(()),
+        SideBand::LanguageFrame(_)
+        | SideBand::Membership { .. }
+        | SideBand::UnderWay(_)
+        | SideBand::Other { .. } => Some(()),
     }
 }
 

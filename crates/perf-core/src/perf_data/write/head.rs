@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use super::WriterBuilder;
 use super::encode::{Stored, build_id_field};
-use crate::Catalog;
 use crate::attr::flag;
 use crate::perf_data::feature::{self, Features};
-use crate::perf_data::fields::Put;
+use crate::perf_data::fields::{Put, smallest_size};
 use crate::perf_data::note::{MAX_PIECE, Note};
 use crate::perf_data::{
     FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, run_facts, tracing_data, user_kind,
 };
+use crate::{Attr, Catalog};
 
 /// perf sizes its buffer for one decompressed record by this.
 const MAX_INFLATED_SIZE: u32 = 1 << 20;
@@ -25,8 +25,7 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn new(catalog: &Catalog, stored: &[Stored], options: &WriterBuilder) -> Self {
-        // perf refuses an attr larger than its own, and `config3` came with 6.3.
-        let attr_size = if stored.iter().any(|event| event.attr.config3 != 0) { 136 } else { 128 };
+        let attr_size = stored.iter().map(|event| smallest_size(&event.attr)).max().unwrap_or(0);
         let (origin, mut features) = (&catalog.origin, Features::new());
         let version = concat!("perfscope ", env!("CARGO_PKG_VERSION"));
         for (id, text) in [
@@ -108,9 +107,13 @@ impl Head {
         const UPDATE_NAME: u64 = 2;
         let mut out = Vec::new();
         out.words([MAGIC, PIPE_HEADER_SIZE]);
+        // Before 6.6, perf looks for the ids after an attr of its own size: 120 bytes in 5.10, then 128 and 136.
+        // So the id stands at each of those places, in fields that a reader has no use for.
+        let attr_size = self.attr_size.max(120);
+        let copies = 1 + (size_of::<Attr>() - attr_size as usize) / 8;
         for event in stored {
             out.record(user_kind::ATTR, 0, |out| {
-                out.attr(&event.attr, self.attr_size).u64(event.id)
+                out.attr(&event.attr, attr_size).words(std::iter::repeat_n(event.id, copies))
             })?;
         }
         // The feature that names all events may not fit in a record.

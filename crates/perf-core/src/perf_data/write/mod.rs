@@ -13,11 +13,11 @@ use zstd::stream::write::Encoder;
 
 use self::encode::Stored;
 use self::head::Head;
-use super::fields::Put;
+use super::fields::{Fields, Put};
 use super::note::{MAX_PIECE, Note};
 use super::{feature, user_kind};
 use crate::record::Header;
-use crate::{Catalog, Error, Event, Loss, Mapping, Result, SideBand, Snapshot};
+use crate::{Catalog, Error, Event, Loss, Mapping, Notice, Result, SideBand, Snapshot};
 
 /// Records are written once there are this many bytes of them.
 const BUFFER_SIZE: usize = 256 << 10;
@@ -188,7 +188,12 @@ impl Writer {
         }
         let stored = self.stored.get(event.index);
         let stored = stored.ok_or_else(|| Error::usage("the event is not in the catalog"))?;
-        let fitted = stored.put_sample(event, &mut self.pending);
+        let mut fitted = Some(());
+        if !event.mixed_stack.is_empty() {
+            let words = Fields::new(event.mixed_stack.as_bytes(), false);
+            fitted = Note::MixedStack(words).write(&mut self.pending);
+        }
+        let fitted = fitted.and_then(|()| stored.put_sample(event, &mut self.pending));
         self.sample_times.get_or_insert((event.time_ns, 0)).1 = event.time_ns;
         self.added(fitted, "an event")
     }
@@ -201,6 +206,13 @@ impl Writer {
         match *record {
             SideBand::Membership { tid, member } => {
                 return self.note(&Note::Membership { time_ns, tid, member });
+            }
+            SideBand::UnderWay(thread) => return self.note(&Note::UnderWay(time_ns, thread)),
+            SideBand::LanguageFrame(frame) => {
+                return self.note(&Note::LanguageFrame(time_ns, frame));
+            }
+            SideBand::Map(Mapping { digest: Some(digest), .. }) => {
+                Note::Digest(digest).write(&mut self.pending);
             }
             SideBand::Map(map @ Mapping { build_id: Some(id), .. }) => {
                 let path = if map.path.starts_with(KERNEL_NAME) { KERNEL_NAME } else { map.path };
@@ -232,8 +244,8 @@ impl Writer {
     }
 
     /// Something to tell whoever reads the recording. perf does not see it.
-    pub fn notice(&mut self, text: &str) -> Result<()> {
-        self.note(&Note::Notice(&text.as_bytes()[..text.floor_char_boundary(MAX_PIECE)]))
+    pub fn notice(&mut self, notice: impl Into<Notice>) -> Result<()> {
+        self.note(&Note::Notice(notice.into()))
     }
 
     fn note(&mut self, note: &Note<'_>) -> Result<()> {

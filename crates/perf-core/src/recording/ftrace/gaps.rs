@@ -6,7 +6,7 @@ use std::iter::Peekable;
 use perfscope_tracefs::recording::Entry;
 use rustc_hash::FxHashMap;
 
-use crate::{Event, Loss, Sink};
+use crate::{Event, Loss, Notice, Sink};
 
 /// Finds where each gap begins, in a first pass over the entries.
 #[derive(Debug, Default)]
@@ -76,7 +76,10 @@ impl Gaps {
             sink.lost(&Loss::new(end_ns, end_ns, Event::UNKNOWN, self.unplaced));
         } else if self.uncounted > 0 {
             let gaps = self.uncounted;
-            sink.notice(&format!("the trace has gaps whose lost events were not counted: {gaps}"));
+            sink.notice(&Notice::loss(
+                "events_lost_uncounted",
+                format!("the trace has gaps whose lost events were not counted: {gaps}"),
+            ));
         }
     }
 }

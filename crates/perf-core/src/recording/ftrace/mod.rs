@@ -13,7 +13,9 @@ use rustc_hash::FxHashMap;
 use self::gaps::{GapSurvey, Gaps};
 use crate::attr::sample;
 use crate::perf_data::Description;
-use crate::{CatalogEvent, Error, Event, Privilege, Progress, Result, SideBand, Sink, Words};
+use crate::{
+    CatalogEvent, Error, Event, Notice, Privilege, Progress, Result, SideBand, Sink, Words,
+};
 
 const BATCH: usize = 8192;
 /// `trace-cmd record` saves the formats of the events that it enabled, and `extract` those of all there are.
@@ -225,8 +227,14 @@ fn naming<'a>(metadata: &Metadata, tid: i32, name: &'a [u8]) -> SideBand<'a> {
 }
 
 fn describe(metadata: &Metadata) -> Description {
-    let mut description =
-        Description { notices: metadata.warnings().to_vec(), ..Default::default() };
+    let mut description = Description {
+        notices: metadata
+            .warnings()
+            .iter()
+            .map(|text| Notice::new("input_damaged", text))
+            .collect(),
+        ..Default::default()
+    };
     description.printk_formats = metadata.printk_formats().to_vec();
     let origin = &mut description.catalog.origin;
     if let [_system, host, release, .., arch] =
@@ -244,9 +252,9 @@ fn describe(metadata: &Metadata) -> Description {
     description.facts.push(("nrcpus online", metadata.cpus().to_string()));
     if let Some(buffer) = metadata.buffers().iter().find(|buffer| !buffer.counts_nanoseconds()) {
         let clock = &buffer.clock;
-        description.notices.push(format!(
+        description.notices.push(Notice::new("clock_in_ticks", format!(
             "the trace's clock is {clock}, so what is shown as nanoseconds is that clock's ticks"
-        ));
+        )));
     }
     description
 }

@@ -20,6 +20,8 @@ mod retention;
 mod s3;
 
 use std::fs::File;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,6 +30,7 @@ use futures_util::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use perfscope_base::files::{Readers, create_folder};
 use perfscope_core::{Error, ErrorKind, Result};
 
 pub(super) use self::files::{Claim, path_of};
@@ -89,9 +92,9 @@ impl Store {
     }
 
     fn in_folder(folder: &std::path::Path) -> Result<Self> {
-        use std::os::unix::fs::DirBuilderExt;
-        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        let folder = made
+        let contents = folder.join("v1");
+        let folder = create_folder(&contents, Readers::Owner)
+            .and_then(|()| shut_out_others(&contents))
             .and_then(|()| folder.canonicalize())
             .map_err(|cause| Error::io(format!("make the store {}", folder.display()), cause))?;
         let objects = LocalFileSystem::new_with_prefix(&folder).map_err(failed)?.with_fsync(true);
@@ -126,7 +129,7 @@ impl Store {
         use rustix::fs::{Mode, OFlags};
         // That of `tempfile` cannot be relied on to be given a name later.
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        rustix::fs::open(&self.scratch, flags, Mode::from_raw_mode(0o644))
+        rustix::fs::open(&self.scratch, flags, Mode::from_raw_mode(0o600))
             .map(File::from)
             .or_else(|_| tempfile::tempfile_in(&self.scratch))
             .map_err(|cause| Error::io(format!("make a file in {}", self.scratch.display()), cause))
@@ -157,6 +160,19 @@ impl Store {
     async fn folders_in(&self, folder: &Path) -> Result<Vec<Path>> {
         let listed = self.objects.list_with_delimiter(Some(folder)).await;
         listed.map(|listed| listed.common_prefixes).map_err(failed)
+    }
+}
+
+/// The folder that the user gave may be open to all, and what is in this one has the umask's modes.
+fn shut_out_others(folder: &std::path::Path) -> io::Result<()> {
+    let mode = folder.metadata()?.permissions().mode();
+    if mode & 0o007 == 0 {
+        return Ok(());
+    }
+    match std::fs::set_permissions(folder, PermissionsExt::from_mode(mode & !0o007)) {
+        // Its owner has chosen, or the file system has no modes.
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        outcome => outcome,
     }
 }
 

@@ -37,6 +37,8 @@ pub(super) struct Body<'a> {
     pub(super) fields: Vec<(&'a [u8], Item<'a>)>,
     /// `prev_state` was a number, whose meaning depends on the kernel.
     pub(super) guessed_state: bool,
+    /// A switch or wakeup in the words of trace-cmd's plugin, not the kernel's.
+    pub(super) is_plugins: bool,
 }
 
 fn hex(text: &[u8]) -> Option<i64> {
@@ -64,6 +66,7 @@ impl<'a> Body<'a> {
     /// Fills `self`, whose list of fields is reused from line to line. `None` if the line is broken.
     pub(super) fn parse(&mut self, rest: &'a [u8]) -> Option<()> {
         self.fields.clear();
+        self.is_plugins = false;
         let (name, after) = rest.split_at(word_length(rest));
         (self.name, self.text, self.guessed_state) = (name.into(), after.trim_ascii_start(), false);
         let syscall = |prefix: &[u8]| Some([prefix, name.strip_prefix(b"sys_")?].concat());
@@ -188,6 +191,7 @@ impl<'a> Body<'a> {
                     (name, id, priority, rest)
                 }
                 None => {
+                    self.is_plugins = true;
                     let (before, after) = rsplit_once(text, " [")?;
                     let ((name, id), (priority, rest)) =
                         (rsplit_once(before, ":")?, split_once(after, "]")?);
@@ -277,7 +281,7 @@ impl<'a> Body<'a> {
     }
 }
 
-fn state_bits(letters: &[u8]) -> Option<i64> {
+pub(super) fn state_bits(letters: &[u8]) -> Option<i64> {
     let bit = |letter: u8| match letter {
         b'R' | b'|' => Some(0),
         b'+' => Some(PREEMPTED),

@@ -3,15 +3,19 @@
 //! A first pass learns each event's fields and sorts the lines by time; the second encodes them.
 
 mod body;
+mod letters;
 mod line;
 mod schema;
 
 use std::io::Read;
 use std::ops::Range;
 
+use flate2::read::ZlibDecoder;
+use perfscope_base::text::Decoded;
 use rustc_hash::FxHashMap;
 
 use self::body::{Body, Item};
+use self::letters::Letters;
 use self::line::{Line, number, split_once};
 use self::schema::Schema;
 use super::dat::MAX_CPUS;
@@ -26,6 +30,7 @@ const MAX_INSTANCES: usize = 256;
 pub(super) struct TextTrace {
     text: Vec<u8>,
     schemas: Vec<Schema>,
+    letters: Letters,
     lines: std::vec::IntoIter<Indexed>,
     payload: Vec<u8>,
     /// Empty: it only carries an allocation from one line to the next.
@@ -45,14 +50,6 @@ fn malformed(offset: usize, reason: &str) -> Error {
     Error::Malformed { kind: "ftrace input", offset: offset as u64, reason: reason.to_owned() }
 }
 
-fn utf_16_order(text: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match text {
-        [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
-        _ => None,
-    }
-}
-
 /// What follows the banner of `atrace -z`.
 fn deflated(text: &[u8]) -> Option<&[u8]> {
     let banner = memchr::memmem::find(&text[..text.len().min(256)], b"TRACE:\n\x78")?;
@@ -62,11 +59,14 @@ fn deflated(text: &[u8]) -> Option<&[u8]> {
 
 /// Judges by the start of a file, so that a large one of the wrong kind is not read first.
 pub(super) fn refuse_binary(start: &[u8]) -> Result<()> {
-    match memchr::memchr(0, &start[..start.len().min(64)]) {
+    let mut head = Vec::new();
+    // Reading from memory cannot fail.
+    let _ = Decoded::new(start).take(64).read_to_end(&mut head);
+    match memchr::memchr(0, &head) {
         Some(_) if start.starts_with(b"PERFILE") => {
             Err(malformed(0, "this is a perf.data file; read it with `perfscope script`"))
         }
-        Some(at) if utf_16_order(start).is_none() && deflated(start).is_none() => Err(malformed(
+        Some(at) if deflated(start).is_none() => Err(malformed(
             at,
             "this is neither a trace.dat nor text; if it is compressed, unpack it first",
         )),
@@ -75,28 +75,18 @@ pub(super) fn refuse_binary(start: &[u8]) -> Result<()> {
 }
 
 /// Undoes what shells on Windows, editors and `atrace -z` do to a trace.
-fn decode(mut text: Vec<u8>) -> Result<Vec<u8>> {
+fn decode(text: Vec<u8>) -> Result<Vec<u8>> {
     refuse_binary(&text)?;
-    if let Some(unit) = utf_16_order(&text) {
-        let units = text[2..].as_chunks().0.iter().copied().map(unit);
-        text = char::decode_utf16(units)
-            .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
-            .collect::<String>()
-            .into_bytes();
-    } else if let Some(packed) = deflated(&text) {
-        let mut plain = Vec::new();
-        let mut inflater = flate2::read::ZlibDecoder::new(packed).take(MAX_IN_MEMORY);
-        inflater
-            .read_to_end(&mut plain)
-            .map_err(|cause| malformed(0, &format!("cannot unpack atrace's output: {cause}")))?;
-        text = plain;
-    } else if text.starts_with(b"\xef\xbb\xbf") {
-        text[..3].fill(b' ');
-    }
-    if text.len() as u64 >= MAX_IN_MEMORY {
+    let mut plain = Vec::with_capacity(text.len());
+    let read = match deflated(&text) {
+        Some(packed) => ZlibDecoder::new(packed).take(MAX_IN_MEMORY).read_to_end(&mut plain),
+        None => Decoded::new(&text[..]).read_to_end(&mut plain),
+    };
+    read.map_err(|cause| malformed(0, &format!("cannot unpack atrace's output: {cause}")))?;
+    if plain.len() as u64 >= MAX_IN_MEMORY {
         Err(malformed(0, "the text is 2 GiB or more; split it"))
     } else {
-        Ok(text)
+        Ok(plain)
     }
 }
 
@@ -109,6 +99,7 @@ struct Survey {
     /// Gaps that wait for the time of the next event.
     open_gaps: usize,
     guessed_state: bool,
+    letters: Letters,
     is_trace: bool,
 }
 
@@ -142,7 +133,7 @@ pub(super) fn read(text: Vec<u8>) -> Result<(Metadata, TextTrace)> {
         }
         start = end + 1;
     }
-    let Survey { mut metadata, schemas, mut lines, guessed_state, is_trace, .. } = survey;
+    let Survey { mut metadata, schemas, mut lines, guessed_state, letters, is_trace, .. } = survey;
     if lines.is_empty() && (skipped > 0 || !is_trace) {
         let reason = "no events found; expected a trace.dat, or lines such as `bash-42 [001] 5.000123: event: fields`. \
                       For function_graph and the latency formats, save a trace.dat with `perfscope ftrace extract`";
@@ -170,6 +161,7 @@ pub(super) fn read(text: Vec<u8>) -> Result<(Metadata, TextTrace)> {
         TextTrace {
             text,
             schemas,
+            letters,
             lines: lines.into_iter(),
             payload: Vec::new(),
             spare_fields: Vec::new(),
@@ -203,6 +195,7 @@ impl Survey {
         };
         self.schemas[usize::from(format)].narrow(body);
         self.guessed_state |= body.guessed_state;
+        self.letters.learn(body);
         let buffer = self.buffer(&line)?;
         self.learn_tasks(&line, body);
         for gap in self.lines.iter_mut().rev().take(std::mem::take(&mut self.open_gaps)) {
@@ -290,6 +283,7 @@ impl TextTrace {
         let mut body =
             Body { fields: recycle(std::mem::take(&mut self.spare_fields)), ..Body::default() };
         body.parse(line.rest)?;
+        self.letters.correct(&mut body);
         self.schemas[format].encode(format + 1, &line, &body, &mut self.payload);
         self.spare_fields = recycle(body.fields);
         let Line { cpu, tid, comm, .. } = line;

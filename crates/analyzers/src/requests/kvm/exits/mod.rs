@@ -159,6 +159,10 @@ fn slow_schema() -> Table {
 }
 
 impl Analyzer for KvmExits {
+    fn gives(&self) -> crate::Gives {
+        crate::Gives::TABLES.heat_points()
+    }
+
     fn marks_slow(&self) -> bool {
         self.threshold.0.is_some()
     }

@@ -4,8 +4,9 @@ use perfscope_core::bpf::{Pair, Pairs, Reading, Sum, Tally, What};
 use perfscope_core::{Event, Snapshot};
 
 use super::{Exit, KvmExits, slow_cells, slow_schema};
-use crate::in_kernel::{Plan, Sealed, Subjects, Summable, add_lengths, compose, count_events};
+use crate::in_kernel::{Plan, Sealed, Subjects, Summable, add_lengths, count_events};
 use crate::report::{Cell, Column};
+use crate::requests::payload::compose;
 use crate::{Context, row};
 
 #[derive(Debug, Default)]

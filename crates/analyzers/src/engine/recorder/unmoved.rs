@@ -1,0 +1,76 @@
+//! The threads that were found blocked and have not moved since, to be repeated at the head of each rotated file.
+
+use std::collections::BTreeMap;
+
+use perfscope_core::{Catalog, Event, Result, SideBand, UnderWay};
+use perfscope_tracefs::IntField;
+
+#[derive(Debug)]
+struct Blocked {
+    thread: UnderWay<'static>,
+    kernel_frames: Vec<u8>,
+    user_stack: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(super) struct Unmoved {
+    threads: BTreeMap<u32, Blocked>,
+    /// For each event, the field that names a task which it wakes or gives a CPU.
+    moved: Vec<Option<IntField>>,
+}
+
+impl Unmoved {
+    /// `None` in a pid namespace, where those fields hold other numbers than the threads were found by.
+    pub(super) fn new(catalog: &Catalog) -> Option<Self> {
+        let moved = catalog.events.iter().map(|event| {
+            let format = event.format.as_ref().filter(|format| format.system() == "sched")?;
+            format.int_field("next_pid").or_else(|_| format.int_field("pid")).ok()
+        });
+        let moved: Vec<_> = moved.collect();
+        let is_readable = !catalog.origin.in_pid_namespace || moved.iter().all(Option::is_none);
+        is_readable.then(|| Self { threads: BTreeMap::new(), moved })
+    }
+
+    #[inline]
+    pub(super) fn event(&mut self, event: &Event<'_>) {
+        if !self.threads.is_empty() {
+            self.threads.remove(&event.tid);
+            if let Some(Some(field)) = self.moved.get(event.index) {
+                self.threads.remove(&(field.read(event.payload) as u32));
+            }
+        }
+    }
+
+    pub(super) fn side_band(&mut self, record: &SideBand<'_>) {
+        match *record {
+            SideBand::UnderWay(found) if found.state != b'R' => {
+                let mut thread = UnderWay::default();
+                (thread.pid, thread.tid, thread.state) = (found.pid, found.tid, found.state);
+                (thread.cpu, thread.call) = (found.cpu, found.call);
+                (thread.stack_pointer, thread.program_counter) =
+                    (found.stack_pointer, found.program_counter);
+                let (kernel_frames, user_stack) =
+                    (found.kernel_frames.into(), found.user_stack.into());
+                self.threads.insert(found.tid, Blocked { thread, kernel_frames, user_stack });
+            }
+            SideBand::Exit { tid, .. } | SideBand::Switch { tid, .. } => {
+                self.threads.remove(&tid);
+            }
+            _ => {}
+        }
+    }
+
+    /// Any of them may have moved unseen.
+    pub(super) fn lost(&mut self) {
+        self.threads.clear();
+    }
+
+    pub(super) fn repeat(&self, mut each: impl FnMut(&SideBand<'_>) -> Result<()>) -> Result<()> {
+        self.threads.values().try_for_each(|blocked| {
+            let mut thread: UnderWay<'_> = blocked.thread;
+            (thread.kernel_frames, thread.user_stack) =
+                (&blocked.kernel_frames, &blocked.user_stack);
+            each(&SideBand::UnderWay(thread))
+        })
+    }
+}

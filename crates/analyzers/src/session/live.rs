@@ -1,0 +1,57 @@
+//! A run on this machine's kernel: its probes, its rings, and the frames of languages.
+
+use perfscope_core::{LiveSource, Result, Unwind};
+#[cfg(feature = "bpf")]
+use perfscope_runtimes::Languages;
+
+use crate::probes::InstalledProbes;
+use crate::{Analyzer, Finished, Output, Run};
+
+impl Run {
+    /// Runs on this machine's kernel. If the run fails, a launched command goes on unwatched, and is waited for.
+    pub fn live(self, analyzer: &mut dyn Analyzer, output: &mut dyn Output) -> Result<Finished> {
+        let mut needs = self.needs(analyzer);
+        let numbers = needs.peer_numbers();
+        let is_local = |&(position, _): &(usize, _)| numbers[position].is_none();
+        let (places, mut local): (Vec<_>, Vec<_>) =
+            needs.requests.iter().cloned().enumerate().filter(is_local).unzip();
+        if local.is_empty() && !numbers.is_empty() {
+            return self.pull_alone(&needs, analyzer, output);
+        }
+        // Declared before the source, so that the events are closed before their probes are removed.
+        let mut probes = InstalledProbes::install_for(&mut local, &self.target)?;
+        for (&position, request) in places.iter().zip(&local) {
+            needs.requests[position] = request.clone();
+        }
+        let mut stacks = needs.requests.iter().filter_map(|request| request.stack);
+        let copies_stacks = stacks.any(|stack| matches!(stack.unwind, Unwind::Dwarf { .. }));
+        #[cfg(feature = "bpf")]
+        let languages = (!self.stacks.native_only)
+            .then(|| Languages::new(&self.target, &mut local).symbols(self.symbols.clone()));
+        let mut source = LiveSource::builder(self.target.clone())
+            .ring_pages(self.ring_pages)
+            .wakeup_percent(self.wakeup_percent)
+            .mappings(needs.mappings || probes.need_mappings())
+            .under_way(needs.under_way, needs.requests.iter().find_map(|request| request.stack))
+            // perf finds a recording's unwind tables through its data mappings.
+            .data_mappings(needs.data_mappings || copies_stacks && !self.taps.is_empty())
+            .open(&local)?;
+        let finished = {
+            let mut source = probes.following(&mut source)?;
+            #[cfg(feature = "bpf")]
+            let finished = match languages {
+                Some(languages) => self.drive_with_peers(
+                    &mut languages.over(&mut source)?,
+                    &needs,
+                    analyzer,
+                    output,
+                ),
+                None => self.drive_with_peers(&mut source, &needs, analyzer, output),
+            };
+            #[cfg(not(feature = "bpf"))]
+            let finished = self.drive_with_peers(&mut source, &needs, analyzer, output);
+            finished?
+        };
+        probes.check_were_mapped().map(|()| finished)
+    }
+}

@@ -1,0 +1,20 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod files;
+mod foresight;
+mod frames;
+mod go;
+mod image;
+mod memory;
+mod processes;
+mod python;
+mod runtime;
+mod sample;
+mod source;
+mod walker;
+
+pub use source::Languages;
+
+/// Every runtime that can be read. The first that knows a file gets it.
+const RUNTIMES: &[runtime::Detector] = &[python::DETECTOR, go::DETECTOR];
