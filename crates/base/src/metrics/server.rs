@@ -109,7 +109,7 @@ fn answer(request: &[u8], page: &dyn Fn() -> Arc<str>) -> Option<[Arc<str>; 2]> 
     let mut headers = [httparse::EMPTY_HEADER; 100];
     let mut parsed = httparse::Request::new(&mut headers);
     let (status, mut body) = match parsed.parse(request) {
-        Ok(httparse::Status::Partial) if request.len() <= MAX_REQUEST => return None,
+        Ok(httparse::Status::Partial) if request.len() < MAX_REQUEST => return None,
         Ok(httparse::Status::Partial) => ("431 Request Header Fields Too Large", Arc::default()),
         Err(_) => ("400 Bad Request", Arc::default()),
         Ok(_) if !matches!(parsed.method, Some("GET" | "HEAD")) => {
