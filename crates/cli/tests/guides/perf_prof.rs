@@ -90,15 +90,20 @@ const DEPENDING: &[(&str, &str)] = &[
     ("hwstat", "no hardware counter"),
 ];
 
-/// It works in the kernel for 30 ms, wakes a child of its own, and sleeps.
+/// It works in the kernel for 30 ms, wakes a child of its own, and sleeps. Both keep to one CPU, since the wakeup of a
+/// task on another is fired there, and so not by the target.
 const TYPED: &str = r#"
+    #define _GNU_SOURCE
     #include <fcntl.h>
+    #include <sched.h>
     #include <time.h>
     #include <unistd.h>
     char buffer[1 << 20];
     int main(void) {
         int zero = open("/dev/zero", O_RDONLY), there[2], back[2];
-        if (pipe(there) || pipe(back)) return 1;
+        cpu_set_t here = {0};
+        CPU_SET(sched_getcpu(), &here);
+        if (sched_setaffinity(0, sizeof here, &here) || pipe(there) || pipe(back)) return 1;
         if (!fork()) {
             close(there[1]);
             while (read(there[0], buffer, 1) == 1 && write(back[1], buffer, 1) == 1) {}

@@ -46,10 +46,11 @@ fn fish_completes_commands_and_events() {
 #[test]
 fn zsh_completes_an_event_at_its_prompt() {
     require!(tracepoint("sched:sched_switch"), program("zsh"));
+    // Until the line editor has the terminal, its driver would take Ctrl-D for itself. So the editor says "ready".
     let commands = r#"
         zmodload zsh/zpty
         zpty shell zsh -f -i
-        zpty -w shell 'fpath=($PWD $fpath); autoload -U compinit; compinit -u -D; echo re""ady'
+        zpty -w shell 'fpath=($PWD $fpath); autoload -U compinit; compinit -u -D; zle-line-init() echo re""ady; zle -N zle-line-init'
         zpty -r -m shell seen '*ready*'
         zpty -w shell $'perfscope trace -e sched:sched_swit\t\C-aecho >line; \C-b\C-b\C-d\C-e; exit'
         while zpty -r shell seen; do :; done
