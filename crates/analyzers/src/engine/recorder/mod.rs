@@ -1,5 +1,6 @@
 //! Keeps the stream that reaches an analyzer as perf.data.
 
+mod kernel_code;
 pub(crate) mod machine;
 pub(crate) mod standing;
 mod unmoved;
@@ -14,6 +15,7 @@ use perfscope_core::perf_data::{Writer, WriterBuilder};
 use perfscope_core::{Catalog, Error, Event, Loss, Notice, Result, SideBand, Snapshot};
 use perfscope_tracefs::TraceFs;
 
+use self::kernel_code::KernelCode;
 use self::machine::{Identities, Identity};
 use self::standing::Standing;
 use self::unmoved::Unmoved;
@@ -57,6 +59,8 @@ pub struct Recorder {
     on_written: Box<dyn FnMut(Written<'_>)>,
     catalog: Catalog,
     identities: Identities,
+    /// Until it has been told.
+    kernel_code: Option<KernelCode>,
     standing: Option<Standing>,
     unmoved: Option<Unmoved>,
     /// The source's, which each file repeats.
@@ -93,6 +97,7 @@ impl Recorder {
             on_written: Box::new(|_| {}),
             catalog: Catalog::default(),
             identities: Identities::default(),
+            kernel_code: None,
             standing: None,
             unmoved: None,
             notices: Vec::new(),
@@ -238,10 +243,18 @@ impl Tap for Recorder {
             self.options = std::mem::take(&mut self.options).printk_formats(text);
         }
         self.open_next()?;
-        match catalog.origin.live {
-            true => machine::kernel_mappings(|record| self.side_band(0, record)),
-            false => Ok(()),
+        if !catalog.origin.live {
+            return Ok(());
         }
+        let mut code = KernelCode::default();
+        machine::kernel_mappings(|record| {
+            if let SideBand::Map(map) = record {
+                code.mapped.push(map.start..map.start.saturating_add(map.len));
+            }
+            self.side_band(0, record)
+        })?;
+        self.kernel_code = Some(code).filter(|code| code.mapped.iter().any(|it| !it.is_empty()));
+        Ok(())
     }
 
     fn started(&mut self, start_ns: u64) -> Result<()> {
@@ -254,6 +267,9 @@ impl Tap for Recorder {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.reach(event.time_ns)?;
+        if let Some(code) = self.kernel_code.take_if(|code| code.is_needed_by(event)) {
+            code.tell(|record| self.side_band(event.time_ns, record))?;
+        }
         self.unmoved.iter_mut().for_each(|unmoved| unmoved.event(event));
         self.write(|current| {
             current.events += 1;
