@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::DetailOptions;
 use super::task_fields::TaskFields;
 use crate::engine::History;
+use crate::render::time_of;
 use crate::report::Cell;
 use crate::{Context, Decoration, HeldEvent, StackId};
 
@@ -145,14 +146,14 @@ impl Detail {
             Decoration::default().extra(&[("at_least_ns", Cell::Nanos(at_least_ns))]),
         );
         self.print_between(start, start, key, start.time_ns..=lost_ns, "between", cx);
-        cx.print_line(format!("| >= {:.3} us, event2 may be lost.", at_least_ns as f64 / 1e3));
+        cx.print_line(format!("| >= {}, event2 may be lost.", time_of(at_least_ns)));
     }
 
     fn print(&self, start: &HeldEvent, end: &HeldEvent, key: u64, cx: &mut Context<'_>) {
         let DetailOptions { before_ns, after_ns, .. } = self.options.unwrap_or_default();
         cx.print_line("");
         if before_ns > 0 {
-            cx.print_line(format!("-Previous {:.3} us", before_ns as f64 / 1e3));
+            cx.print_line(format!("-Previous {}", time_of(before_ns)));
             let before = start.time_ns.saturating_sub(before_ns)..=start.time_ns.saturating_sub(1);
             self.print_between(start, end, key, before, "before", cx);
         }
@@ -164,7 +165,7 @@ impl Detail {
             Decoration::default().extra(&[("pair", "end".into()), ("latency_ns", latency)]),
         );
         if after_ns > 0 {
-            cx.print_line(format!("`After {:.3} us", after_ns as f64 / 1e3));
+            cx.print_line(format!("`After {}", time_of(after_ns)));
             let after = end.time_ns.saturating_add(1)..=end.time_ns.saturating_add(after_ns);
             self.print_between(start, end, key, after, "after", cx);
         }

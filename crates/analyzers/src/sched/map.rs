@@ -161,8 +161,8 @@ impl Analyzer for SwitchMap {
     fn lost(&mut self, loss: &Loss, cx: &mut Context<'_>) {
         self.model.lost(loss, cx);
         self.columns.values_mut().for_each(|shown| *shown = Shown::Nothing);
-        let millis = (loss.end_ns - loss.start_ns) as f64 / 1e6;
-        cx.print_line(format!("events were lost here, for {millis:.3} ms"));
+        let time = crate::render::time_of(loss.end_ns - loss.start_ns);
+        cx.print_line(format!("events were lost here, for {time}"));
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {

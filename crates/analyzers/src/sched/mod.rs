@@ -23,6 +23,7 @@ mod off_cpu;
 mod on_cpu;
 mod replay;
 mod run_delay;
+mod short_stack;
 mod stack_totals;
 mod task_state;
 mod timehist;

@@ -148,12 +148,22 @@ fn sum<T>(parts: &[(T, Spent)]) -> Spent {
     sum
 }
 
-/// `a(12.0) b(3.5) ...`, in milliseconds.
-fn listing<T>(parts: &[(T, Spent)], label: impl Fn(&T) -> String) -> Cell<'static> {
-    let word =
-        |(key, spent): &(T, Spent)| format!("{}({:.1})", label(key), spent.total_ns as f64 / 1e6);
-    let more = (parts.len() > LISTED).then(|| format!("and {} more", parts.len() - LISTED));
-    parts.iter().take(LISTED).map(word).chain(more).collect::<Vec<_>>().join(" ").into()
+/// Adds a row that ends in `a(12.0) b(3.5) ...`: in milliseconds for programs, and with units in text.
+fn push_listing<T>(
+    table: &mut Table,
+    cells: Vec<Cell<'_>>,
+    parts: &[(T, Spent)],
+    label: impl Fn(&T) -> String,
+) {
+    let listing = |time: fn(u64) -> String| {
+        let word = |(key, spent): &(T, Spent)| format!("{}({})", label(key), time(spent.total_ns));
+        let more = (parts.len() > LISTED).then(|| format!("and {} more", parts.len() - LISTED));
+        Cell::from(parts.iter().take(LISTED).map(word).chain(more).collect::<Vec<_>>().join(" "))
+    };
+    let (last, in_milliseconds) =
+        (cells.len(), listing(|nanos| format!("{:.1}", nanos as f64 / 1e6)));
+    let with_units = listing(|nanos| crate::render::time_of(nanos).replace(' ', ""));
+    table.push(cells.into_iter().chain([in_milliseconds])).show_in_text(last, with_units);
 }
 
 impl Analyzer for OnCpu {
@@ -218,11 +228,15 @@ impl Analyzer for OnCpu {
             .top(TASKS_IN_TEXT)
             .with_columns(who_columns.clone())
             .with_columns(time_columns.clone())
-            .column(Column::detail("cpus").heading("cpus(ms)"));
+            .column(Column::detail("cpus"));
         let mut cpus: BTreeMap<u32, Vec<(&Thread, Spent)>> = BTreeMap::new();
         for (thread, parts) in &tasks {
-            let list = listing(parts, u32::to_string);
-            by_task.push([who(thread), time(sum(parts)), vec![list]].concat());
+            push_listing(
+                &mut by_task,
+                [who(thread), time(sum(parts))].concat(),
+                parts,
+                u32::to_string,
+            );
             parts
                 .iter()
                 .for_each(|&(cpu, spent)| cpus.entry(cpu).or_default().push((thread, spent)));
@@ -231,7 +245,7 @@ impl Analyzer for OnCpu {
         let mut by_cpu = Table::new("cpu")
             .column(Column::key("cpu"))
             .with_columns(time_columns.clone())
-            .column(Column::detail("tasks").heading("tasks(ms)"));
+            .column(Column::detail("tasks"));
         let mut by_both = Table::new("oncpu")
             .column(Column::key("cpu"))
             .with_columns(who_columns)
@@ -242,7 +256,7 @@ impl Analyzer for OnCpu {
         };
         for (cpu, mut parts) in cpus {
             parts.sort_by_key(|(_, spent)| Reverse(spent.total_ns));
-            by_cpu.push([row![cpu], time(sum(&parts)), vec![listing(&parts, label)]].concat());
+            push_listing(&mut by_cpu, [row![cpu], time(sum(&parts))].concat(), &parts, label);
             for (thread, spent) in parts {
                 by_both.push([row![cpu], who(thread), time(spent)].concat());
             }

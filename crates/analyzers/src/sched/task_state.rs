@@ -254,12 +254,12 @@ fn print_slow(
 ) {
     let length_ns = wait.end_ns - wait.start_ns;
     let heading = format!(
-        "task-state: {} {} {} {}{:.3} ms",
+        "task-state: {} {} {} {}{}",
         thread.tid.unwrap_or(thread.kernel_tid),
         String::from_utf8_lossy(&thread.name),
         if wait.state == State::Runnable { "RUNDELAY" } else { "WAIT" },
         if wait.whole { "" } else { "at least " },
-        length_ns as f64 / 1e6
+        crate::render::time_of(length_ns)
     );
     cx.print_line(heading);
     let stack = cx.stack_cell(stack);

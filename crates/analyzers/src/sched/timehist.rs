@@ -363,7 +363,7 @@ impl Analyzer for TimeHistory {
             .with_columns([column("time_ns", 15, true), column("cpu", 4, true)])
             .with_columns(options.visual.then(|| Column::detail("cpus").width(highest + 1)))
             .with_columns(thread_columns(cx))
-            .with_columns(["wait_ns", "delay_ns", "run_ns"].map(|name| column(name, 13, true)))
+            .with_columns(["wait_ns", "delay_ns", "run_ns"].map(|name| column(name, 7, true)))
             .with_columns([
                 column("state", 5, options.state),
                 column("event", 9, acts),
@@ -407,8 +407,8 @@ impl Analyzer for TimeHistory {
         self.before.clear();
         self.close_idle(loss.start_ns, false);
         if self.options.lines {
-            let millis = (loss.end_ns - loss.start_ns) as f64 / 1e6;
-            cx.print_line(format!("events were lost here, for {millis:.3} ms"));
+            let time = crate::render::time_of(loss.end_ns - loss.start_ns);
+            cx.print_line(format!("events were lost here, for {time}"));
         }
     }
 

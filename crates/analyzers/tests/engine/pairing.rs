@@ -121,7 +121,7 @@ fn a_gap_voids_what_is_open_and_what_begins_inside_it() {
         "covers 1.000 ms of 2.000 ms",
         "2 pairs were dropped",
         "lost 9 events",
-        ">= 0.010 us, event2 may be lost",
+        ">= 10 ns, event2 may be lost",
     ] {
         assert!(text.contains(expected), "{expected} in {text}");
     }

@@ -170,7 +170,7 @@ impl OffCpuArgs {
         let analyzer = OffCpu::new().states(self.states.states()).comms(self.filter);
         let frequency = self.wall_clock.then(|| self.freq.unwrap_or(DEFAULT_HZ));
         let analyzer = analyzer.slower_than_ns(self.than).wakers(self.wakers).wall_clock(frequency);
-        self.engine.run(analyzer, &self.shared)
+        self.engine.run(analyzer.whole_stacks(self.shared.stacks.take_stacks), &self.shared)
     }
 }
 

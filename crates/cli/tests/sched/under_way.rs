@@ -146,6 +146,23 @@ fn host_calls_from_before_the_attach_are_listed_in_both_engines() {
 }
 
 #[test]
+fn host_the_text_of_offcpu_fits_a_screen_and_names_the_program_s_calls() {
+    require!(tracepoint("sched:sched_switch"), program("cc"));
+    let (running, folder) = (blocked(FRAME_POINTERS[0]), scratch());
+    let data = folder.path().join("waits.data");
+    attach("offcpu --engine ring --duration 50ms", &running).arg("--record").arg(&data).success();
+    let text = |options| perfscope!("offcpu", "--input", data).words(options).success().stdout;
+    let (short, whole) = (text(""), text("-g"));
+    let is_row = |line: &&str| line.contains("pipe_read <- ");
+    assert!(short.lines().filter(is_row).any(|it| it.contains("await_reply <- serve")), "{short}");
+    assert!(short.lines().count() <= 22 && short.lines().all(|line| line.len() <= 80), "{short}");
+    assert!(
+        whole.contains("    await_reply\n    serve\n") && whole.contains("vfs_read"),
+        "{whole}"
+    );
+}
+
+#[test]
 fn host_a_thread_that_starves_from_before_the_attach_waits_all_the_while() {
     require!(tracepoint("sched:sched_switch"), program("cc"));
     let running = start(FRAME_POINTERS[0], "starve", &["(starved) R"]);

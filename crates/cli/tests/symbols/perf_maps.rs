@@ -43,6 +43,27 @@ fn any_line_end_will_do_and_a_last_line_needs_none_once_its_process_has_ended() 
 }
 
 #[test]
+fn a_map_that_does_not_exist_is_no_module() {
+    for live in [true, false] {
+        let root = scratch();
+        let mut symbolizer = under(root.path(), live).build();
+        let [with_map, its_child, with_dump, with_neither] = [PID, PID - 1, PID - 2, PID - 3];
+        generate(&mut symbolizer, root.path(), with_map, "1000 10 hot\n");
+        symbolizer.fork(with_map, its_child);
+        for pid in [with_dump, with_neither] {
+            symbolizer.map(pid, &Mapping::new(0x1000, 0x1000, 0, b"//anon"));
+        }
+        symbolizer.map(with_dump, &Mapping::new(0x8000, 0x1000, 0, b"/tmp/jit-7.dump"));
+        let modules = [with_map, its_child, with_dump, with_neither].map(|pid| {
+            let location = symbolizer.locate(pid, 0x1000);
+            symbolizer.module(location).map_or("none", |module| module.name()).to_owned()
+        });
+        let map = format!("perf-{PID}.map");
+        assert_eq!(modules, [&map, &map, "jit-7.dump", "none"]);
+    }
+}
+
+#[test]
 fn a_map_that_is_written_anew_is_read_from_its_start() {
     let root = scratch();
     let mut symbolizer = under(root.path(), true).build();

@@ -39,6 +39,10 @@ struct Jit {
     /// The pid of a live process, and the users that it was when first seen.
     owner: Option<(u32, Vec<u32>)>,
     dump_path: Option<PathBuf>,
+    /// What its code goes by if it has a jitdump and no map.
+    dump: Option<Box<Module>>,
+    /// Whether its map has ever been found.
+    has_map: bool,
     read: Option<Box<Progress>>,
     has_ended: bool,
     /// Whether it only stands for a file that its `parent` has mapped and names.
@@ -99,6 +103,8 @@ impl Jits {
             started,
             owner: status.as_ref().map(|status| (pid, users(status))),
             dump_path: None,
+            dump: None,
+            has_map: false,
             read: None,
             has_ended: false,
             is_image: false,
@@ -123,6 +129,8 @@ impl Jits {
             started: None,
             owner: None,
             dump_path: None,
+            dump: None,
+            has_map: false,
             read: None,
             has_ended: true,
             is_image: true,
@@ -137,11 +145,33 @@ impl Jits {
     }
 
     pub(crate) fn set_dump(&mut self, id: ModuleId, path: &Path) {
-        self.get(id).into_iter().for_each(|jit| jit.dump_path = Some(path.to_owned()));
+        let Some(jit) = self.get(id) else { return };
+        jit.dump_path = Some(path.to_owned());
+        jit.dump = Some(Box::new(Module::new(ModuleKind::Jit, path, None)));
     }
 
     pub(crate) fn module(&self, id: ModuleId) -> Option<&Module> {
         Some(&self.jits.get(id.jit_index()?)?.module)
+    }
+
+    /// The file that names this code: its process's map or jitdump, or those of one that it was forked from.
+    pub(crate) fn existing_module(
+        &mut self,
+        mut id: ModuleId,
+        search: &DebugSearch,
+        notices: &mut Notices,
+    ) -> Option<&Module> {
+        let jit = loop {
+            let jit = self.get(id)?;
+            if !jit.has_ended && jit.read.is_none() {
+                jit.refresh(search, notices);
+            }
+            if jit.has_map || jit.is_image || jit.dump.is_some() {
+                break &self.jits[id.jit_index()?];
+            }
+            id = jit.parent?;
+        };
+        Some(jit.dump.as_deref().filter(|_| !jit.has_map).unwrap_or(&jit.module))
     }
 
     /// Reads a live process's files a last time, before another process can get its pid and write them anew.
@@ -275,6 +305,7 @@ impl Jit {
             |path: &Path| format!("{} is read only up to {MAX_FILE_BYTES} bytes", path.display());
         let path = self.module.path();
         if let Some((file, about)) = open(path) {
+            self.has_map = true;
             if !may_be_written_by(self.owner.as_ref(), about.uid()) {
                 notices.add(Notice::new("jit_file_foreign", format!(
                     "{} is not read: it belongs to user {}, who is neither root nor its process's",

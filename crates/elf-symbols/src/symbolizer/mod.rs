@@ -314,14 +314,29 @@ impl Symbolizer {
             .clone()
     }
 
-    /// The module that a location lies in.
+    /// The module that a location lies in. Generated code has one only if a perf map or a jitdump exists for it.
     pub fn module(&mut self, location: Location) -> Option<&Module> {
         if location.is_kernel() {
             let detail = self.detail;
             let (kernel, mut context) = self.kernel();
             return Some(kernel.module(location, detail, &mut context));
         }
-        self.jits.module(location.module).or(self.files.module(location.module))
+        if location.module.jit_index().is_some() {
+            return self.jits.existing_module(
+                location.module,
+                &self.files.search,
+                &mut self.notices,
+            );
+        }
+        self.files.module(location.module)
+    }
+
+    /// The same as perf gives it: all generated code lies in `/tmp/perf-PID.map`, even if there is no such file.
+    pub fn module_as_in_perf(&mut self, location: Location) -> Option<&Module> {
+        match location.module.jit_index() {
+            Some(_) => self.jits.module(location.module),
+            None => self.module(location),
+        }
     }
 
     /// A location's virtual address in its file, as `addr2line` and `objdump` take it. `None` if

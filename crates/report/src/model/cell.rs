@@ -20,7 +20,7 @@ pub enum Cell<'a> {
     UInt(u64),
     /// A real number. One that is not finite is null in JSON.
     Float(f64),
-    /// A duration: whole nanoseconds in JSON and CSV, microseconds in text.
+    /// A duration: whole nanoseconds in JSON and CSV, and in text the unit that suits it, as `20.1ms`.
     Nanos(u64),
     /// A point on the events' clock: whole nanoseconds in JSON and CSV, seconds in text.
     Time(u64),

@@ -54,7 +54,7 @@ impl Column {
         Self::new(name, Role::Detail)
     }
 
-    /// Sets the heading in text. By default it is the name, with `_ns` turned into `(us)`.
+    /// Sets the heading in text. By default it is the name, without `_ns`.
     #[must_use]
     pub fn heading(mut self, heading: impl Into<Cow<'static, str>>) -> Self {
         self.heading = Some(heading.into());
@@ -87,12 +87,8 @@ impl Column {
 
     /// The heading in text.
     pub fn text_heading(&self) -> Cow<'_, str> {
-        match (&self.heading, self.name.strip_suffix("_ns")) {
-            (Some(heading), _) => Cow::Borrowed(heading),
-            (None, Some("time")) => Cow::Borrowed("time"),
-            (None, Some(stem)) => Cow::Owned(format!("{stem}(us)")),
-            (None, None) => Cow::Borrowed(&self.name),
-        }
+        let stem = self.name.strip_suffix("_ns").filter(|stem| !stem.is_empty());
+        Cow::Borrowed(self.heading.as_deref().or(stem).unwrap_or(&self.name))
     }
 
     /// Whether text leaves the column out.
@@ -116,18 +112,33 @@ pub struct Row {
     pub depth: Option<usize>,
     /// The distribution behind the row's percentiles.
     pub histogram: Option<Box<Histogram>>,
+    /// The cells as text shows them, where that differs.
+    in_text: Option<Box<[Cell<'static>]>>,
 }
 
 impl Row {
     pub(crate) fn new<'a>(cells: impl IntoIterator<Item = Cell<'a>>) -> Self {
         let cells = cells.into_iter().map(Cell::into_owned).collect();
-        Self { cells, depth: None, histogram: None }
+        Self { cells, depth: None, histogram: None, in_text: None }
     }
 
     /// Sets the level in a call tree, from 0.
     pub fn indent(&mut self, depth: usize) -> &mut Self {
         self.depth = Some(depth);
         self
+    }
+
+    /// Has text show `cell` in a column. JSON, CSV and exports keep the row's own.
+    pub fn show_in_text(&mut self, column: usize, cell: Cell<'_>) -> &mut Self {
+        let shown = self.in_text.get_or_insert_with(|| self.cells.as_slice().into());
+        if let Some(place) = shown.get_mut(column) {
+            *place = cell.into_owned();
+        }
+        self
+    }
+
+    pub(crate) fn cells_in_text(&self) -> &[Cell<'static>] {
+        self.in_text.as_deref().unwrap_or(&self.cells)
     }
 
     /// Attaches the distribution, for text histograms, HTML and Prometheus.

@@ -15,6 +15,7 @@
 mod csv;
 pub mod escape;
 mod findings;
+mod fit;
 pub(crate) mod json;
 pub(crate) mod number;
 pub(crate) mod text;
@@ -24,7 +25,8 @@ use std::fmt;
 use std::io::{self, Write};
 use std::str::FromStr;
 
-pub use self::number::scaled;
+pub use self::fit::{fitted, width_of, wrapped};
+pub use self::number::{scaled, time_of};
 use crate::Notice;
 use crate::model::{Cell, Column, EventRow, Item, Report, Table};
 

@@ -40,11 +40,23 @@ pub(super) fn address(out: &mut Vec<u8>, value: u64) {
     hex(out, value, 1);
 }
 
-/// Nanoseconds as microseconds with three decimals.
-pub(super) fn microseconds(out: &mut Vec<u8>, nanos: u64) {
-    integer(out, nanos / 1000);
-    out.push(b'.');
-    zero_padded::<3>(out, (nanos % 1000) as u32);
+/// A duration in three significant digits and the unit that suits it, with `gap` between the two.
+pub(super) fn duration(out: &mut Vec<u8>, nanos: u64, gap: &[u8]) {
+    const UNITS: [&[u8]; 4] = [b"ns", b"us", b"ms", b"s"];
+    /// Past this, whole seconds take more digits.
+    const MAX_DROPPED: u32 = 9;
+    let rounded = |dropped: u32| {
+        let step = 10u64.pow(dropped);
+        nanos / step + u64::from(2 * (nanos % step) >= step)
+    };
+    let dropped = (0..MAX_DROPPED).find(|&dropped| rounded(dropped) < 1000).unwrap_or(MAX_DROPPED);
+    let unit = dropped.div_ceil(3);
+    integer(out, rounded(dropped));
+    if let decimals @ 1.. = 3 * unit - dropped {
+        out.insert(out.len() - decimals as usize, b'.');
+    }
+    out.extend_from_slice(gap);
+    out.extend_from_slice(UNITS[unit as usize]);
 }
 
 /// Nanoseconds as seconds with six decimals, or nine.
@@ -82,7 +94,11 @@ pub(super) fn percent(out: &mut Vec<u8>, share: f64) {
 /// An amount in three significant digits and the unit that suits it, such as `20.1 ms`.
 pub fn scaled(value: i128, unit: Unit) -> String {
     let steps: &[(f64, &str)] = match unit {
-        Unit::Nanoseconds => &[(1e9, " s"), (1e6, " ms"), (1e3, " us"), (1.0, " ns")],
+        Unit::Nanoseconds => {
+            let mut out = Vec::from_iter((value < 0).then_some(b'-'));
+            duration(&mut out, value.unsigned_abs().try_into().unwrap_or(u64::MAX), b" ");
+            return super::into_string(out);
+        }
         Unit::Bytes => {
             &[(1073741824.0, " GiB"), (1048576.0, " MiB"), (1024.0, " KiB"), (1.0, " B")]
         }
@@ -100,4 +116,13 @@ pub fn scaled(value: i128, unit: Unit) -> String {
         _ => 0,
     };
     format!("{:.decimals$}{suffix}", value as f64 / step)
+}
+
+/// A duration for a sentence.
+///
+/// ```
+/// assert_eq!(perfscope_report::render::time_of(20_071_000), "20.1 ms");
+/// ```
+pub fn time_of(nanos: u64) -> String {
+    scaled(nanos.into(), Unit::Nanoseconds)
 }

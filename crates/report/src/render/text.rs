@@ -12,12 +12,19 @@ pub(crate) fn cell(out: &mut Vec<u8>, column: &str, value: &Cell<'_>) {
         Cell::UInt(nanos) | Cell::Nanos(nanos) if column == "time_ns" => {
             number::seconds(out, nanos, false);
         }
-        Cell::UInt(nanos) => number::microseconds(out, nanos),
+        Cell::UInt(nanos) => number::duration(out, nanos, b""),
         Cell::Int(nanos) => {
             out.extend((nanos < 0).then_some(b'-'));
-            number::microseconds(out, nanos.unsigned_abs());
+            number::duration(out, nanos.unsigned_abs(), b"");
         }
-        Cell::Float(nanos) => plain_cell(out, &Cell::Float(nanos / 1000.0)),
+        Cell::Float(nanos) if (1.0..u64::MAX as f64).contains(&nanos.abs()) => {
+            out.extend((nanos < 0.0).then_some(b'-'));
+            number::duration(out, nanos.abs().round() as u64, b"");
+        }
+        Cell::Float(nanos) if nanos.is_finite() => {
+            number::rounded_float(out, nanos);
+            out.extend_from_slice(b"ns");
+        }
         _ => plain_cell(out, value),
     }
 }
@@ -30,7 +37,7 @@ fn plain_cell(out: &mut Vec<u8>, value: &Cell<'_>) {
         Cell::Float(value) if value.is_finite() => number::rounded_float(out, *value),
         Cell::Share(value) if value.is_finite() => number::percent(out, *value),
         Cell::Null | Cell::Float(_) | Cell::Share(_) => out.push(b'-'),
-        Cell::Nanos(value) => number::microseconds(out, *value),
+        Cell::Nanos(value) => number::duration(out, *value, b""),
         Cell::Time(value) => number::seconds(out, *value, false),
         Cell::Address(value) => number::address(out, *value),
         Cell::Text(text) => escape::terminal(out, text),
@@ -54,16 +61,13 @@ fn join<T>(
     }
 }
 
-/// `name=value`. No heading gives the unit here, so a duration carries its own.
+/// `name=value`. A duration carries its unit, so its name does not.
 fn pair(out: &mut Vec<u8>, name: &str, value: &Cell<'_>) {
     let is_duration = matches!(value, Cell::Nanos(_));
     let name = name.strip_suffix("_ns").filter(|_| is_duration).unwrap_or(name);
     escape::terminal(out, name.as_bytes());
     out.push(b'=');
     plain_cell(out, value);
-    if is_duration {
-        out.extend_from_slice(b"us");
-    }
 }
 
 struct Pairs<'a>(&'a mut Vec<u8>);

@@ -53,11 +53,12 @@ impl TextTables {
         }
         let (rows, tree) = (table.rows_in_text(), table.tree_column());
         let indent = |depth: Option<usize>| tree.zip(depth);
-        let slots = self.lay_out(table, rows.iter().map(|row| (&row.cells[..], indent(row.depth))));
+        let slots =
+            self.lay_out(table, rows.iter().map(|row| (row.cells_in_text(), indent(row.depth))));
         headings(out, table, &slots);
         let unit = table.histogram_unit();
         for row in rows {
-            cells(out, table, &slots, &row.cells, indent(row.depth));
+            cells(out, table, &slots, row.cells_in_text(), indent(row.depth));
             if let Some(histogram) = row.histogram.as_deref().filter(|_| self.histograms) {
                 bars(out, histogram, unit);
             }

@@ -45,16 +45,43 @@ fn text_aligns_cuts_and_puts_stacks_under_their_row() {
     let expected = "\
 2026-01-02 05:13:03.539772
 Leaks
-name    age(us)   share
-----  ---------  ------
-漢字  20000.001  75.50%
+name      age   share
+----  -------  ------
+漢字   20.0ms  75.50%
     leaf
     main
-b        -1.500       -
+b     -1.50us       -
 ... 1 more row (--format json or csv lists all)
 2 events were lost.
 ";
     assert_eq!(Renderer::to_string(&leaks(), Format::Text), expected);
+}
+
+#[test]
+fn a_time_takes_the_unit_that_suits_it_in_text_alone() {
+    for (cell, shown) in [
+        (Cell::Nanos(0), "0ns"),
+        (Cell::Nanos(999), "999ns"),
+        (Cell::Nanos(1000), "1.00us"),
+        (Cell::Nanos(9_994), "9.99us"),
+        (Cell::Nanos(9_995), "10.0us"),
+        (Cell::Nanos(999_499), "999us"),
+        (Cell::Nanos(999_500), "1.00ms"),
+        (Cell::UInt(4_002_150_323), "4.00s"),
+        (Cell::Nanos(86_400_000_000_000), "86400s"),
+        (Cell::Nanos(u64::MAX), "18446744074s"),
+        (Cell::Int(i64::MIN), "-9223372037s"),
+        (Cell::Float(-20_071_000.5), "-20.1ms"),
+        (Cell::Float(0.25), "0.250ns"),
+    ] {
+        let mut table = Table::new("t").column(Column::gauge("wait_ns"));
+        table.push([cell.clone()]);
+        let report = Report::new().with(table);
+        let text = Renderer::to_string(&report, Format::Text);
+        assert_eq!(text.split_whitespace().step_by(2).collect::<Vec<_>>(), ["wait", shown]);
+        let rows = json_lines(&Renderer::to_string(&report, Format::Json));
+        assert_eq!(rows[0]["wait_ns"].as_f64(), cell.as_f64());
+    }
 }
 
 #[test]

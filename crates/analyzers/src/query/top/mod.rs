@@ -302,7 +302,7 @@ impl Top {
 
 fn sum_column(name: &str) -> Column {
     let column = Column::counter(name.to_owned());
-    let heading = column.text_heading().to_uppercase().replace("(US)", "(us)");
+    let heading = column.text_heading().to_uppercase();
     column.heading(heading)
 }
 

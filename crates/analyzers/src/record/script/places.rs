@@ -152,7 +152,7 @@ fn put_language_frame(frame: &Frame, fields: u32, out: &mut Vec<u8>) {
 }
 
 fn put_module(location: Location, symbolizer: &mut Symbolizer, out: &mut Vec<u8>) {
-    let module = symbolizer.module(location);
+    let module = symbolizer.module_as_in_perf(location);
     out.push(b'(');
     escape::terminal(
         out,

@@ -287,7 +287,7 @@ impl Syscalls {
 #[cold]
 fn name_slow_call(name: &str, start_ns: u64, exit: &Event<'_>, result: i64, cx: &mut Context<'_>) {
     let latency_ns = exit.time_ns.saturating_sub(start_ns);
-    cx.print_line(format!("{name} took {:.3} us", latency_ns as f64 / 1e3));
+    cx.print_line(format!("{name} took {}", crate::render::time_of(latency_ns)));
     let columns = ["time_ns", "tid", "comm", "name", "ret", "latency_ns"].map(Column::detail);
     let task = cx.task_name(exit.tid);
     let cells = row![Cell::Time(start_ns), exit.tid, task, name, result, Cell::Nanos(latency_ns)];

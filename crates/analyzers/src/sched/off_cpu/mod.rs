@@ -33,6 +33,7 @@ pub struct OffCpu {
     names: Vec<String>,
     than_ns: Option<u64>,
     sample_period_ns: Option<u64>,
+    whole_stacks: bool,
     leaving: LeavingStacks,
     tasks: PerTask<Off>,
     totals: StackTotals,
@@ -80,6 +81,12 @@ impl OffCpu {
     pub fn wall_clock(self, frequency_hz: impl Into<Option<u64>>) -> Self {
         let period_ns = frequency_hz.into().map(|hz| (1_000_000_000 / hz.max(1)).max(1));
         Self { sample_period_ns: period_ns, ..self }
+    }
+
+    /// Has text print stacks whole. By default it shortens them, to fit a screen.
+    #[must_use]
+    pub fn whole_stacks(self, whole_stacks: bool) -> Self {
+        Self { whole_stacks, ..self }
     }
 
     fn counts(&self, state: State) -> bool {
@@ -234,7 +241,10 @@ impl Analyzer for OffCpu {
         self.count_earlier(cx);
         let title =
             if self.sample_period_ns.is_some() { "Wall-clock time" } else { "Off-CPU time" };
-        let table = Table::new("offcpu").title(title);
+        self.totals.is_brief = !self.whole_stacks;
+        let hint =
+            if self.whole_stacks { "" } else { ", with short stacks (-g prints them whole)" };
+        let table = Table::new("offcpu").title(format!("{title}{hint}"));
         let (mut table, profile) = self.totals.take(table, self.model.watch.wakers, title, cx);
         let unseen = self.model.unseen_threads(cx);
         #[cfg(feature = "bpf")]

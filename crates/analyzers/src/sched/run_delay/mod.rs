@@ -9,6 +9,7 @@ use super::ledger::{Ledger, thread_cells, thread_columns};
 use super::stack_totals::{Place, Spent, StackTotals};
 use super::tracks::Tracks;
 use crate::pairing::{Detail, DetailOptions};
+use crate::render::time_of;
 use crate::report::{Cell, Column, Histogram, Report, Table, Unit};
 use crate::task_model::MigrateFields;
 use crate::task_model::holders::{CpuHistory, Holder};
@@ -239,7 +240,6 @@ impl Slow {
     fn explain(&mut self, wait: &Interval, thread: &Thread, cause: &str, cx: &mut Context<'_>) {
         self.history.divide(wait, &mut self.parts);
         let length_ns = wait.end_ns - wait.start_ns;
-        let millis = |nanos: u64| nanos as f64 / 1e6;
         let (mut words, mut cells) = (Vec::new(), Vec::new());
         for &(holder, held_ns) in &self.parts {
             let other = holder.thread();
@@ -249,7 +249,7 @@ impl Slow {
                 Holder::Unseen => &mut self.unheld[1],
             };
             total.add(Spent { count: 1, total_ns: held_ns, max_ns: held_ns });
-            words.push(format!("{} {:.3} ms", label(&other), millis(held_ns)));
+            words.push(format!("{} {}", label(&other), time_of(held_ns)));
             cells.push(Cell::Object(vec![
                 ("tid".into(), other.tid.into()),
                 ("comm".into(), other.name.into()),
@@ -260,10 +260,10 @@ impl Slow {
             words.splice(HOLDERS_IN_A_LINE.., [format!("and {more} more")]);
         }
         cx.print_line(format!(
-            "rundelay: {} waited {}{:.3} ms for CPU {} ({cause}), held by {}",
+            "rundelay: {} waited {}{} for CPU {} ({cause}), held by {}",
             label(thread),
             if wait.whole { "" } else { "at least " },
-            millis(length_ns),
+            time_of(length_ns),
             wait.cpu,
             words.join(", ")
         ));

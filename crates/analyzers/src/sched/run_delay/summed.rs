@@ -155,8 +155,8 @@ impl RunDelay {
         let Pair { pid, tid, kernel_tid, cpu, .. } = *pair;
         let thread = thread_of(&Known { pid, tid, kernel_tid, ..known });
         let (cause, length_ns) = (CAUSES[cause_of(pair.what)], end_ns - pair.start_ns);
-        let (who, millis) = (label(&thread), length_ns as f64 / 1e6);
-        cx.print_line(format!("rundelay: {who} waited {millis:.3} ms for CPU {cpu} ({cause})"));
+        let (who, time) = (label(&thread), crate::render::time_of(length_ns));
+        cx.print_line(format!("rundelay: {who} waited {time} for CPU {cpu} ({cause})"));
         let mut cells = row![Cell::Time(end_ns), cpu];
         cells.extend(thread_cells(&thread, cx));
         cells.extend(row![cause, Cell::Nanos(length_ns), Cell::Null, true]);
