@@ -127,6 +127,8 @@ pub struct Region {
     pub file_offset: u64,
     /// Whether it holds code.
     pub executable: bool,
+    /// Whether the process may write to it.
+    pub writable: bool,
     /// The file's major and minor device number, and its inode.
     pub inode: Option<(u32, u32, u64)>,
     /// As the kernel's records give it: `//anon` for anonymous memory.
@@ -151,6 +153,7 @@ impl Region {
             len: end.checked_sub(start)?,
             file_offset: offset,
             executable: perms.contains(MMPermissions::EXECUTE),
+            writable: perms.contains(MMPermissions::WRITE),
             inode: (inode != 0).then_some((dev.0 as u32, dev.1 as u32, inode)),
             path: path.map_or_else(|| b"//anon".into(), unveil),
         })

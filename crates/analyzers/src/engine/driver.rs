@@ -27,6 +27,7 @@ pub(super) struct Driver<'a, 'b> {
     pub(super) reported: Totals,
     /// The end of the latest gap on each CPU.
     pub(super) gap_ends_ns: FxHashMap<u32, u64>,
+    pub(super) has_overflowed: bool,
 }
 
 /// When the next tick and the end fall, in event time.
@@ -132,6 +133,7 @@ impl Driver<'_, '_> {
             let (lost, seen) = (now.lost - before.lost, now.events.saturating_sub(before.events));
             let share = 100.0 * lost as f64 / (lost as f64 + seen as f64);
             let has_rings = self.cx.origin().live
+                && self.has_overflowed
                 && self.cx.catalog.events.iter().any(|event| !event.ids.is_empty());
             let fix = if has_rings { "; a filter or a larger -m would help" } else { "" };
             let text = if lost > now.unwatched - before.unwatched {
@@ -292,6 +294,8 @@ impl Sink for Driver<'_, '_> {
             return;
         }
         self.cx.totals.add_loss(loss);
+        // A ring's gap has a CPU, or at least a length. A return that could not be followed has neither.
+        self.has_overflowed |= loss.cpu != Event::UNKNOWN || loss.end_ns > loss.start_ns;
         self.tap(|tap| tap.lost(loss));
         if self.cx.verbosity > 0 && loss.count > 0 {
             let Loss { count, cpu, start_ns, end_ns, .. } = *loss;

@@ -342,6 +342,7 @@ impl Run {
             events_left: self.max_events.unwrap_or(u64::MAX),
             reported: Totals::default(),
             gap_ends_ns: Default::default(),
+            has_overflowed: false,
         };
         if let Some(start_ns) = source.start(&mut driver)? {
             driver.begin(start_ns);

@@ -1,7 +1,7 @@
 //! Keeps a run's probes in the files that its target maps as it goes on, and out of those that are overwritten.
 
 use std::ffi::OsStr;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -9,6 +9,7 @@ use perfscope_core::{
     Catalog, Error, Event, Launched, LiveSource, Loss, Mapping, Notice, Progress, Result, SideBand,
     Sink, Snapshot, Source, Target, TargetTasks, WriteLease,
 };
+use rustc_hash::FxHashMap;
 
 use super::InstalledProbes;
 use super::file::{CodeFile, add_distinct};
@@ -41,6 +42,7 @@ impl InstalledProbes {
             waiting: Vec::new(),
             gaps: Vec::new(),
             told: Vec::new(),
+            probed: FxHashMap::default(),
         };
         let mut following = Following { source, watch, leases: Vec::new(), written: Vec::new() };
         following.take_leases();
@@ -73,6 +75,8 @@ struct Watch<'a> {
     /// What the heap's analyzer is yet to be told: from what time on, of which probe and of which process.
     gaps: Vec<(u64, usize, u32, HeapGap)>,
     told: Vec<Notice>,
+    /// Where each process has a file with breakpoints: the addresses, the file's number and the offset in it.
+    probed: FxHashMap<u32, Vec<(Range<u64>, u32, u64)>>,
 }
 
 impl Watch<'_> {
@@ -80,9 +84,10 @@ impl Watch<'_> {
         let name = mapping.path.strip_suffix(b" (deleted)").unwrap_or(mapping.path);
         let is_memory =
             [&b"/dev/zero"[..], b"/SYSV", b"/anon_hugepage"].iter().any(|it| name.starts_with(it));
-        let Some((_, _, inode)) = mapping.inode.filter(|it| it.2 != 0 && !is_memory) else {
-            return;
-        };
+        let addresses = mapping.start..mapping.start.saturating_add(mapping.len);
+        let inode = mapping.inode.map(|it| it.2).filter(|&inode| inode != 0 && !is_memory);
+        self.look_for_copies(mapping, &addresses, inode.map(|inode| inode as u32), sink);
+        let Some(inode) = inode else { return };
         let name = Path::new(OsStr::from_bytes(name));
         let mut opened = None;
         for position in 0..self.probes.placed.len() {
@@ -99,9 +104,8 @@ impl Watch<'_> {
                 }
                 continue;
             }
-            let addresses = mapping.start..mapping.start.saturating_add(mapping.len);
-            let file =
-                opened.get_or_insert_with(|| mapped_file(mapping.tid, addresses, name, inode));
+            let file = opened
+                .get_or_insert_with(|| mapped_file(mapping.tid, addresses.clone(), name, inode));
             match self.judge(position, (file.as_ref(), name, inode as u32), time_ns, mapping.pid) {
                 Ok(None) => {}
                 Ok(Some(notice)) => {
@@ -110,6 +114,40 @@ impl Watch<'_> {
                 }
                 Err(error) => self.give_up(position, &error, &[mapping.pid], sink),
             }
+        }
+    }
+
+    /// Other memory in the place of a probed file may be a copy of it, on huge pages.
+    fn look_for_copies(
+        &mut self,
+        &Mapping { pid, file_offset, .. }: &Mapping<'_>,
+        new: &Range<u64>,
+        number: Option<u32>,
+        sink: &mut dyn Sink,
+    ) {
+        let mut copied = Vec::new();
+        for (old, old_number, old_offset) in self.probed.get(&pid).into_iter().flatten() {
+            let both = old.start.max(new.start)..old.end.min(new.end);
+            if both.is_empty() || number == Some(*old_number) {
+                continue;
+            }
+            for (position, placed) in self.probes.placed.iter().enumerate() {
+                let offset = old_offset + (both.start - old.start);
+                let own = placed.breakpoints().filter(|it| it.number == *old_number);
+                copied.extend(own.filter(|it| it.clear_copy(pid, &both, offset)).map(|_| position));
+            }
+        }
+        for position in copied {
+            let why =
+                format!("process {pid} has copied its code, and no probe can fire in the copy");
+            self.give_up(position, &Error::input(why), &[pid], sink);
+        }
+        let mut all = self.probes.placed.iter().flat_map(Placed::breakpoints);
+        if let Some(number) = number.filter(|&number| all.any(|it| it.number == number)) {
+            let known = self.probed.entry(pid).or_default();
+            known.retain(|(old, ..)| old.start < new.start || old.end > new.end);
+            known.truncate(MAX_REMEMBERED - 1);
+            known.push((new.clone(), number, file_offset));
         }
     }
 
@@ -383,6 +421,15 @@ impl Sink for Watching<'_, '_> {
         let Self(watch, sink) = self;
         sink.side_band(time_ns, record);
         watch.target.observe(record);
+        match *record {
+            SideBand::Exit { pid, tid } if pid == tid => _ = watch.probed.remove(&pid),
+            SideBand::Name { pid, exec: true, .. } => _ = watch.probed.remove(&pid),
+            SideBand::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+                let inherited = watch.probed.get(&parent_pid).cloned();
+                watch.probed.extend(inherited.map(|inherited| (pid, inherited)));
+            }
+            _ => {}
+        }
         if let SideBand::Map(mapping) = record
             && mapping.executable
             && mapping.pid != std::process::id()

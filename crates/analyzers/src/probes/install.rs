@@ -73,14 +73,13 @@ impl InstalledProbes {
         self.placed.iter().flat_map(|placed| &placed.parts[0].events).any(|event| event.is_followed)
     }
 
-    /// Whether some probe is in no file that the target is known to run. Only a run that follows the target's
-    /// mappings can then tell a count of 0 from a probe that could not fire.
+    /// Whether some probe is in a file that the target does not hold from the start. Only a run that follows files
+    /// can then tell a count of 0 from a probe that could not fire, and leave a file that is being overwritten.
     pub fn awaits_files(&self) -> bool {
-        let Some(code) = self.code.as_ref().filter(|code| code.is_named) else { return false };
-        let is_foreseen = |placed: &Placed| {
-            placed.parts[0].files.iter().any(|file| code.foreseen.iter().any(|it| it.is(file)))
-        };
-        self.placed.iter().any(|placed| !placed.is_mapped && !is_foreseen(placed))
+        let Some(code) = &self.code else { return false };
+        let in_programs = self.placed.iter().filter(|placed| placed.subject.is_some());
+        let mut files = in_programs.flat_map(|placed| &placed.parts[0].files);
+        files.any(|file| !code.is_named || code.used.iter().all(|used| !used.is(file)))
     }
 
     /// What the user should know once the run is over: that the kernel missed some hits, or that a probe's file

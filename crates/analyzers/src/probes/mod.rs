@@ -11,6 +11,7 @@
 //! # Ok::<(), perfscope_core::Error>(())
 //! ```
 
+mod altered;
 mod explore;
 mod fetch;
 mod fields;

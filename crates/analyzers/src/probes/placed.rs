@@ -4,6 +4,7 @@ use perfscope_core::{Error, ErrorKind, Notice, Result, UprobeTrial, calls};
 use perfscope_tracefs::{Probe, TemporaryProbes, TraceFs};
 use rustc_hash::FxHashSet;
 
+use super::altered::{self, Breakpoints};
 use super::file::CodeFile;
 use super::heap::NARROW_WORD;
 use super::resolve::{MAX_PLACES, explain};
@@ -47,6 +48,7 @@ pub(super) struct Defined {
     /// The values of its first place, whose names and types all places share.
     arguments: Vec<String>,
     pub(super) trial: Option<UprobeTrial>,
+    pub(super) breakpoints: Vec<Breakpoints>,
 }
 
 /// A probe in one file: the places of each of its events.
@@ -96,6 +98,7 @@ impl Placed {
                 let Some(mut events) = events else { return Ok(None) };
                 let first = found.first().map(|first| first.events.iter().map(arguments));
                 conform(&mut events, first.into_iter().flatten(), &file)?;
+                altered::check(&file, events.iter().flat_map(|event| &event.places), code)?;
                 let more = events.iter().map(|event| event.places.len()).max().unwrap_or(0);
                 if places > 0 && places + more > MAX_PLACES {
                     return Err(Error::usage(format!(
@@ -141,6 +144,10 @@ impl Placed {
             unrelated,
             failed,
         })
+    }
+
+    pub(super) fn breakpoints(&self) -> impl Iterator<Item = &Breakpoints> {
+        self.parts.iter().flat_map(|part| &part.events).flat_map(|event| &event.breakpoints)
     }
 
     /// The probe in one more file, with the fields that its events have.
@@ -267,6 +274,7 @@ impl Group {
             is_followed: calls::is_followed(&format),
             arguments: arguments(probe).to_vec(),
             trial: try_out(tracepoint, places),
+            breakpoints: Breakpoints::of(places),
         })
     }
 

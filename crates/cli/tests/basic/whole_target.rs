@@ -167,6 +167,19 @@ fn host_a_run_lasts_until_a_daemons_last_descendant_ends() {
 }
 
 #[test]
+fn host_a_process_that_a_command_leaves_behind_is_named() {
+    require!(tracepoints());
+    // `cat` lasts until the test closes its input.
+    let script = "exec 3<&0; cat <&3 >/dev/null 2>&1 & echo left $! >&2";
+    let mut running = tool(TOOLS[0]).args(["--", "sh", "-c", script]).pipe_stdin().spawn();
+    let _input = running.take_stdin();
+    let said = running.wait_for_stderr("runs on unwatched");
+    let pid = said.lines().find_map(|line| line.strip_prefix("left ")).unwrap();
+    running.wait().success().says(&format!("-p {pid} "));
+    assert!(!has_note(&tool(TOOLS[0]).words("-- sh -c true").success(), "command_left_process"));
+}
+
+#[test]
 fn host_threads_that_come_and_go_during_the_attach_count_once() {
     require!(tracepoints(), program("cc"));
     for words in TOOLS {

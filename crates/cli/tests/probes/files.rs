@@ -34,14 +34,14 @@ fn libc() -> PathBuf {
     format!("/lib/{}-linux-gnu/libc.so.6", std::env::consts::ARCH).into()
 }
 
-fn start(command: &mut Command) -> Child {
+pub(crate) fn start(command: &mut Command) -> Child {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     child
 }
 
 /// Counts the hits of `probes` in the server. It returns once they are in.
-fn count(server: &Child, option: &str, folder: &Path, probes: &[&str]) -> Running {
+pub(crate) fn count(server: &Child, option: &str, folder: &Path, probes: &[&str]) -> Running {
     let events = probes.iter().flat_map(|probe| ["-e", probe]);
     // It prints every interval, even one with no hits.
     let run = perfscope!("stat").words("--record hits.data --format json -i 20");

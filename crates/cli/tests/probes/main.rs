@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 #[cfg(target_arch = "x86_64")]
+mod altered;
+#[cfg(target_arch = "x86_64")]
 mod boundaries;
 mod files;
 mod go;

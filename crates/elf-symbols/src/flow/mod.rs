@@ -173,6 +173,12 @@ impl Binary {
         }))
     }
 
+    /// The bytes that the instruction at `address` takes. It needs the `disassemble` feature.
+    pub fn instruction_len(&self, address: u64) -> Option<usize> {
+        let code = self.elf.bytes_from(address)?;
+        Some(Isa::of(&self.elf)?.decode(&code, 0, address)?.len.into())
+    }
+
     /// Whether calls can enter at `address`: it is not inside a function, nor the start of a `.cold` part.
     /// It needs the `disassemble` feature.
     pub fn is_function_start(&mut self, address: u64) -> bool {

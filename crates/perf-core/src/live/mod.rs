@@ -193,6 +193,19 @@ impl LiveSource {
         }
     }
 
+    /// A run ends with its command, though the work may be in a process that the command has left behind.
+    fn tell_of_daemons(&self, sink: &mut dyn Sink) {
+        let has_ended = self.watched.followed_command().is_some() && self.exit_status().is_some();
+        let living =
+            self.sieve.lineage.living().filter(|&(tid, _)| has_ended && roster::is_living(tid));
+        if let Some(pid) = living.map(|(_, pid)| pid).min() {
+            let text = format!(
+                "the command has ended, and process {pid}, which it started, runs on unwatched; -p {pid} watches it"
+            );
+            sink.notice(&Notice::new("command_left_process", text));
+        }
+    }
+
     /// Delivers the records and the keeper's gaps up to `limit_ns`.
     fn drain(&mut self, limit_ns: u64, sink: &mut dyn Sink) -> ControlFlow<Halt> {
         let (decoder, window, sieve) = (&self.decoder, &self.window, &mut self.sieve);
@@ -319,6 +332,7 @@ impl Source for LiveSource {
                 }
                 self.sieve.check(&self.watched, *self.window.end(), sink);
                 self.tell_of_short_threads(*self.window.end(), sink);
+                self.tell_of_daemons(sink);
                 self.state = State::Ended;
                 return Ok(Progress::Ended(*self.window.end()));
             }

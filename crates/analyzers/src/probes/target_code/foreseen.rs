@@ -15,6 +15,7 @@ use perfscope_symbols::{Binary, DebugSearch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::TargetCode;
+use crate::probes::altered::Mover;
 use crate::probes::file::{CodeFile, Root, add_distinct, folders_in};
 
 /// Past these, a file is probed only once the target has mapped it.
@@ -43,6 +44,7 @@ struct Search {
     seen: FxHashSet<Vec<u8>>,
     /// Whether some name is put together as the command runs.
     is_computed: bool,
+    movers: Vec<&'static Mover>,
 }
 
 pub(super) fn of_command(command: &[OsString]) -> TargetCode {
@@ -80,7 +82,17 @@ pub(super) fn of_command(command: &[OsString]) -> TargetCode {
     }
     let foreseen = search.files.split_off(used);
     let roots = starts_others.then_some(Root::Ours).into_iter().collect();
-    TargetCode { used: search.files, foreseen, roots, ..TargetCode::default() }
+    let settings = std::env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("=")));
+    for setting in settings.chain(command.iter().cloned()) {
+        search.movers.extend(Mover::among(setting.as_bytes()));
+    }
+    TargetCode {
+        used: search.files,
+        foreseen,
+        roots,
+        movers: search.movers,
+        ..TargetCode::default()
+    }
 }
 
 fn open(file: &CodeFile) -> Option<Binary> {
@@ -105,6 +117,7 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 impl Search {
     fn text(&mut self, text: &[u8]) {
         self.is_computed |= text.iter().any(|byte| b"$`*".contains(byte));
+        self.movers.extend(Mover::among(text));
         // A whole argument may be a path with spaces in it.
         for word in [text].into_iter().filter(|text| text.len() < 4096).chain(words(text)) {
             if self.seen.len() < MAX_WORDS && self.seen.insert(word.into()) {

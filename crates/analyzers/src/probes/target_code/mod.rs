@@ -7,9 +7,11 @@ mod wanted;
 use std::path::{Path, PathBuf};
 
 use perfscope_core::{Result, Target};
+use rustc_hash::FxHashMap;
 
 pub(super) use self::running::mapped_file;
 pub(super) use self::wanted::Wanted;
+use super::altered::Mover;
 use super::file::{CodeFile, Root};
 
 /// What is known of a target's code before a run.
@@ -23,6 +25,10 @@ pub(super) struct TargetCode {
     pub(super) roots: Vec<Root>,
     /// Its running processes.
     pub(super) pids: Vec<u32>,
+    /// A thread of each of those that runs a file, by the file's number.
+    pub(super) users: FxHashMap<u32, Vec<u32>>,
+    /// The settings of its command that make a program copy its own code.
+    pub(super) movers: Vec<&'static Mover>,
     /// Whether the user named its tasks or its command, and not a cgroup or the machine.
     pub(super) is_named: bool,
 }

@@ -28,6 +28,10 @@ pub(super) fn of_processes(processes: &[(u32, Vec<u32>)]) -> TargetCode {
             code.roots.push(Root::Foreign(format!("/proc/{tid}/root").into()));
         }
         for mapping in maps.split(|&byte| byte == b'\n').filter_map(Mapping::from_maps_line) {
+            if let Some((_, _, inode)) = mapping.file_inode() {
+                let users = code.users.entry(inode as u32).or_default();
+                users.extend((users.last() != Some(&tid)).then_some(tid));
+            }
             if let Some(id @ (_, _, inode)) = mapping.file_inode()
                 && !seen.contains(&id)
                 && let addresses = (mapping.start()..mapping.start() + mapping.size())
