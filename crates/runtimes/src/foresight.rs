@@ -81,7 +81,11 @@ fn inspect(path: &Path, root: &Path, files: &mut Files) -> Option<(u64, Rc<Build
 }
 
 fn library(program: &Path, root: &Path, image: &Image<'_>) -> Option<PathBuf> {
-    let name = image.dynamic_strings(DT_NEEDED).into_iter().find(|name| is_wanted_library(name))?;
+    let name = image.dynamic_strings(DT_NEEDED).into_iter().find_map(|name| match name {
+        // Java's launcher loads its JVM by hand.
+        b"libjli.so" => Some(&b"server/libjvm.so"[..]),
+        _ => is_wanted_library(name).then_some(name),
+    })?;
     let program = program.canonicalize().or_else(|_| program.read_link()).ok()?;
     let (origin, arch) = (program.parent()?.to_string_lossy(), std::env::consts::ARCH);
     let own = |tag| String::from_utf8_lossy(&image.dynamic_strings(tag).join(&b':')).into_owned();

@@ -5,6 +5,7 @@ mod files;
 mod foresight;
 mod frames;
 mod go;
+mod hotspot;
 mod image;
 mod memory;
 mod processes;
@@ -17,4 +18,4 @@ mod walker;
 pub use source::Languages;
 
 /// Every runtime that can be read. The first that knows a file gets it.
-const RUNTIMES: &[runtime::Detector] = &[python::DETECTOR, go::DETECTOR];
+const RUNTIMES: &[runtime::Detector] = &[python::DETECTOR, go::DETECTOR, hotspot::DETECTOR];

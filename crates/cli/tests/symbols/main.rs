@@ -8,6 +8,8 @@ mod debug_files;
 mod folded;
 #[cfg(target_arch = "x86_64")]
 mod go;
+#[cfg(target_arch = "x86_64")]
+mod java;
 mod kernel;
 mod limits;
 mod one_file;

@@ -72,7 +72,7 @@ fn check_calls(output: &Output) {
 }
 
 /// The weight of the folded stacks that have all of `parts`, as a share of all.
-fn share(folded: &Path, parts: &[&str]) -> f64 {
+pub(crate) fn share(folded: &Path, parts: &[&str]) -> f64 {
     let text = std::fs::read_to_string(folded).unwrap();
     let weight = |parts: &[&str]| -> f64 {
         let lines = text.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
@@ -208,7 +208,7 @@ fn live_python_frames_come_with_samples_and_tracepoints() {
     assert!(!output.stdout.contains("language_frames"), "{output}");
 }
 
-fn codes(output: &Output) -> Vec<String> {
+pub(crate) fn codes(output: &Output) -> Vec<String> {
     let code = |row: Value| row["code"].as_str().map(String::from);
     let about_runtimes =
         |code: &String| code.starts_with("language_") || code.starts_with("runtime_");

@@ -2,6 +2,7 @@
 #include "walk.h"
 
 #include "../go/walk.h"
+#include "../hotspot/walk.h"
 #include "../python/walk.h"
 
 /* Each runtime has its number in its `Attach::Walk`. 0 marks a process whose descendants may be walked. */
@@ -11,6 +12,8 @@ INLINE void walk(u32 walker, u32 slot)
 		python_walk(slot);
 	if (walker == 2)
 		go_walk(slot);
+	if (walker == 3)
+		hotspot_walk(slot);
 }
 
 /* A process by its pid, or a program by its inode. */
