@@ -267,11 +267,16 @@ impl Binary {
 
     /// The address of a function or variable, by the name that the file has for it.
     pub fn symbol_address(&mut self, raw_name: &str) -> Option<u64> {
+        self.symbol_range(raw_name).map(|range| range.start)
+    }
+
+    /// The addresses that a function or variable takes up, by the name that the file has for it.
+    pub fn symbol_range(&mut self, raw_name: &str) -> Option<std::ops::Range<u64>> {
         let table = self.symbols();
         table
             .all()
             .find(|symbol| table.raw_name(symbol) == raw_name.as_bytes())
-            .map(|symbol| symbol.address)
+            .map(|symbol| symbol.address..symbol.address.saturating_add(symbol.size))
     }
 
     /// Its table of Go functions, if Go 1.18 or later built it.

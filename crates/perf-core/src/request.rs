@@ -154,6 +154,7 @@ pub struct EventRequest {
     pub(crate) program: Option<Program>,
     pub(crate) is_grouped: bool,
     pub(crate) is_without_addresses: bool,
+    pub(crate) counts_threads: bool,
 }
 
 impl EventRequest {
@@ -173,6 +174,7 @@ impl EventRequest {
             program: None,
             is_grouped: false,
             is_without_addresses: false,
+            counts_threads: false,
         }
     }
 
@@ -257,6 +259,13 @@ impl EventRequest {
     #[must_use]
     pub fn without_addresses(self) -> Self {
         Self { is_without_addresses: true, ..self }
+    }
+
+    /// Has the kernel tell its count in each thread that the target creates, as that thread ends. The count comes as a
+    /// [`SideBand::Other`](crate::SideBand::Other) with a `PERF_RECORD_READ`.
+    #[must_use]
+    pub fn counting_threads(self) -> Self {
+        Self { counts_threads: true, ..self }
     }
 
     /// Lets the run go on if the kernel or the recording lacks it.

@@ -57,7 +57,12 @@ impl Languages {
     /// `source`, with language frames. It must be live, opened with those requests, and not yet started.
     pub fn over(self, source: &mut dyn Source) -> Result<impl Source> {
         let catalog = source.catalog();
-        let wanting = |event: &CatalogEvent| takes_user_stack(&event.attr).then(|| event.clone());
+        // The walkers take locks of the kernel's, so they must not run inside its locking code.
+        let is_safe =
+            |event: &CatalogEvent| event.format.as_ref().is_none_or(|it| it.system() != "lock");
+        let wanting = |event: &CatalogEvent| {
+            (takes_user_stack(&event.attr) && is_safe(event)).then(|| event.clone())
+        };
         let events: Vec<_> = catalog.events.iter().map(wanting).collect();
         let mixer = match events.iter().any(Option::is_some) {
             false => None,

@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, Budgets, Part};
 use super::cause::{Activity, Cause, CauseId, Causes};
-use super::futex::Futexes;
 use super::pauses::{Claims, Pauses};
 use super::quota::Quotas;
 use super::shape::RecentSamples;
@@ -15,6 +14,7 @@ use super::signs::Signs;
 use super::switch_records::interval;
 use super::trail::{Piece, Trail};
 use super::waits::Waiting;
+use crate::lock_model::Futexes;
 use crate::report::Timeline;
 use crate::task_model::holders::{CpuHistory, Holder};
 use crate::task_model::{Interval, State, Thread};

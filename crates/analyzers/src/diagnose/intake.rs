@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use super::account::Account;
 use super::cause::Activity;
 use super::events::{self, Role};
-use super::futex::FutexWait;
 use super::registers::CallRegisters;
 use super::shape::{Shapes, Wait};
 use super::signs::Sign;
 use super::switch_records::SwitchRecords;
 use super::twins::Twins;
+use crate::lock_model::FutexWait;
 use crate::task_model::{Coverage, Gaps, MAX_CPUS, Model, State, Thread};
 use crate::{Context, StackId};
 

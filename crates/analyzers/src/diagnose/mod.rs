@@ -20,7 +20,6 @@ mod conclude;
 mod culprit;
 mod events;
 mod findings;
-mod futex;
 mod intake;
 mod pauses;
 mod quota;

@@ -161,6 +161,9 @@ impl InstalledProbes {
 
     /// Gives the name of the probe's event.
     fn add(&mut self, text: &str, all: &[ProbeSpec], target: Option<&Target>) -> Result<String> {
+        if let Some(event) = super::go_locks::EVENTS.iter().position(|own| *own == text) {
+            return self.add_go_locks(event, target);
+        }
         let of_heap = heap::parse(text);
         let (title, event) = of_heap.as_ref().map_or((text, 0), |(event, _)| ("--malloc", *event));
         if let Some(placed) = self.placed.iter().find(|placed| placed.title == title) {
@@ -178,6 +181,19 @@ impl InstalledProbes {
         let name = placed.parts[0].events[event].name.clone();
         self.placed.push(placed);
         Ok(name)
+    }
+
+    fn add_go_locks(&mut self, event: usize, target: Option<&Target>) -> Result<String> {
+        const TITLE: &str = "Go's mutexes";
+        // The first of the events places them all.
+        if event == 0 {
+            let placed = self.in_programs(TITLE, target, &mut Vec::new(), |_| Subject::GoLocks)?;
+            // Nobody named a file, so it is no fault if none is run.
+            self.placed.push(Placed { is_mapped: true, ..placed });
+        }
+        let placed = self.placed.iter().find(|placed| placed.title == TITLE);
+        let name = placed.map(|placed| placed.parts[0].events[event].name.clone());
+        name.ok_or_else(|| Error::new(ErrorKind::Unsupported, "the target has no Go program"))
     }
 
     fn typed(

@@ -17,6 +17,7 @@ mod fetch;
 mod fields;
 mod file;
 mod following;
+pub(crate) mod go_locks;
 mod heap;
 mod image;
 mod install;

@@ -16,6 +16,8 @@ pub(super) enum Subject {
     Named { spec: Box<ProbeSpec>, name: String, wanted: Wanted },
     /// Every allocator, and these files beside the target's.
     Heap(Vec<CodeFile>),
+    /// The mutexes of every Go program.
+    GoLocks,
 }
 
 /// The files to probe at the start.
@@ -44,6 +46,10 @@ impl Subject {
                 choice.files.clone_from(&code.used);
                 spare.extend(given.iter().chain(&code.foreseen).cloned());
                 spare.extend(code.roots.iter().flat_map(heap::installed));
+            }
+            Self::GoLocks => {
+                choice.files.clone_from(&code.used);
+                spare.clone_from(&code.foreseen);
             }
             Self::Named { name, wanted, .. } => {
                 choice.files.extend(code.used.iter().filter(|file| wanted.is(file)).cloned());
@@ -98,6 +104,9 @@ impl Subject {
 
     /// The places of each of its events in `file`, or `None` if it has no business there.
     pub(super) fn resolve(&self, file: &CodeFile) -> Result<Option<Vec<ResolvedProbe>>> {
+        if matches!(self, Self::GoLocks) {
+            return super::go_locks::resolve(file);
+        }
         let Self::Named { spec, wanted, name } = self else { return heap::resolve(file) };
         let is_by_number =
             matches!(spec.place, Place::Address(_) | Place::Offset { offset: 1.., .. });

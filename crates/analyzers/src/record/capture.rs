@@ -33,6 +33,8 @@ pub struct CaptureOptions {
     pub all_kernel: bool,
     /// Refuse a kernel that cannot stamp samples with `CLOCK_MONOTONIC`.
     pub monotonic: bool,
+    /// Keep each event's count in every thread that the target creates, for [`ThreadCounts`](super::ThreadCounts).
+    pub thread_counts: bool,
 }
 
 /// An analyzer that only asks for events, and leaves them to a [`Recorder`](super::Recorder).
@@ -113,7 +115,7 @@ impl CaptureOptions {
         request.stack = request.stack.or(self.stack);
         request.exclude.kernel |= self.all_user;
         request.exclude.user |= self.all_kernel;
-        request
+        if self.thread_counts { request.counting_threads() } else { request }
     }
 }
 

@@ -4,10 +4,12 @@ mod capture;
 mod delay;
 mod flight;
 mod script;
+mod thread_counts;
 
 pub use capture::{Capture, CaptureOptions};
 pub use delay::Delayed;
 pub use flight::FlightRecorder;
-pub use script::{PerfScript, ScriptFields, ScriptFilter};
+pub use script::{PerfScript, ScriptFields, ScriptFilter, ScriptRecords};
+pub use thread_counts::ThreadCounts;
 
 pub use crate::engine::recorder::{Recorder, Written};

@@ -15,6 +15,7 @@
 //! ```
 
 mod caches;
+mod idle_causes;
 mod latency;
 mod ledger;
 mod map;

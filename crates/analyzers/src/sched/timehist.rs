@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use perfscope_core::attr::sample::{CALLCHAIN, STACK_USER};
 use perfscope_core::{Event, Loss, Result, Slot, Target};
 
+use super::idle_causes::IdleCauses;
 use super::ledger::{Ledger, recycle, thread_cells, thread_columns};
 use super::tracks::Tracks;
 use crate::report::{Cell, Column, Report, Table};
@@ -23,7 +24,7 @@ struct Before {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Runs {
+pub(super) struct Runs {
     count: u64,
     total_ns: u64,
     bounds_ns: Option<(u64, u64)>,
@@ -32,12 +33,24 @@ struct Runs {
 }
 
 impl Runs {
-    fn add(&mut self, run_ns: u64) {
+    pub(super) fn add(&mut self, run_ns: u64) {
         self.count += 1;
         self.total_ns = self.total_ns.saturating_add(run_ns);
         let (min_ns, max_ns) = self.bounds_ns.unwrap_or((run_ns, run_ns));
         self.bounds_ns = Some((min_ns.min(run_ns), max_ns.max(run_ns)));
         self.squares += (run_ns as f64).powi(2);
+    }
+
+    pub(super) fn total_ns(&self) -> u64 {
+        self.total_ns
+    }
+
+    /// The count, then the total, least, mean and greatest time, and the deviation.
+    pub(super) fn cells<'a>(&self) -> impl Iterator<Item = Cell<'a>> + use<'a> {
+        let (min_ns, max_ns) = self.bounds_ns.unzip();
+        let mean_ns = self.total_ns.checked_div(self.count);
+        let times = [Some(self.total_ns), min_ns, mean_ns, max_ns, self.deviation_ns()];
+        [Cell::from(self.count)].into_iter().chain(times.map(|ns| ns.map(Cell::Nanos).into()))
     }
 
     fn deviation_ns(&self) -> Option<u64> {
@@ -75,6 +88,7 @@ pub struct TimeHistory {
     before: PerTask<Before>,
     threads: Ledger<Runs>,
     idle: BTreeMap<u32, Idle>,
+    idle_causes: IdleCauses,
     tracks: Tracks,
     printer: Printer,
 }
@@ -141,6 +155,7 @@ impl TimeHistory {
             before: PerTask::default(),
             threads: Ledger::default(),
             idle: BTreeMap::new(),
+            idle_causes: IdleCauses::default(),
             tracks: Tracks::default(),
             printer: Printer {
                 schema: Table::new("timehist"),
@@ -167,7 +182,7 @@ impl TimeHistory {
         state,
         /// Adds a picture with a place for each CPU.
         visual,
-        /// Prints only the switches to and from the idle task.
+        /// Prints only the switches to and from the idle task. A summary then says who left the CPUs idle.
         only_idle,
     }
 
@@ -201,6 +216,17 @@ impl TimeHistory {
         let inside_ns = start_ns.map_or(0, |start_ns| options.overlap_ns(start_ns, now_ns));
         let in_window = inside_ns > 0 || options.window_ns.contains(&now_ns);
         let shown = options.lines && in_window && !(options.only_idle && left.and(came).is_some());
+        if options.only_idle && options.summary {
+            let idle_ns = idle_since_ns.filter(|_| left.is_none() && in_window).map(|_| inside_ns);
+            self.idle_causes.end(event.cpu, idle_ns);
+            let leaver = left.filter(|run| run.wanted && came.is_none()).map(|run| {
+                (
+                    *self.model.thread(run.task),
+                    self.printer.stack_depth.and_then(|_| cx.stack(event)),
+                )
+            });
+            self.idle_causes.begin(event.cpu, leaver);
+        }
         if let Some(run) = left {
             let thread = self.model.thread(run.task);
             let left =
@@ -289,6 +315,22 @@ fn idle_task() -> Thread {
     Thread { tid: Some(0), pid: Some(0), name: TaskName::new(b"<idle>"), ..Thread::default() }
 }
 
+/// Every switch has the scheduler's own functions on top, and they say nothing.
+pub(super) fn caller_names(
+    stack: Option<StackId>,
+    depth: usize,
+    cx: &mut Context<'_>,
+) -> Vec<Vec<u8>> {
+    let is_scheduler = |name: &[u8]| {
+        matches!(name, b"schedule" | b"__schedule" | b"preempt_schedule")
+            || name.starts_with(b"perf_trace_")
+            || name.starts_with(b"__traceiter_")
+    };
+    let frames = stack.map_or(Vec::new(), |stack| cx.frames(stack));
+    let names = frames.into_iter().map(|frame| frame.name);
+    names.skip_while(|name| is_scheduler(name)).take(depth).collect()
+}
+
 impl Printer {
     fn print(&mut self, event: &Event<'_>, thread: &Thread, line: Line<'_>, cx: &mut Context<'_>) {
         let mut cells = recycle(std::mem::take(&mut self.cells));
@@ -315,16 +357,8 @@ impl Printer {
             line.route.map(|(_, to)| to).into(),
         ]);
         if let Some(depth) = self.stack_depth {
-            // Every switch has the scheduler's own functions on top, and they say nothing.
-            let is_scheduler = |name: &[u8]| {
-                matches!(name, b"schedule" | b"__schedule" | b"preempt_schedule")
-                    || name.starts_with(b"perf_trace_")
-                    || name.starts_with(b"__traceiter_")
-            };
             let stack = if line.state.is_some() { cx.stack(event) } else { None };
-            let frames = stack.map_or(Vec::new(), |stack| cx.frames(stack));
-            let names = frames.into_iter().map(|frame| frame.name);
-            cells.push(Cell::stack(names.skip_while(|name| is_scheduler(name)).take(depth)));
+            cells.push(Cell::stack(caller_names(stack, depth, cx)));
         }
         cx.print_row(&self.schema, &cells);
         self.cells = recycle(cells);
@@ -413,7 +447,7 @@ impl Analyzer for TimeHistory {
     }
 
     fn release_stacks(&mut self) -> Option<Vec<StackId>> {
-        Some(Vec::new())
+        Some(self.idle_causes.stacks().collect())
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
@@ -428,12 +462,9 @@ impl Analyzer for TimeHistory {
             .with_columns(["min_ns", "avg_ns", "max_ns", "stddev_ns"].map(Column::gauge))
             .column(Column::counter("migrations"));
         for (thread, runs) in self.threads.take(|runs| runs.total_ns) {
-            let (min_ns, max_ns) = runs.bounds_ns.unzip();
-            let mean_ns = runs.total_ns.checked_div(runs.count);
-            let times = [Some(runs.total_ns), min_ns, mean_ns, max_ns, runs.deviation_ns()];
-            let times = times.map(|ns| ns.map(Cell::Nanos).into());
-            let who = thread_cells(&thread, cx).chain([runs.count.into()]);
-            summary.push(who.chain(times).chain([runs.migrations.into()]));
+            summary.push(
+                thread_cells(&thread, cx).chain(runs.cells()).chain([runs.migrations.into()]),
+            );
         }
         let mut idle = Table::new("idle").title("Idle time").with_columns([
             Column::key("cpu"),
@@ -445,8 +476,13 @@ impl Analyzer for TimeHistory {
             let idle_ns = std::mem::take(&mut time.total_ns);
             idle.push(row![cpu, Cell::Nanos(idle_ns), Cell::share(idle_ns, window_ns)]);
         }
-        let mut report =
-            coverage.report([summary, idle].into_iter().filter(|_| self.options.summary));
+        let Options { lines, only_idle, .. } = self.options;
+        let mut tables = Vec::from_iter((lines || !only_idle).then_some(summary));
+        if only_idle {
+            tables.extend(self.idle_causes.tables(self.printer.stack_depth, cx));
+        }
+        tables.push(idle);
+        let mut report = coverage.report(tables.into_iter().filter(|_| self.options.summary));
         self.tracks.move_to(&mut report);
         report
     }

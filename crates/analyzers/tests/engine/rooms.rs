@@ -4,14 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A room may import only those of a later line. The domains share one, so none imports another.
-const FLOORS: [&[&str]; 7] = [
+const FLOORS: [&[&str]; 8] = [
     &["session"],
     &["diagnose"],
     &[
-        "ftrace", "hardware", "memory", "profile", "query", "record", "requests", "samples",
-        "sched", "stat", "system", "trace",
+        "ftrace", "hardware", "locks", "memory", "profile", "query", "record", "requests",
+        "samples", "sched", "stat", "system", "trace",
     ],
     &["in_kernel"],
+    &["lock_model"],
     &["machine", "pairing", "probes", "stack_counts"],
     &["task_model"],
     &["engine"],

@@ -25,6 +25,7 @@ const STACK_COPY: u32 = 8192;
   perfscope record -g -- ./server
   perfscope record -a -e sched:sched_switch --filter 'prev_pid != 0' -- sleep 5
   perfscope record -p 1234 --call-graph dwarf -z --switch-output 100M")]
+#[command(group = clap::ArgGroup::new("tasks").args(["pid", "tid", "command"]).multiple(true))]
 pub(crate) struct RecordArgs {
     #[command(flatten)]
     events: EventLists,
@@ -46,6 +47,9 @@ pub(crate) struct RecordArgs {
     /// Take the data address of each sample, and where in the memory hierarchy the data came from
     #[arg(short, long, help_heading = "Events")]
     data: bool,
+    /// Keep each event's count in every thread that begins and ends in the run, for `report -T`
+    #[arg(short, long, conflicts_with_all = ["all_cpus", "cpu", "cgroup"], requires = "tasks", help_heading = "Events")]
+    stat: bool,
     /// Sample only user code
     #[arg(long, alias = "exclude-kernel", conflicts_with = "all_kernel", help_heading = "Events")]
     all_user: bool,
@@ -174,6 +178,7 @@ impl RecordArgs {
         (options.events, options.monotonic) = (self.events.0, self.clockid.is_some());
         (options.data, options.branches) = (self.data, self.branch_any);
         (options.all_user, options.all_kernel) = (self.all_user, self.all_kernel);
+        options.thread_counts = self.stat;
         let mut capture = Capture::new(options)?;
 
         let recorder = files::recorder(&self.output, self.quiet)?.compress(self.compression_level);

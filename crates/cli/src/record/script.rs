@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use perfscope_analyzers::record::{PerfScript, ScriptFields, ScriptFilter};
+use perfscope_analyzers::record::{PerfScript, ScriptFields, ScriptFilter, ScriptRecords};
 use perfscope_analyzers::render::{Format, printable};
 use perfscope_analyzers::{Output, Run};
 use perfscope_base::files::is_same;
@@ -36,6 +36,9 @@ pub(crate) struct ScriptArgs {
     /// Print times to the nanosecond
     #[arg(long)]
     ns: bool,
+    /// Count times from the first line, and those of --time from the first sample
+    #[arg(long)]
+    reltime: bool,
     /// First print what the recording says of its machine and run
     #[arg(long)]
     header: bool,
@@ -86,22 +89,55 @@ pub(crate) struct ScriptArgs {
     /// Take kernel names from this copy of /proc/kallsyms
     #[arg(long, value_name = "FILE", value_parser = crate::analyze::StackArgs::file, help_heading = "Stacks")]
     kallsyms: Option<PathBuf>,
+
+    /// Show forks, new names and exits
+    #[arg(long, help_heading = "Other records")]
+    show_task_events: bool,
+    /// Show mappings
+    #[arg(long, help_heading = "Other records")]
+    show_mmap_events: bool,
+    /// Show context switches
+    #[arg(long, help_heading = "Other records")]
+    show_switch_events: bool,
+    /// Show losses
+    #[arg(long, help_heading = "Other records")]
+    show_lost_events: bool,
+    /// Show the ends of rounds, and leave all in the file's order
+    #[arg(long, help_heading = "Other records")]
+    show_round_events: bool,
+    /// Show tasks' namespaces
+    #[arg(long, help_heading = "Other records")]
+    show_namespace_events: bool,
+    /// Show new cgroups
+    #[arg(long, help_heading = "Other records")]
+    show_cgroup_events: bool,
+    /// Show BPF programs that come and go
+    #[arg(long, help_heading = "Other records")]
+    show_bpf_events: bool,
+    /// Show changes to the kernel's code
+    #[arg(long, help_heading = "Other records")]
+    show_text_poke_events: bool,
 }
 
 impl ScriptArgs {
     pub(crate) fn run(self) -> Outcome {
         let is_text = self.format == Format::Text;
-        let shapes_text = self.header || self.header_only || self.max_stack.is_some();
-        if !is_text && (shapes_text || !self.fields.is_empty()) {
+        let shapes_text =
+            self.header || self.header_only || self.max_stack.is_some() || self.reltime;
+        let shows_records = !self.records().is_empty();
+        if !is_text && (shapes_text || shows_records || !self.fields.is_empty()) {
             return Err(Failure::usage(
-                "-F, --header and --max-stack shape the text; JSON and CSV have every column",
+                "-F, --header, --reltime, --show-*-events and --max-stack shape the text; JSON and CSV have every column",
             ));
         }
         let input = self.input.clone().unwrap_or_else(files::usual_input);
         if self.output.as_ref().is_some_and(|output| is_same(output, &input)) {
             return Err(Failure::usage("-o would overwrite the recording"));
         }
-        let recording = recording::open(input)?;
+        let mut recording = recording::open(input)?;
+        if shows_records {
+            recording = recording.with_records(self.show_round_events)?;
+        }
         let options =
             OutputOptions { format: self.format, file: self.output.clone(), ..Default::default() };
         let mut outputs = options.open(false, false)?;
@@ -132,7 +168,24 @@ impl ScriptArgs {
             .fields(self.fields.clone())
             .filter(filter)
             .nanosecond_times(self.ns)
+            .relative_times(self.reltime)
+            .records(self.records())
             .max_depth(max_stack)
+    }
+
+    fn records(&self) -> Vec<ScriptRecords> {
+        let all = [
+            (self.show_task_events, ScriptRecords::Task),
+            (self.show_mmap_events, ScriptRecords::Mmap),
+            (self.show_switch_events, ScriptRecords::Switch),
+            (self.show_lost_events, ScriptRecords::Lost),
+            (self.show_round_events, ScriptRecords::Round),
+            (self.show_namespace_events, ScriptRecords::Namespace),
+            (self.show_cgroup_events, ScriptRecords::Cgroup),
+            (self.show_bpf_events, ScriptRecords::Bpf),
+            (self.show_text_poke_events, ScriptRecords::TextPoke),
+        ];
+        all.into_iter().filter_map(|(is_shown, records)| is_shown.then_some(records)).collect()
     }
 
     fn symbols(&self, recording: &Recording) -> SymbolizerBuilder {

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use perfscope_analyzers::record::ThreadCounts;
 use perfscope_analyzers::report::{Column, Report, Table};
 use perfscope_analyzers::samples::{Annotate, Filter, Gathered, SampleFile, View};
-use perfscope_analyzers::{Output, Run, row};
-use perfscope_core::Target;
+use perfscope_analyzers::{Collected, Output, Run, row};
+use perfscope_core::{Target, recording};
 use perfscope_symbols::SymbolizerBuilder;
 
 use super::fleet::{FleetArgs, Selection, needs_collector};
@@ -61,6 +62,19 @@ impl Input {
             outputs.line(format!("# {name} : {value}").as_bytes())?;
         }
         Ok(outputs.report(&Report::new().with(table))?)
+    }
+
+    /// Reads the file once more, for the table `thread_count`.
+    pub(super) fn thread_counts(&self) -> Result<Option<Table>, Failure> {
+        let path = self.path().filter(|path| path.is_file());
+        let path = path.ok_or_else(|| Failure::usage("-T needs a file, and not a pipe"))?;
+        let (mut source, mut output) = (recording::open(path)?, Collected::default());
+        Run::new(Target::machine()).source(
+            &mut source,
+            &mut ThreadCounts::default(),
+            &mut output,
+        )?;
+        Ok(output.table("thread_count").cloned())
     }
 
     pub(super) fn annotate(

@@ -76,6 +76,9 @@ pub(crate) struct ReportArgs {
     /// Rank by time with callees (the default)
     #[arg(long)]
     children: bool,
+    /// Also print each thread's count of the events, which `record -s` keeps
+    #[arg(short = 'T', long, conflicts_with_all = ["tui", "collector", "header_only"])]
+    threads: bool,
     /// Show sample counts (always done)
     #[arg(short = 'n', long = "show-nr-samples")]
     _show_samples: bool,
@@ -113,6 +116,7 @@ impl ReportArgs {
                 return close(outputs, Ok(()));
             }
         }
+        let counts = self.threads.then(|| input.thread_counts()).transpose()?.flatten();
         let mut gathered =
             input.gather(&self.filter.filter(), &view, &self.symbols, &mut outputs)?;
         let browses = browses && gathered.samples.iter().any(|samples| samples.shown().samples > 0);
@@ -120,7 +124,8 @@ impl ReportArgs {
             outputs.mute();
         }
         if !browses || view.profiles {
-            outputs.report(&gathered.complete(view.report(&gathered.samples)))?;
+            let report = counts.into_iter().fold(view.report(&gathered.samples), Report::with);
+            outputs.report(&gathered.complete(report))?;
         }
         let closed =
             close(outputs, gathered.damage.take().map_or(Ok(()), |damage| Err(damage.into())));
@@ -139,7 +144,11 @@ impl ReportArgs {
         if self.tui && !has_terminal {
             return Err(Failure::usage("--tui needs a terminal; --stdio prints the report"));
         }
-        let prints = self.stdio || self.header || view.profiles || self.output.file.is_some();
+        let prints = self.stdio
+            || self.threads
+            || self.header
+            || view.profiles
+            || self.output.file.is_some();
         Ok(self.tui || has_terminal && !prints && self.output.format == Format::Text)
     }
 }

@@ -1,5 +1,6 @@
 //! The scheduler analyzers.
 
+mod locks;
 mod recorded;
 mod run_delay;
 
@@ -21,6 +22,8 @@ pub(crate) enum Command {
     Oncpu(OnCpuArgs),
     /// Blocked time by stack, or a wall-clock profile
     Offcpu(OffCpuArgs),
+    /// Contended locks, with the stacks that wait and those that hold
+    Locks(locks::Args),
     /// Moves between CPUs, and whether they keep a cache
     SchedMigrate(MigrateArgs),
     /// Record the scheduler, and study the recording as perf sched does
@@ -34,6 +37,7 @@ impl Command {
             Self::Rundelay(args) => args.run(),
             Self::Oncpu(args) => args.run(),
             Self::Offcpu(args) => args.run(),
+            Self::Locks(args) => args.run(),
             Self::SchedMigrate(args) => args.run(),
             Self::Sched(args) => args.run(),
         }

@@ -193,7 +193,7 @@ struct TimehistArgs {
     #[arg(short, long = "tid", value_name = "LIST", value_delimiter = ',')]
     tids: Vec<u32>,
     /// Only the summary of each thread's runs
-    #[arg(short, long, conflicts_with_all = ["wakeups", "migrations", "next", "state", "cpu_visual", "idle_hist"])]
+    #[arg(short, long, conflicts_with_all = ["wakeups", "migrations", "next", "state", "cpu_visual"])]
     summary: bool,
     /// The lines, then the summary
     #[arg(short = 'S', long, conflicts_with = "summary")]
@@ -213,7 +213,7 @@ struct TimehistArgs {
     /// Show a picture with a place for each CPU
     #[arg(short = 'V', long)]
     cpu_visual: bool,
-    /// Only switches to and from the idle task
+    /// Only switches to and from the idle task; a summary then says who left the CPUs idle
     #[arg(short = 'I', long)]
     idle_hist: bool,
     /// Only between these times in seconds, as START,END; either may be left out

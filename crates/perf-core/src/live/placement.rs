@@ -94,7 +94,7 @@ impl Placement {
         let stays = |(wire, event): (&Wire, &CatalogEvent)| {
             let fields = event.format.iter().flat_map(|format| format.fields());
             wire.on_subjects
-                && (wire.attr.has(flag::CONTEXT_SWITCH)
+                && (wire.attr.has(flag::CONTEXT_SWITCH | flag::INHERIT_STAT)
                     || fields.into_iter().any(|field| field.name().starts_with("__probe_")))
         };
         let moved = self.wires.iter().map(|wire| match wire.on_subjects {
@@ -221,7 +221,9 @@ fn opens(attr: &Attr, place: Place) -> Option<Descriptor> {
 fn suits_cpus(attr: &Attr) -> bool {
     use software::{PAGE_FAULTS, PAGE_FAULTS_MAJ, PAGE_FAULTS_MIN};
     // The CPU keeps a call stack of branches only for an event on a task.
-    if attr.samples(sample::BRANCH_STACK | sample::READ) || attr.has(flag::CONTEXT_SWITCH) {
+    if attr.samples(sample::BRANCH_STACK | sample::READ)
+        || attr.has(flag::CONTEXT_SWITCH | flag::INHERIT_STAT)
+    {
         return false;
     }
     // A frequency holds for all that a CPU counts, so of other events a busy neighbour would get the samples.

@@ -316,6 +316,7 @@ impl Plan {
             (exclude.kernel, flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV),
             (exclude.host, flag::EXCLUDE_HOST),
             (exclude.guest, flag::EXCLUDE_GUEST),
+            (request.counts_threads, flag::INHERIT_STAT),
         ] {
             attr.flags |= if wanted { bit } else { 0 };
         }

@@ -161,6 +161,9 @@ pub(super) struct Wiring {
     new_lanes: Vec<RingLane>,
     on_cgroup: Option<CgroupHook>,
     _gate: Option<Arc<Gate>>,
+    /// Idle events that are not inherited. Without one, the kernel swaps a thread's own events with a child's, whose
+    /// count is then never told.
+    anchors: Vec<Descriptor>,
 }
 
 impl Wiring {
@@ -184,6 +187,7 @@ impl Wiring {
             new_lanes: Vec::new(),
             on_cgroup: options.on_cgroup.clone(),
             _gate: placement.gate.clone(),
+            anchors: Vec::new(),
             features,
         };
         let cpus = placement.thread_cpus.as_ref().unwrap_or(&watched.online);
@@ -302,7 +306,13 @@ impl Wiring {
             if only.is_some_and(|only| only != role) {
                 continue;
             }
-            for place in self.places(&self.wires[at], subject, cpus) {
+            let (places, attr) = (self.places(&self.wires[at], subject, cpus), self.wires[at].attr);
+            if let (Some(&place), Subject::Thread(_)) = (places.first(), subject)
+                && attr.has(flag::INHERIT_STAT)
+            {
+                self.anchors.extend(Descriptor::open(&for_cpu(&attr, place.cpu), place, None));
+            }
+            for place in places {
                 let key = ring_key(place, role);
                 self.map_ring(key)?.map_err(|cause| refusal::no_locked_memory(1, &cause))?;
                 let (wire, leader) = (&self.wires[at], leaders.get(&place.cpu).copied());

@@ -138,6 +138,18 @@ impl Decoder {
         }
     }
 
+    /// For a whole record that is no sample: the event that wrote it, and as far as that tells, when, on which CPU and in
+    /// which task.
+    pub fn stamp(&self, record: &[u8]) -> Event<'static> {
+        let index = self.writer_index(record);
+        let trailer = Trailer::of(&self.layouts[index]);
+        let word = |back: Option<usize>| word_at(record, record.len().checked_sub(back?)?);
+        let (ids, cpu) = (word(trailer.tid_back), word(trailer.cpu_back));
+        let [ids, cpu] = [ids, cpu].map(|word| word.unwrap_or(u64::MAX));
+        let time_ns = word(trailer.time_back).unwrap_or(0);
+        Event::new(index, time_ns, cpu as u32, ids as u32, (ids >> 32) as u32, &[])
+    }
+
     /// Decodes a whole record, header included.
     #[inline]
     pub fn decode<'a>(&'a self, record: &'a [u8]) -> Result<Record<'a>> {
@@ -164,9 +176,13 @@ impl Decoder {
 
     /// The event that wrote a record other than a sample. Those that perf makes up have id 0.
     fn writer_of(&self, record: &[u8]) -> &SampleLayout {
+        &self.layouts[self.writer_index(record)]
+    }
+
+    fn writer_index(&self, record: &[u8]) -> usize {
         let id =
             self.trailer_id_back.and_then(|back| word_at(record, record.len().checked_sub(back)?));
-        &self.layouts[id.and_then(|id| self.ids.index(id)).unwrap_or(0)]
+        id.and_then(|id| self.ids.index(id)).unwrap_or(0)
     }
 
     #[cold]

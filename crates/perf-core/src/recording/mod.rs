@@ -125,6 +125,19 @@ impl Recording {
         Ok(Self { name: name.into(), description, len, ended: false, reader })
     }
 
+    /// Also delivers each of perf.data's records that is no sample whole, as [`SideBand::Other`], after what it decodes
+    /// to. With `in_file_order` nothing is sorted, and the ends of rounds come too. Other formats are refused.
+    pub fn with_records(mut self, in_file_order: bool) -> Result<Self> {
+        let Format::Perf(reader) = &mut self.reader else {
+            return Err(Error::input(format!(
+                "{} is not perf.data, and has only events",
+                self.name
+            )));
+        };
+        reader.give_records(in_file_order);
+        Ok(self)
+    }
+
     /// What messages call it: its path, or `standard input`.
     pub fn name(&self) -> &str {
         &self.name

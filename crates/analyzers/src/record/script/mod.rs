@@ -3,13 +3,15 @@
 mod digits;
 mod fields;
 mod places;
+mod records;
 
 use std::cell::OnceCell;
 use std::ops::RangeInclusive;
 
 use perfscope_core::attr::sample;
 use perfscope_core::{
-    CpuSet, Error, Event, EventKind, EventRequest, Result, Slot, StackRequest, Target,
+    CatalogEvent, CpuSet, Decoder, Error, Event, EventKind, EventRequest, Result, SideBand, Slot,
+    StackRequest, Target,
 };
 use perfscope_tracefs::{Environment, Printer};
 use rustc_hash::FxHashMap;
@@ -20,6 +22,7 @@ use self::fields::{
     ADDRESS, BRANCHES, COMM, CPU, EVENT, IP, PERIOD, PID, TID, TIME, TRACE, WEIGHT,
 };
 use self::places::Places;
+pub use self::records::ScriptRecords;
 use crate::render::escape;
 use crate::report::Report;
 use crate::{Analyzer, Context, Decoration, Needs, StackId};
@@ -45,12 +48,15 @@ pub struct ScriptFilter {
 
 impl ScriptFilter {
     #[inline]
-    fn admits(&self, event: &Event<'_>, name: &[u8]) -> bool {
+    fn admits(&self, event: &Event<'_>, name: &[u8], zero_ns: u64) -> bool {
         (self.pids.is_empty() || self.pids.contains(&event.pid))
             && (self.tids.is_empty() || self.tids.contains(&event.tid))
             && (self.comms.is_empty() || self.comms.iter().any(|wanted| wanted == name))
             && self.cpus.as_ref().is_none_or(|cpus| cpus.contains(event.cpu))
-            && self.time_ns.as_ref().is_none_or(|time| time.contains(&event.time_ns))
+            && self
+                .time_ns
+                .as_ref()
+                .is_none_or(|time| time.contains(&event.time_ns.saturating_sub(zero_ns)))
     }
 }
 
@@ -74,6 +80,13 @@ pub struct PerfScript {
     max_stack: Option<usize>,
     rows: bool,
     kernel_strings: FxHashMap<u64, Vec<u8>>,
+    records: Vec<ScriptRecords>,
+    decoder: Option<Decoder>,
+    is_relative: bool,
+    /// With relative times, that of the first sample, and that of the first line.
+    first_sample_ns: Option<u64>,
+    first_line_ns: u64,
+    /// By the event's place in the catalog.
     layouts: Vec<Layout>,
     places: Places,
     trace: Vec<u8>,
@@ -101,6 +114,17 @@ impl PerfScript {
         Self { nanoseconds, ..self }
     }
 
+    /// Counts the times that are printed from the first line, and those of the filter from the first sample.
+    pub fn relative_times(self, is_relative: bool) -> Self {
+        Self { is_relative, ..self }
+    }
+
+    /// Prints these records too, in text. The recording must be opened
+    /// [with them](perfscope_core::recording::Recording::with_records).
+    pub fn records(self, records: Vec<ScriptRecords>) -> Self {
+        Self { records, ..self }
+    }
+
     /// Prints at most this many addresses of a stack. With 0, events are printed as if they had none.
     pub fn max_depth(self, max_stack: impl Into<Option<usize>>) -> Self {
         Self { max_stack: max_stack.into(), ..self }
@@ -121,9 +145,10 @@ impl PerfScript {
         self
     }
 
-    fn put_head(&mut self, slot: &Slot, event: &Event<'_>, name: &[u8]) {
-        let (Layout { fields, has_stack, label, .. }, out) =
-            (&self.layouts[slot.number], &mut self.text);
+    /// The task, the CPU and the time.
+    #[inline(always)]
+    fn put_head(&mut self, event: &Event<'_>, name: &[u8]) {
+        let (Layout { fields, has_stack, .. }, out) = (&self.layouts[event.index], &mut self.text);
         let (has, pid, tid) = (|field| fields & field != 0, event.pid as i32, event.tid as i32);
         if has(COMM) {
             let unnamed = if name.is_empty() { format!(":{tid}") } else { String::new() };
@@ -151,9 +176,13 @@ impl PerfScript {
             out.extend_from_slice(b"] ");
         }
         if has(TIME) {
-            decimal(out, event.time_ns / 1_000_000_000, 5);
+            if self.is_relative && self.first_line_ns == 0 {
+                self.first_line_ns = event.time_ns;
+            }
+            let time_ns = event.time_ns.saturating_sub(self.first_line_ns);
+            decimal(out, time_ns / 1_000_000_000, 5);
             out.push(b'.');
-            let fraction = (event.time_ns % 1_000_000_000) as u32;
+            let fraction = (time_ns % 1_000_000_000) as u32;
             if self.nanoseconds {
                 fixed::<9>(out, fraction)
             } else {
@@ -161,6 +190,12 @@ impl PerfScript {
             }
             out.extend_from_slice(b": ");
         }
+    }
+
+    fn put_body(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
+        let (Layout { fields, has_stack, label, printer }, out) =
+            (&self.layouts[slot.index], &mut self.text);
+        let has = |field| fields & field != 0;
         if has(PERIOD) {
             decimal(out, event.period, 10);
             out.push(b' ');
@@ -168,12 +203,6 @@ impl PerfScript {
         if has(EVENT) {
             out.extend_from_slice(label);
         }
-    }
-
-    fn put_body(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
-        let (Layout { fields, has_stack, printer, .. }, out) =
-            (&self.layouts[slot.number], &mut self.text);
-        let has = |field| fields & field != 0;
         if let Some(format) = slot.format.as_ref().filter(|_| has(TRACE)) {
             self.trace.clear();
             let mut environment =
@@ -208,6 +237,27 @@ impl PerfScript {
         out.push(b'\n');
     }
 
+    /// A record that is too short for its fields is left out.
+    fn put_record(&mut self, kind: u32, record: &[u8], cx: &mut Context<'_>) {
+        let start = self.text.len();
+        if let Some(decoder) = self.decoder.as_ref().filter(|_| kind != records::FINISHED_ROUND) {
+            let stamp = decoder.stamp(record);
+            let mut about = stamp;
+            (about.pid, about.tid) =
+                records::subject(kind, record).unwrap_or((stamp.pid, stamp.tid));
+            let name = cx.task_name(about.tid);
+            let zero_ns =
+                self.first_sample_ns.unwrap_or(if self.is_relative { u64::MAX } else { 0 });
+            if !self.filter.admits(&about, &name, zero_ns) {
+                return;
+            }
+            self.put_head(&stamp, &name);
+        }
+        if records::put(kind, record, cx, &mut self.text).is_none() {
+            self.text.truncate(start);
+        }
+    }
+
     fn hand_over(&mut self, cx: &mut Context<'_>) {
         if !self.text.is_empty() {
             cx.print_raw(&self.text);
@@ -224,7 +274,18 @@ impl Analyzer for PerfScript {
 
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         let width = cx.catalog().events.iter().map(|event| event.name.len()).max().unwrap_or(0);
-        for Slot { name, attr, .. } in slots {
+        if !self.records.is_empty() {
+            self.decoder = Some(Decoder::new(cx.catalog())?);
+        }
+        for (index, CatalogEvent { name, attr, .. }) in cx.catalog().events.iter().enumerate() {
+            if slots.iter().all(|slot| slot.index != index) {
+                // It gives no samples, but may have written the other records.
+                let fields =
+                    fields::choose(&self.fields, name, attr, false).unwrap_or(COMM | TID | TIME);
+                let (label, printer) = Default::default();
+                self.layouts.push(Layout { fields, has_stack: false, label, printer });
+                continue;
+            }
             if self.filter.cpus.is_some() && !attr.samples(sample::CPU) {
                 return Err(Error::input(format!(
                     "{name} was recorded without its CPU, so it cannot be picked by CPU"
@@ -248,14 +309,28 @@ impl Analyzer for PerfScript {
 
     fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
         let name = cx.task_name(event.tid);
-        if !self.filter.admits(event, &name) {
+        let zero_ns =
+            if self.is_relative { *self.first_sample_ns.get_or_insert(event.time_ns) } else { 0 };
+        if !self.filter.admits(event, &name, zero_ns) {
             return;
         }
         if self.rows {
             cx.print_event(slot, event, Decoration::default());
-        } else if self.layouts[slot.number].fields != 0 {
-            self.put_head(slot, event, &name);
+        } else if self.layouts[slot.index].fields != 0 {
+            self.put_head(event, &name);
             self.put_body(slot, event, cx);
+            if self.text.len() >= PIECE_SIZE {
+                self.hand_over(cx);
+            }
+        }
+    }
+
+    fn side_band(&mut self, _time_ns: u64, record: &SideBand<'_>, cx: &mut Context<'_>) {
+        if let SideBand::Other { kind, record } = *record
+            && !self.rows
+            && self.records.iter().any(|records| records.has(kind))
+        {
+            self.put_record(kind, record, cx);
             if self.text.len() >= PIECE_SIZE {
                 self.hand_over(cx);
             }

@@ -81,6 +81,10 @@ pub(super) struct Courier {
     pub(super) mixed_stack: Vec<u8>,
     /// Our own files have a note for each gap, and a `LOST` only for perf's sake.
     losses_are_notes: bool,
+    /// Whether each record that is decoded, and no sample, is delivered whole too.
+    pub(super) gives_records: bool,
+    /// Whether a sorter has made a gap of each loss before its record comes here.
+    pub(super) losses_are_sorted: bool,
     /// From a note of ours, for the mapping that follows it.
     pub(super) next_digest: Option<u64>,
     dates: Dates,
@@ -112,6 +116,8 @@ impl Courier {
             asked: false,
             mixed_stack: Vec::new(),
             losses_are_notes: is_ours,
+            gives_records: false,
+            losses_are_sorted: false,
             next_digest: None,
             dates,
             counts: Counts::of(catalog).filter(|_| !is_ours),
@@ -227,6 +233,7 @@ impl Courier {
     ) -> ControlFlow<()> {
         let own_time_ns = self.decoder.time_ns(record).filter(|&time_ns| time_ns != u64::MAX);
         let time_ns = own_time_ns.unwrap_or(self.time_ns);
+        let whole = self.gives_records.then_some(SideBand::Other { kind: header.kind, record });
         match self.decoder.decode(record) {
             Ok(Record::Event(event)) => {
                 let mended = self.off_cpu.as_mut().map(|off_cpu| off_cpu.mend(event, self.time_ns));
@@ -254,11 +261,16 @@ impl Courier {
                 self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.observe(&record));
                 self.time_ns = self.time_ns.max(time_ns);
                 sink.side_band(time_ns, &record);
+                if let Some(whole) = whole.filter(|whole| *whole != record) {
+                    sink.side_band(time_ns, &whole);
+                }
             }
             Ok(Record::Lost { count, cpu }) => {
-                if !self.losses_are_notes && self.tally.is_new_loss(header, 0, count) {
+                let is_told = self.losses_are_notes || self.losses_are_sorted;
+                if !is_told && self.tally.is_new_loss(header, 0, count) {
                     sink.lost(&Loss::new(self.time_ns, time_ns, cpu, count));
                 }
+                whole.iter().for_each(|whole| sink.side_band(time_ns, whole));
             }
             Err(error) => self.tally.skip(offset, Some(error)),
         }

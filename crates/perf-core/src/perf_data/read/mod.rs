@@ -87,6 +87,13 @@ impl Reader {
         Ok((reader, description))
     }
 
+    /// See [`Recording::with_records`](crate::recording::Recording::with_records).
+    pub(crate) fn give_records(&mut self, in_file_order: bool) {
+        self.sorter.take_if(|_| in_file_order);
+        (self.courier.gives_records, self.courier.losses_are_sorted) =
+            (true, self.sorter.is_some());
+    }
+
     pub(crate) fn offset(&self) -> u64 {
         self.records.offset()
     }
@@ -211,6 +218,12 @@ impl Reader {
                         sink.snapshot(&Snapshot::new(index as usize, time_ns, &key, &values));
                     }
                     Some(Note::Notice(notice)) => sink.notice(&notice.about("when recorded")),
+                    None if courier.gives_records => {
+                        let kind = user_kind::FINISHED_ROUND;
+                        let header = u64::from(kind) | 8 << 48;
+                        let round = SideBand::Other { kind, record: &header.to_ne_bytes() };
+                        sink.side_band(courier.time_ns, &round);
+                    }
                     Some(Note::Feature { .. } | Note::Described | Note::Unknown) | None => {}
                 }
             }

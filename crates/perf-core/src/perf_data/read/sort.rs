@@ -124,8 +124,10 @@ impl Sorter {
                 }
             } else if matches!(header.kind, kind::LOST | kind::LOST_SAMPLES) && len == 0 {
                 self.take_loss(header, record, offset, courier);
-                window.at += header.size;
-                return Ok(());
+                if !courier.gives_records {
+                    window.at += header.size;
+                    return Ok(());
+                }
             } else if matches!(header.kind, kind::LOST | kind::LOST_SAMPLES) || time_ns < last_ns {
                 break;
             }

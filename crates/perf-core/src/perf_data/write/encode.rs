@@ -70,6 +70,20 @@ impl Stored {
         Some(())
     }
 
+    /// A thread's count, from a `PERF_RECORD_READ` of this event.
+    pub(super) fn put_count(
+        &self,
+        record: &[u8],
+        stamp: &Event<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let ids_and_count = record.get(Header::SIZE..Header::SIZE + 16)?;
+        out.record(kind::READ, 0, |out| {
+            out.bytes(ids_and_count).u64(self.id);
+            out.u32(stamp.pid).u32(stamp.tid).words([stamp.time_ns, self.id]).u32(stamp.cpu).u32(0)
+        })
+    }
+
     fn build_sample(&self, event: &Event<'_>, out: &mut Vec<u8>) -> Option<()> {
         let misc = match event.privilege {
             Privilege::Unknown => 0,

@@ -16,8 +16,11 @@ use self::head::Head;
 use super::fields::{Fields, Put};
 use super::note::{MAX_PIECE, Note};
 use super::{feature, user_kind};
-use crate::record::Header;
-use crate::{Catalog, Error, Event, Loss, Mapping, Notice, Result, SideBand, Snapshot};
+use crate::attr::{flag, read};
+use crate::record::{Header, kind};
+use crate::{
+    Catalog, CatalogEvent, Decoder, Error, Event, Loss, Mapping, Notice, Result, SideBand, Snapshot,
+};
 
 /// Records are written once there are this many bytes of them.
 const BUFFER_SIZE: usize = 256 << 10;
@@ -78,7 +81,11 @@ impl WriterBuilder {
         let is_kernel =
             |path: &[u8]| path.starts_with(b"[") || path.windows(3).any(|part| part == b".ko");
         let known = catalog.origin.build_ids.iter();
+        let counts_threads = catalog.events.iter().any(|event| event.attr.has(flag::INHERIT_STAT));
+        let is_alone = |event: &CatalogEvent| event.attr.read_format & read::GROUP == 0;
+        let has_counts = counts_threads && catalog.events.iter().all(is_alone);
         let mut writer = Writer {
+            counts: has_counts.then(|| Decoder::new(catalog).ok()).flatten(),
             out: Out { file, name: name.into(), written: 0, failed: false },
             build_ids: known
                 .map(|(path, id)| (path.clone(), (id.clone(), is_kernel(path))))
@@ -144,6 +151,8 @@ pub struct Writer {
     pipe_mode: bool,
     head: Head,
     stored: Vec<Stored>,
+    /// Tells which event a thread's count is of, if the source has any.
+    counts: Option<Decoder>,
     pending: Vec<u8>,
     compressor: Option<Encoder<'static, Vec<u8>>>,
     has_started: bool,
@@ -198,7 +207,7 @@ impl Writer {
         self.added(fitted, "an event")
     }
 
-    /// A name, mapping, fork or the like. [`SideBand::Other`] is left out, as its layout is the source's.
+    /// A name, mapping, fork or the like. Most of [`SideBand::Other`] is left out, as its layout is the source's.
     pub fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) -> Result<()> {
         if time_ns != 0 {
             self.start(None)?;
@@ -210,6 +219,11 @@ impl Writer {
             SideBand::UnderWay(thread) => return self.note(&Note::UnderWay(time_ns, thread)),
             SideBand::LanguageFrame(frame) => {
                 return self.note(&Note::LanguageFrame(time_ns, frame));
+            }
+            SideBand::Other { kind: kind::READ, record } => {
+                if let Some(stamp) = self.counts.as_ref().map(|decoder| decoder.stamp(record)) {
+                    self.stored[stamp.index].put_count(record, &stamp, &mut self.pending);
+                }
             }
             SideBand::Map(Mapping { digest: Some(digest), .. }) => {
                 Note::Digest(digest).write(&mut self.pending);

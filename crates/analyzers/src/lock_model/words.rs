@@ -12,14 +12,14 @@ const CONTENDED: u32 = 2;
 
 /// The arguments of a `futex` call that blocked.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct FutexWait {
+pub(crate) struct FutexWait {
     word: (u32, u64),
     operation: u32,
     value: u32,
 }
 
 impl FutexWait {
-    pub(super) fn new(pid: u32, [address, operation, value]: [u64; 3]) -> Self {
+    pub(crate) fn new(pid: u32, [address, operation, value]: [u64; 3]) -> Self {
         let operation = operation as u32 & !OPERATION_FLAGS;
         Self { word: (pid, address), operation, value: value as u32 }
     }
@@ -34,14 +34,14 @@ struct Word {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Futexes(FxHashMap<(u32, u64), Word>);
+pub(crate) struct Futexes(FxHashMap<(u32, u64), Word>);
 
 impl Futexes {
     /// Notes a wait, and says whether it is for a lock.
     ///
     /// A lock's word comes back to the value that was waited on before. A condition variable's or a
     /// barrier's counts on, a semaphore's is 0, and a parked thread has a word to itself.
-    pub(super) fn is_lock(&mut self, wait: &FutexWait, tid: u32) -> bool {
+    pub(crate) fn is_lock(&mut self, wait: &FutexWait, tid: u32) -> bool {
         if self.0.len() >= MAX_WORDS {
             self.0.clear();
         }
@@ -61,7 +61,7 @@ impl Futexes {
     }
 
     /// Notes that a task ended the wait, and gives the time of the release before.
-    pub(super) fn released(&mut self, wait: &FutexWait, time_ns: u64) -> Option<u64> {
+    pub(crate) fn released(&mut self, wait: &FutexWait, time_ns: u64) -> Option<u64> {
         let word = self.0.get_mut(&wait.word).filter(|word| word.value == wait.value)?;
         word.released_ns.replace(time_ns)
     }

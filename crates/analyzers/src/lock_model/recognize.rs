@@ -1,0 +1,159 @@
+//! Says whether a `futex` call waits for a lock: by its operation, its address, its stack, or else its value.
+
+use perfscope_core::SideBand;
+
+use super::gil::Interpreters;
+use super::kind::Kind;
+use super::signs::{self, Sign};
+use super::words::{FutexWait, Futexes};
+use crate::report::FrameKind;
+use crate::{Context, StackId};
+
+/// musl's condition variables have each waiter sleep on a word this near its stack pointer.
+const OWN_FRAME_BYTES: u64 = 512;
+
+/// The arguments of a `futex` call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FutexCall {
+    pub(super) pid: u32,
+    pub(super) arguments: [u64; 3],
+}
+
+impl FutexCall {
+    pub(super) const WAIT: u32 = 0;
+    pub(super) const WAIT_BITSET: u32 = 9;
+    /// What the usual three-state mutex holds when it is taken and has waiters.
+    pub(super) const CONTENDED: u32 = 2;
+
+    /// From the address, the operation and the value.
+    pub(crate) fn new(pid: u32, arguments: [u64; 3]) -> Self {
+        Self { pid, arguments }
+    }
+
+    pub(super) fn address(self) -> u64 {
+        self.arguments[0]
+    }
+
+    pub(super) fn operation(self) -> u32 {
+        self.arguments[1] as u32 & 127
+    }
+
+    pub(super) fn value(self) -> u32 {
+        self.arguments[2] as u32
+    }
+
+    /// The process, or 0 for a word that others may map.
+    pub(super) fn space(self) -> u32 {
+        if self.arguments[1] & 128 != 0 { self.pid } else { 0 }
+    }
+
+    /// `FUTEX_LOCK_PI` and `FUTEX_LOCK_PI2`.
+    fn is_pi_wait(self) -> bool {
+        matches!(self.operation(), 6 | 13)
+    }
+
+    pub(crate) fn is_wait(self) -> bool {
+        matches!(self.operation(), Self::WAIT | Self::WAIT_BITSET) || self.is_pi_wait()
+    }
+
+    /// `FUTEX_WAKE`, `FUTEX_UNLOCK_PI` and `FUTEX_WAKE_BITSET`.
+    pub(crate) fn is_wake(self) -> bool {
+        matches!(self.operation(), 1 | 7 | 10)
+    }
+}
+
+/// A wait for a lock.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct Recognized {
+    pub(crate) kind: Kind,
+    /// Whether the word is the waiter's own, so that its address says nothing of the lock.
+    pub(crate) is_parked: bool,
+    /// Whether the lock is being taken back after a wait on a condition variable.
+    pub(crate) is_retaken: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Recognizer {
+    /// By stack.
+    signs: Vec<Option<Sign>>,
+    interpreters: Interpreters,
+    words: Futexes,
+    /// A language whose frames were missing where they would have decided.
+    pub(super) unsure_of: Option<&'static str>,
+    pub(super) has_met_go: bool,
+}
+
+impl Recognizer {
+    /// It needs every side-band record.
+    pub(crate) fn observe(&mut self, record: &SideBand<'_>) {
+        self.interpreters.observe(record);
+    }
+
+    /// Judges a wait of the thread `tid`, with its stack and its stack pointer where those are known.
+    pub(crate) fn judge(
+        &mut self,
+        (call, tid): (FutexCall, u32),
+        stack: Option<StackId>,
+        stack_pointer: impl FnOnce() -> Option<u64>,
+        cx: &mut Context<'_>,
+    ) -> Option<Recognized> {
+        let plain = |kind| Some(Recognized { kind, is_parked: false, is_retaken: false });
+        if self.interpreters.is_gil(call.pid, call.address(), cx) {
+            return plain(Kind::Gil);
+        } else if call.is_pi_wait() {
+            return plain(Kind::PriorityMutex);
+        }
+        let is_own_word =
+            || stack_pointer().map(|top| call.address().wrapping_sub(top) < OWN_FRAME_BYTES);
+        let sign = stack.map_or(Sign::Silent, |stack| self.sign(stack, cx));
+        match (sign, call.operation(), call.value()) {
+            (Sign::Lock { kind, is_parked, is_retaken }, ..) => {
+                Some(Recognized { kind, is_parked, is_retaken })
+            }
+            (Sign::Condition, FutexCall::WAIT, FutexCall::CONTENDED) => {
+                let retaken = Recognized { kind: Kind::Mutex, is_parked: false, is_retaken: true };
+                (is_own_word() == Some(false)).then_some(retaken)
+            }
+            (Sign::Unsure(language), ..) => {
+                self.unsure_of = Some(language);
+                None
+            }
+            (Sign::Condition | Sign::Idle, ..) => None,
+            (_, FutexCall::WAIT, FutexCall::CONTENDED) => {
+                plain(Kind::Mutex).filter(|_| is_own_word() != Some(true))
+            }
+            // musl's locks and the robust ones hold their owner or their readers, under a bit for waiters.
+            (_, FutexCall::WAIT, 0x8000_0001..=0xbfff_ffff) => plain(Kind::Mutex),
+            // Rust's `RwLock`, held by a writer.
+            (_, FutexCall::WAIT_BITSET, 0x7fff_ffff) => plain(Kind::ReadWrite),
+            // Semaphores, and threads that are parked.
+            (_, _, 0 | 0x8000_0000 | u32::MAX) => None,
+            _ => {
+                let wait = FutexWait::new(call.pid, call.arguments);
+                plain(Kind::Mutex).filter(|_| self.words.is_lock(&wait, tid))
+            }
+        }
+    }
+
+    /// Notes that another thread has ended a wait.
+    pub(crate) fn woken(&mut self, call: FutexCall, time_ns: u64) {
+        self.words.released(&FutexWait::new(call.pid, call.arguments), time_ns);
+    }
+
+    pub(crate) fn forget_stacks(&mut self) {
+        self.signs.clear();
+    }
+
+    fn sign(&mut self, stack: StackId, cx: &mut Context<'_>) -> Sign {
+        if self.signs.len() <= stack.index() {
+            self.signs.resize(stack.index() + 1, None);
+        }
+        *self.signs[stack.index()].get_or_insert_with(|| {
+            let entries = cx.stack_entries(stack);
+            let user = entries.iter().filter(|entry| !entry.location.is_kernel());
+            let frames: Vec<_> = user.take(signs::DEPTH).flat_map(|&it| cx.frames_at(it)).collect();
+            self.has_met_go |= frames.first().is_some_and(|leaf| leaf.kind == FrameKind::Go);
+            signs::read(&frames)
+        })
+    }
+}
