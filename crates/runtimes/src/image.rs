@@ -38,6 +38,20 @@ impl<'a> Image<'a> {
         defined.find(|it| has_name(it.st_name)).map(|it| it.st_value)
     }
 
+    /// The symbols of `SHT_DYNSYM` or `SHT_SYMTAB` whose names begin in one of these ways, found in one pass.
+    pub(crate) fn symbols(
+        &self,
+        table: u32,
+        starts: &[&str],
+    ) -> impl Iterator<Item = (&[u8], u64)> {
+        let (symbols, strings) = self.with_strings(table).unwrap_or_default();
+        symbols.as_chunks::<24>().0.iter().filter_map(move |symbol| {
+            let rest = strings.get(symbol.u32(0)? as usize..).filter(|_| symbol[6..8] != [0, 0])?;
+            starts.iter().find(|start| rest.starts_with(start.as_bytes()))?;
+            Some((rest.split(|&byte| byte == 0).next()?, symbol.u64(8)?))
+        })
+    }
+
     /// The strings of its dynamic section that have this `DT_*` tag.
     pub(crate) fn dynamic_strings(&self, tag: u64) -> Vec<&[u8]> {
         let (entries, strings) = self.with_strings(SHT_DYNAMIC).unwrap_or_default();

@@ -13,9 +13,11 @@ mod python;
 mod runtime;
 mod sample;
 mod source;
+mod v8;
 mod walker;
 
 pub use source::Languages;
 
 /// Every runtime that can be read. The first that knows a file gets it.
-const RUNTIMES: &[runtime::Detector] = &[python::DETECTOR, go::DETECTOR, hotspot::DETECTOR];
+const RUNTIMES: &[runtime::Detector] =
+    &[python::DETECTOR, go::DETECTOR, hotspot::DETECTOR, v8::DETECTOR];

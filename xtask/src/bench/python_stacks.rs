@@ -29,7 +29,7 @@ descend(30)
 "#;
 
 /// The server's rounds a second while `work` runs.
-fn pace<T>(server: &Running, work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
+pub(super) fn pace<T>(server: &Running, work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
     let read = || {
         let before = server.stdout().len();
         server.signal(perfscope_testkit::Signal::USR1);
@@ -44,7 +44,7 @@ fn pace<T>(server: &Running, work: impl FnOnce() -> Result<T>) -> Result<(f64, T
     Ok(((end.0 - start.0) / (end.1 - start.1), outcome))
 }
 
-fn heavy_share(folded: &Path) -> Result<f64> {
+pub(super) fn heavy_share(folded: &Path) -> Result<f64> {
     let text = fs::read_to_string(folded)?;
     let weight = |name: &str| -> f64 {
         let lines = text.lines().filter(|line| line.contains(name));

@@ -12,6 +12,8 @@ mod go;
 mod java;
 mod kernel;
 mod limits;
+#[cfg(target_arch = "x86_64")]
+mod node;
 mod one_file;
 mod perf_maps;
 mod profile;
