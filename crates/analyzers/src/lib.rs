@@ -26,6 +26,8 @@ pub mod stat;
 pub mod system;
 mod task_model;
 mod trace;
+#[cfg(feature = "disassemble")]
+pub mod views;
 
 pub use engine::{
     Analyzer, Collected, Context, Decoration, Finished, Gives, HeldEvent, Needs, Output, Run,

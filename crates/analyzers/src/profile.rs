@@ -71,6 +71,34 @@ impl CpuProfile {
         Self { busy_percent: percent.into(), ..self }
     }
 
+    /// The events and their rate.
+    pub(crate) fn sampled(&self) -> &str {
+        &self.sampled
+    }
+
+    /// The samples since the last report that were not busy enough to count.
+    pub(crate) fn passed_over(&self) -> u64 {
+        self.passed_over
+    }
+
+    /// The table of a profile that it has taken, in which `cut` samples lack their outer callers.
+    pub(crate) fn table(&self, profile: &Profile, cut: u64, passed_over: u64) -> Table {
+        let samples = profile.total();
+        let mut table =
+            function_table(profile).title(format!("{samples} samples of {}", self.sampled()));
+        if cut > 0 {
+            let share = 100.0 * cut as f64 / samples as f64;
+            table.note(format!(
+                "{cut} stacks ({share:.1}%) are cut, so outer callers' totals are too low; \
+                 --call-graph dwarf,65528 reaches deepest"
+            ));
+        }
+        if passed_over > 0 {
+            table.note(format!("{passed_over} samples were below --than, and are left out"));
+        }
+        table
+    }
+
     fn is_busy(&mut self, event: &Event<'_>, percent: f64, cx: &Context<'_>) -> bool {
         let second = event.time_ns / SECOND_NS;
         let instance = if cx.target().is_tasks() { event.tid } else { event.cpu };
@@ -180,19 +208,8 @@ impl Analyzer for CpuProfile {
         self.numbers.clear();
         self.activity.retain(|_, (second, _)| *second >= cx.span().end / SECOND_NS);
 
-        let samples = profile.total();
-        let mut table =
-            function_table(&profile).title(format!("{samples} samples of {}", self.sampled));
-        if cut > 0 {
-            let share = 100.0 * cut as f64 / samples as f64;
-            table.note(format!(
-                "{cut} stacks ({share:.1}%) are cut, so outer callers' totals are too low; \
-                 --call-graph dwarf,65528 reaches deepest"
-            ));
-        }
-        if let passed_over @ 1.. = std::mem::take(&mut self.passed_over) {
-            table.note(format!("{passed_over} samples were below --than, and are left out"));
-        }
+        let table = self.table(&profile, cut, self.passed_over());
+        self.passed_over = 0;
         Report::new().with(table).with(profile)
     }
 }

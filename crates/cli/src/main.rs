@@ -7,6 +7,7 @@ mod diagnose;
 mod doctor;
 mod failure;
 mod ftrace;
+mod guide;
 mod hardware;
 mod in_kernel;
 mod install;
@@ -24,6 +25,7 @@ mod sched;
 mod stat;
 mod symbols;
 mod system;
+mod terminal;
 mod values;
 
 use std::process::ExitCode;
@@ -32,7 +34,7 @@ use clap::{ArgMatches, FromArgMatches, Subcommand};
 
 use crate::failure::Outcome;
 
-/// Each group is an enum of commands with a method `run`. `--help` lists them in this order.
+/// Each group is an enum of commands with a method `run`. `guide` says where `--help` lists them.
 macro_rules! groups {
     ($($group:ident)*) => {
         /// The whole command line, or only the group that has the command `name`: building every
@@ -50,7 +52,7 @@ macro_rules! groups {
             })*
             let all = bare();
             $(let all = $group::Command::augment_subcommands(all);)*
-            all.about(env!("CARGO_PKG_DESCRIPTION")).long_about(None)
+            guide::group_commands(all.about(env!("CARGO_PKG_DESCRIPTION")).long_about(None))
         }
 
         fn run(matches: &ArgMatches) -> Result<Outcome, clap::Error> {
@@ -83,7 +85,9 @@ fn main() -> ExitCode {
 
 /// Prints the help, the version or a complaint. Clap itself would ignore a full disk.
 fn answer_for_clap(answer: clap::Error) -> Outcome {
-    if answer.use_stderr() {
+    if let Some(failure) = guide::for_other_tool(&answer) {
+        return Err(failure);
+    } else if answer.use_stderr() {
         answer.exit();
     }
     answer.print()?;

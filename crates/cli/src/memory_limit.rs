@@ -43,6 +43,7 @@ impl fmt::Display for Limit {
 /// It allocates nothing and takes no lock, so it can be called in an allocator or a signal handler.
 #[cold]
 fn exit_for_lack_of_memory() -> ! {
+    crate::terminal::give_back();
     let mut message = [0; 512];
     let mut rest = &mut message[..];
     let _ = write!(rest, "perfscope: out of memory");
@@ -105,6 +106,7 @@ fn exit_if_full() {
 
 extern "C" fn on_crash(signal: c_int) {
     exit_if_full();
+    crate::terminal::give_back();
     // SAFETY: `raise` may be called in a handler. The action is the default one again, so it ends the process.
     unsafe { libc::raise(signal) };
 }

@@ -13,21 +13,21 @@ use super::set::{Origin, file_name};
 use super::{Filter, Weight};
 use crate::render::printable;
 use crate::report::{Cell, Column, Frame, Report, Table};
-use crate::{Analyzer, Context, Needs, StackId, row};
+use crate::{Analyzer, Context, Needs, StackEntry, StackId, row};
 
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 const LINES_PER_START: usize = 64;
 
 /// A source file. It is empty if it cannot be read.
 #[derive(Debug)]
-struct SourceText {
+pub(super) struct SourceText {
     text: Vec<u8>,
     /// Where every `LINES_PER_START`th line begins.
     starts: Vec<usize>,
 }
 
 impl SourceText {
-    fn read(path: &str) -> Self {
+    pub(super) fn read(path: &str) -> Self {
         let mut text = Vec::new();
         // Debug information can name a device or a pipe.
         if std::fs::metadata(path).is_ok_and(|about| about.is_file() && about.len() > 0)
@@ -40,10 +40,10 @@ impl SourceText {
         Self { text, starts }
     }
 
-    fn line(&self, number: u32) -> Option<&[u8]> {
+    pub(super) fn line(&self, number: u32) -> Option<&[u8]> {
         let index = (number as usize).checked_sub(1)?;
         let rest = &self.text[*self.starts.get(index / LINES_PER_START)?..];
-        rest.split(|&byte| byte == b'\n').nth(index % LINES_PER_START).map(<[u8]>::trim_ascii)
+        rest.split(|&byte| byte == b'\n').nth(index % LINES_PER_START)
     }
 }
 
@@ -150,6 +150,7 @@ impl Annotate {
             .entry(path.to_owned())
             .or_insert_with(|| SourceText::read(path))
             .line(line)
+            .map(<[u8]>::trim_ascii)
     }
 
     /// The filter that it was made with.
@@ -185,6 +186,28 @@ impl Annotate {
             }));
         }
         Ok(report)
+    }
+
+    /// Lists the functions that the filter names, from the samples at each place.
+    pub(crate) fn of_places(
+        &mut self,
+        event: &str,
+        places: &FxHashMap<StackEntry, Weight>,
+        cx: &mut Context<'_>,
+    ) -> Result<Report> {
+        let (mut whole, mut chosen) = (Weight::default(), Vec::new());
+        for (&place, &weight) in places {
+            whole += weight;
+            let frames = cx.symbolizer().resolve(place.location);
+            let is_wanted = |name: &str| self.filter.symbols.iter().any(|it| it == name.as_bytes());
+            chosen
+                .extend(frames.function().name().is_some_and(is_wanted).then_some((place, weight)));
+        }
+        let event = functions(event, whole, chosen, cx);
+        if event.functions.is_empty() {
+            return Err(Error::input("no sample lies in its own code, or that has no name"));
+        }
+        self.report(vec![event], |&location, address| disassemble(location, address, cx))
     }
 
     fn listing<C>(
@@ -270,10 +293,14 @@ fn disassemble(
 }
 
 /// The named functions that have samples.
-fn functions(tally: &Tally, cx: &mut Context<'_>) -> HotEvent<Location> {
+fn functions(
+    event: &str,
+    whole: Weight,
+    places: Vec<(StackEntry, Weight)>,
+    cx: &mut Context<'_>,
+) -> HotEvent<Location> {
     let mut found = BTreeMap::new();
-    for (&leaf, &weight) in &tally.places {
-        let entry = cx.stack_entries(leaf)[0];
+    for (entry, weight) in places {
         let is_named = cx.symbolizer().resolve(entry.location).function().name().is_some();
         let Some(frame) = cx.frames_at(entry).pop().filter(|_| is_named) else { continue };
         let (symbolizer, location) = (cx.symbolizer(), entry.location);
@@ -282,7 +309,7 @@ fn functions(tally: &Tally, cx: &mut Context<'_>) -> HotEvent<Location> {
         let hot = found.entry((frame.module.clone(), start));
         hot.or_insert(HotFunction::new(frame, location)).add(address, weight);
     }
-    HotEvent::new(&tally.event, tally.whole, found.into_values())
+    HotEvent::new(event, whole, found.into_values())
 }
 
 impl Analyzer for Annotate {
@@ -316,7 +343,12 @@ impl Analyzer for Annotate {
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {
-        let events = self.events.drain(..).flatten().map(|tally| functions(&tally, cx)).collect();
+        let hot = |Tally { event, whole, places }| {
+            let places =
+                places.into_iter().map(|(leaf, weight)| (cx.stack_entries(leaf)[0], weight));
+            functions(&event, whole, places.collect(), cx)
+        };
+        let events = self.events.drain(..).flatten().map(hot).collect();
         let report = self.report(events, |&location, address| disassemble(location, address, cx));
         report.map_err(|error| cx.fail(error)).unwrap_or_default()
     }

@@ -16,6 +16,8 @@
 #[cfg(feature = "disassemble")]
 mod annotate;
 mod builder;
+#[cfg(feature = "disassemble")]
+mod by_line;
 mod diff;
 mod filter;
 mod gather;

@@ -58,7 +58,9 @@ fn is_start(frame: &Frame) -> bool {
 /// `lead`, and the frames that tell most, leaf first.
 pub(super) fn lines(lead: &str, frames: &[Frame]) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for frame in telling(frames) {
+    let mut frames = telling(frames);
+    frames.dedup_by(|a, b| a.name == b.name && a.name == b"[unknown]");
+    for frame in frames {
         let (name, count) = (printable(&frame.name), lines.len());
         let room = if count == LINES { WIDTH - MORE.len() } else { WIDTH };
         match lines.last_mut() {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// A room may import only those of a later line. The domains share one, so none imports another.
 const FLOORS: [&[&str]; 8] = [
     &["session"],
-    &["diagnose"],
+    &["diagnose", "views"],
     &[
         "ftrace", "hardware", "locks", "memory", "profile", "query", "record", "requests",
         "samples", "sched", "stat", "system", "trace",

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use perfscope_analyzers::render::Format;
 use perfscope_analyzers::session::Session;
 use perfscope_analyzers::{Analyzer, Finished, Needs, Output, Run, TypedEvent};
 use perfscope_core::{EventKind, Source, Target};
@@ -28,6 +29,7 @@ pub(crate) use self::target::TargetOptions;
 use crate::failure::{Failure, Outcome};
 use crate::notices::Terminal;
 use crate::record::files::FileOptions;
+use crate::terminal::Screen;
 use crate::values::{milliseconds, seconds};
 
 /// Flatten this last into an analyzer's arguments.
@@ -112,6 +114,18 @@ impl Shared {
         let any_asks = events.iter().any(|event| event.request().stack.is_some());
         let for_all = self.stacks.are_asked_for() || self.output.needs_stacks() && !any_asks;
         Ok(events.into_iter().map(|event| event.with_stack(for_all)).collect())
+    }
+
+    /// The terminal, if a live run's text would go there and may fill it.
+    pub(crate) fn screen(&self, stdio: bool) -> Option<Screen> {
+        let output = &self.output;
+        let is_plain = stdio
+            || output.format != Format::Text
+            || output.file.is_some()
+            || output.prometheus.is_some()
+            || output.verbose > 1
+            || self.files.input.is_some();
+        Screen::find(&self.stop).filter(|_| !is_plain)
     }
 
     /// Runs the analyzer as the options say, and gives the exit status.

@@ -28,13 +28,19 @@ pub(crate) fn is_under_nohup() -> bool {
     perfscope_base::proc::own_status().is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 != 0)
 }
 
+/// Ends the process as the signal would have, but with the terminal in order.
+pub(crate) fn die_of(signal: i32) {
+    crate::terminal::give_back();
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+}
+
 fn obey_insistence(ending: &[i32]) -> io::Result<()> {
     let mut signals = Signals::new(ending)?;
     let watch = move || {
         let mut first = None;
         for signal in signals.forever() {
             if first.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
-                let _ = signal_hook::low_level::emulate_default_handler(signal);
+                die_of(signal);
             }
         }
     };

@@ -3,6 +3,7 @@
 mod demo;
 mod multi_trace;
 
+use perfscope_analyzers::views::LiveProfile;
 use perfscope_analyzers::{CpuProfile, Trace};
 
 use crate::analyze::Shared;
@@ -39,6 +40,9 @@ pub(crate) struct ProfileArgs {
     /// Count a CPU, or a target thread, only once it has been this busy within a second
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     than: Option<f64>,
+    /// With -i, print each table, even on a terminal
+    #[arg(long)]
+    stdio: bool,
     #[command(flatten)]
     shared: Shared,
 }
@@ -53,7 +57,11 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 impl ProfileArgs {
     fn run(self) -> Outcome {
         let draws = self.shared.wants_stacks() || !self.shared.output.export.is_empty();
-        self.shared.run(CpuProfile::new(self.freq).stacks(draws).busier_than(self.than))
+        let profile = CpuProfile::new(self.freq).stacks(draws).busier_than(self.than);
+        match self.shared.screen(self.stdio || self.shared.interval.is_none()) {
+            Some(screen) => self.shared.run(LiveProfile::new(profile, screen).has_interval(true)),
+            None => self.shared.run(profile),
+        }
     }
 }
 

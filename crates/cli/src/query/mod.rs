@@ -1,27 +1,23 @@
 //! The analyzers that aggregate and script: `top`, `num-dist`, `expr`, `sql` and `python`.
 
-mod screen;
-mod view;
-
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use perfscope_analyzers::TypedEvent;
 use perfscope_analyzers::query::{Expr, NumDist, Python, Sql, Top};
 use perfscope_analyzers::render::Format;
+use perfscope_analyzers::views::{LiveProfile, LiveTop};
+use perfscope_analyzers::{CpuProfile, TypedEvent};
 use perfscope_core::{EventKind, EventRequest, Selection, Source, Target, TargetTasks};
 use perfscope_tracefs::{EventFormat, TraceFs};
 
-use self::screen::Screen;
-use self::view::View;
 use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Count and sum events by any key
+    /// Watch the hottest functions live; with -e, count and sum events by any key
     Top(TopArgs),
     /// Show the distribution of a number in events
     NumDist(NumDistArgs),
@@ -81,11 +77,14 @@ pub(crate) struct TopArgs {
     #[command(flatten)]
     events: EventLists,
     /// The key of events that have no key= [default: the thread]
-    #[arg(short, long, value_name = "EXPR")]
+    #[arg(short, long, value_name = "EXPR", requires = "events")]
     key: Option<String>,
     /// Have a row for each name, not for each key
-    #[arg(long)]
+    #[arg(long, requires = "events")]
     only_comm: bool,
+    /// Samples a second, without -e
+    #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "events", default_value_t = CpuProfile::DEFAULT_HZ, value_parser = clap::value_parser!(u64).range(1..))]
+    freq: u64,
     /// Print plain tables, even on a terminal
     #[arg(long)]
     stdio: bool,
@@ -96,19 +95,22 @@ pub(crate) struct TopArgs {
 impl TopArgs {
     fn run(self) -> Outcome {
         let shared = &self.shared;
+        let (screen, has_interval) = (shared.screen(self.stdio), shared.interval.is_some());
+        if self.events.events.is_empty() {
+            let profile = CpuProfile::new(self.freq).stacks(true);
+            return match screen {
+                Some(screen) => {
+                    shared.run(LiveProfile::new(profile, screen).has_interval(has_interval))
+                }
+                None => shared.run(profile),
+            };
+        }
         let events = self.events.read(shared, "top", Top::ATTRIBUTES)?;
         let top = Top::new(events).key(self.key).only_comm(self.only_comm);
-        let output = &shared.output;
-        let is_plain = self.stdio
-            || output.format != Format::Text
-            || output.file.is_some()
-            || output.prometheus.is_some()
-            || output.verbose > 1
-            || shared.files.input.is_some();
-        if is_plain || !Screen::is_available() {
-            return shared.run(top);
+        match screen {
+            Some(screen) => shared.run(LiveTop::new(top, screen).has_interval(has_interval)),
+            None => shared.run(top),
         }
-        shared.run(View::new(top, shared.interval.is_some()))
     }
 }
 

@@ -81,7 +81,7 @@ impl Input {
         self,
         annotate: &mut Annotate,
         symbols: &SymbolArgs,
-        outputs: &mut Outputs,
+        outputs: &mut dyn Output,
     ) -> Result<(), Failure> {
         let selection = match self {
             Self::File(_, file) => {

@@ -1,24 +1,24 @@
 //! The `report`, `annotate` and `diff` commands.
 
-mod browser;
 mod fleet;
 mod input;
 mod options;
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use perfscope_analyzers::Output;
 use perfscope_analyzers::render::Format;
 use perfscope_analyzers::report::Report;
-use perfscope_analyzers::samples::{Annotate, Direction, SortKey, TreeOptions, View};
+use perfscope_analyzers::samples::{Annotate, Direction, Filter, SortKey, TreeOptions, View};
+use perfscope_analyzers::{Collected, Output, views};
 
 use self::fleet::FleetArgs;
 use self::input::Input;
 use self::options::{FilterArgs, SymbolArgs, ViewArgs, open_outputs, percent, tree_options};
-use crate::analyze::{OutputOptions, Outputs};
+use crate::analyze::{OutputOptions, Outputs, stop_on_signals};
 use crate::failure::{Failure, Outcome};
+use crate::terminal::Screen;
 
 /// The rows that text shows when the point is something else: an export, or the largest changes.
 const SHORT_TABLE: usize = 30;
@@ -108,7 +108,8 @@ impl ReportArgs {
             self.call_graph.as_deref().map(|list| tree_options(list, tree)).transpose()?.flatten();
 
         let input = Input::choose(self.input.as_deref(), &self.fleet)?;
-        let browses = self.browses(&view)?;
+        let (stop, path) = (Arc::default(), input.path().map(Path::to_owned));
+        let screen = self.screen(&view, Screen::find(&stop))?;
         let mut outputs = open_outputs(&self.output, &[&input])?;
         if self.header || self.header_only {
             input.print_header(&mut outputs)?;
@@ -119,29 +120,31 @@ impl ReportArgs {
         let counts = self.threads.then(|| input.thread_counts()).transpose()?.flatten();
         let mut gathered =
             input.gather(&self.filter.filter(), &view, &self.symbols, &mut outputs)?;
-        let browses = browses && gathered.samples.iter().any(|samples| samples.shown().samples > 0);
-        if browses {
+        let screen = screen.filter(|_| gathered.samples.iter().any(|it| it.shown().samples > 0));
+        if screen.is_some() {
             outputs.mute();
         }
-        if !browses || view.profiles {
+        if screen.is_none() || view.profiles {
             let report = counts.into_iter().fold(view.report(&gathered.samples), Report::with);
             outputs.report(&gathered.complete(report))?;
         }
         let closed =
             close(outputs, gathered.damage.take().map_or(Ok(()), |damage| Err(damage.into())));
-        if browses {
-            browser::browse(&gathered, &view, view.tree.unwrap_or(tree))?;
+        if let Some(screen) = screen {
+            stop_on_signals(&stop)?;
+            let annotate = |filter| {
+                self.annotate(path.as_deref(), filter)
+                    .map_err(|it| perfscope_core::Error::input(it.to_string()))
+            };
+            views::browse(&gathered, self.filter.filter(), view, screen, annotate)?;
         }
         // Freeing a large recording's stacks one by one takes a tenth of the run.
         std::mem::forget(gathered);
         closed
     }
 
-    fn browses(&self, view: &View) -> Result<bool, Failure> {
-        let has_terminal = std::io::stdout().is_terminal()
-            && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
-            && std::fs::File::open("/dev/tty").is_ok();
-        if self.tui && !has_terminal {
+    fn screen(&self, view: &View, found: Option<Screen>) -> Result<Option<Screen>, Failure> {
+        if self.tui && found.is_none() {
             return Err(Failure::usage("--tui needs a terminal; --stdio prints the report"));
         }
         let prints = self.stdio
@@ -149,7 +152,19 @@ impl ReportArgs {
             || self.header
             || view.profiles
             || self.output.file.is_some();
-        Ok(self.tui || has_terminal && !prints && self.output.format == Format::Text)
+        Ok(found.filter(|_| self.tui || !prints && self.output.format == Format::Text))
+    }
+
+    /// Reads the input again, for the browser.
+    fn annotate(&self, path: Option<&Path>, filter: Filter) -> Result<Report, Failure> {
+        if path.is_some_and(|path| !path.is_file() && !path.is_dir()) {
+            return Err(Failure::new("a pipe cannot be read again; keep the recording in a file"));
+        }
+        let (mut annotate, mut output) = (Annotate::new(filter, 0.0), Collected::default());
+        Input::choose(path, &self.fleet)?.annotate(&mut annotate, &self.symbols, &mut output)?;
+        let tables =
+            output.reports.iter().flat_map(Report::tables).filter(|it| !it.is_hidden_in_text());
+        Ok(tables.cloned().fold(Report::new(), Report::with))
     }
 }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod doctor;
 mod empty_exports;
+mod finding;
 mod full_and_closed;
 mod notices;
 mod perf_prof;

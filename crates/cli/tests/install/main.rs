@@ -64,8 +64,7 @@ fn man_shows_a_page_for_each_command() {
     let folder = scratch();
     perfscope!("man-pages", folder.path()).success();
     let help = perfscope!("--help").success().stdout;
-    let (_, listed) = help.split_once("Commands:\n").unwrap();
-    let names = listed.lines().take_while(|line| !line.is_empty());
+    let names = help.lines().take_while(|line| *line != "Options:");
     let names: Vec<_> =
         names.filter_map(|line| line.strip_prefix("  ")?.split([' ', ',']).next()).collect();
     assert!(names.len() > 40, "{help}");

@@ -1,51 +1,74 @@
 //! The interactive trees, in a real terminal.
 
-use std::path::PathBuf;
+use perfscope_testkit::{Workload, perfscope, require, scratch};
 
-use perfscope_testkit::{Run, require, scratch, wait_until};
-
+use crate::terminal::Terminal;
 use crate::write;
-
-/// A tmux server of the test's own.
-struct Terminal(PathBuf);
-
-impl Terminal {
-    fn tmux(&self) -> Run {
-        Run::new("tmux").words("-f /dev/null -S").arg(&self.0)
-    }
-
-    /// Types the keys, and waits for these lines to follow each other on the screen.
-    fn expect(&self, keys: &str, lines: &str) {
-        if !keys.is_empty() {
-            self.tmux().arg("send-keys").words(keys).success();
-        }
-        wait_until(lines, || {
-            let screen = self.tmux().words("capture-pane -p").success().stdout;
-            let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
-            screen.lines().map(words).collect::<Vec<_>>().join("|").contains(lines)
-        });
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        self.tmux().arg("kill-server").run();
-    }
-}
 
 #[test]
 fn trees_open_turn_and_are_searched() {
     require!(program("tmux"));
     let folder = scratch();
     let stacks = write(folder.path(), "stacks", "main;walk;leaf 60\nmain;leaf 30\nmain 10\n");
-    let terminal = Terminal(folder.path().join("socket"));
-    let script = "\"$0\" report -i \"$1\"; echo status $?; read _";
-    let session = terminal.tmux().words("new-session -d -x 110 -y 20 sh -c");
-    let session = session.args([script, env!("CARGO_BIN_EXE_perfscope")]).arg(stacks);
-    session.success();
+    let terminal = Terminal::run("report -i", stacks);
     terminal.expect("", "100.00% 10.00% + main|90.00% 90.00% + leaf|60.00% 0.00% + walk");
-    terminal.expect("e", "- main|60.00% - walk|60.00% + leaf|30.00% + leaf|90.00% 90.00% + leaf");
+    terminal.expect("e", "- main|60.00% - walk|60.00% - leaf|30.00% + leaf|90.00% 90.00% + leaf");
     terminal.expect("Enter Down c r", "90.00% 90.00% - leaf|66.67% + walk|33.33% + main");
-    terminal.expect("/ w a Enter", "shares)|60.00% 0.00% + walk||");
-    terminal.expect("q", "status 0");
+    terminal.expect("?", "|a Annotate the function|");
+    terminal.expect("q a", "is text; this needs the recording itself");
+    terminal.expect("q / w a Enter", "symbol|60.00% 0.00% + walk||");
+    terminal.expect("Escape", "10.00% + main|90.00% 90.00% - leaf");
+    terminal.ends("q", 0);
+}
+
+#[test]
+fn columns_line_up_with_wide_and_long_names_at_any_size() {
+    require!(program("tmux"));
+    let folder = scratch();
+    let sample = |comm: &str, symbol: &str, module: &str| {
+        format!("{comm} 7 1.000000: 1 cycles:\n\t1000 {symbol}+0x1 (/lib/{module})\n\n")
+    };
+    let text = sample("漢字", "first", "a.so").repeat(3)
+        + &sample("server", "second", &"長".repeat(30)).repeat(2)
+        + &sample("x", &format!("third{}", "字".repeat(60)), "libc.so.6");
+    let terminal = Terminal::run("report -i", write(folder.path(), "script", text));
+    let expected = "\
+children     self    comm    module             symbol
+  50.00%   50.00%  + 漢字    a.so               first
+  33.33%   33.33%  + server  長長長長長長長..   second
+  16.67%   16.67%  + x       libc.so.6          third字字字字字字字字字字字字..
+";
+    terminal.until("", |screen| screen.contains(expected));
+    terminal.tmux("resize-window -x 60 -y 4").success();
+    terminal.expect("End", "symbol|16.67% 16.67% + x libc.so.6 third字字字字字字..|? keys");
+    terminal.tmux("resize-window -x 3 -y 1").success();
+    terminal.until("Home Enter ? q", |screen| screen.lines().count() == 1);
+    terminal.tmux("resize-window -x 80 -y 24").success();
+    terminal.until("Enter", |screen| screen.contains(expected));
+}
+
+#[test]
+fn a_annotates_the_selected_function() {
+    require!(root(), program("tmux"), program("cc"));
+    let source = "#include <sys/mman.h>
+        volatile char *memory;
+        void touch(void) {
+            for (long page = 0; page < 700; page++)
+                memory[page << 16] = 42;
+        }
+        int main(void) {
+            memory = mmap(0, 1 << 26, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            madvise((void *)memory, 1 << 26, MADV_NOHUGEPAGE);
+            touch();
+        }";
+    let (folder, program) = (scratch(), Workload::c("toucher", source).flag("-O0").build());
+    let data = folder.path().join("perf.data");
+    perfscope!("record", "-e", "faults:u", "-c", "1", "-o", data, "--", program).success();
+    let terminal = Terminal::run("report -i", data);
+    terminal.expect("", "+ toucher toucher touch|");
+    let screen = terminal.expect("a", "|100.00% 700 ");
+    assert!(screen.starts_with("touch in toucher: 700 samples"), "{screen}");
+    assert!(screen.contains("toucher.c:5  memory[page << 16] = 42;"), "{screen}");
+    terminal.expect("q", "+ toucher toucher touch|");
+    terminal.ends("C-c", 0);
 }

@@ -3,7 +3,9 @@
 mod browser;
 mod corpus;
 mod fields;
+mod live;
 mod recordings;
+mod terminal;
 mod text;
 
 use std::path::{Path, PathBuf};

@@ -36,7 +36,11 @@ impl KernelCode {
         self.tell_from(&kallsyms::read().unwrap_or_default(), each)
     }
 
-    fn tell_from(&self, list: &[u8], mut each: impl FnMut(&SideBand<'_>) -> Result<()>) -> Result<()> {
+    fn tell_from(
+        &self,
+        list: &[u8],
+        mut each: impl FnMut(&SideBand<'_>) -> Result<()>,
+    ) -> Result<()> {
         let is_made = |symbol: &Symbol<'_>| {
             symbol.module.is_some_and(|of| of == b"[bpf]" || of.starts_with(b"[__builtin__"))
         };
@@ -68,7 +72,10 @@ mod tests {
             }
             Ok(())
         })?;
-        assert_eq!(told, [(0x9000, 0x100, b"bpf_prog_a".into()), (0x9100, 0x200, b"bpf_prog_b".into())]);
+        assert_eq!(
+            told,
+            [(0x9000, 0x100, b"bpf_prog_a".into()), (0x9100, 0x200, b"bpf_prog_b".into())]
+        );
         let mut event = Event::new(0, 0, 0, 1, 1, &[]);
         for (privilege, ip, expected) in [
             (Privilege::Kernel, 0x1800, false),

@@ -1,27 +1,42 @@
-//! `top` on a terminal: a table that refreshes, sorts and scrolls.
+//! `top -e` on a terminal: a table that refreshes, sorts and scrolls.
 
 use std::cmp::Ordering;
-use std::io;
+use std::time::Duration;
 
-use perfscope_analyzers::query::Top;
-use perfscope_analyzers::render::{Format, Renderer};
-use perfscope_analyzers::report::{Cell, Report, Row, Table};
-use perfscope_analyzers::{Analyzer, Context, Needs};
-use perfscope_core::{Error, Event, Result, Slot, Target};
-use ratatui::crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyModifiers};
+use perfscope_core::{Event, Result, Slot, Target};
 
-use super::screen::Screen;
+use super::display::Display;
+use super::page::Page;
+use super::{Key, Line, Screen, Style};
+use crate::query::Top;
+use crate::render::{Format, Renderer, time_of};
+use crate::report::{Cell, Report, Row, Table};
+use crate::{Analyzer, Context, Needs};
 
 const REFRESH_NS: u64 = 1_000_000_000;
 /// The title, the headings and the keys.
 const FRAME_LINES: usize = 3;
 
-/// Shows a [`Top`] on the screen while it runs. The last report is printed as usual, so it stays.
-pub(super) struct View {
+const KEYS: [(&str, &str); 8] = [
+    ("up down, j k", "Scroll; so do PgUp, PgDn, Home and End"),
+    ("< >, left right, 1-9", "Sort by a column"),
+    ("0", "Restore the first order"),
+    ("r", "Reverse the order"),
+    ("t", "Switch between the last second and the whole run (not with -i)"),
+    ("space", "Freeze the view; counting goes on"),
+    ("n", "Show the notices"),
+    ("q, Esc, Ctrl-C", "Quit"),
+];
+
+/// Shows a [`Top`] on a screen while it runs. The last report is printed as usual, so it stays.
+pub struct LiveTop {
     top: Top,
-    /// With `-i` the ticks refresh the view; without, it does so itself and can show totals.
+    /// With an interval the ticks refresh the view; without, it does so itself and can show totals.
     has_interval: bool,
-    screen: Option<Screen>,
+    screen: Option<Box<dyn Screen>>,
+    display: Option<Display>,
+    /// What covers the table.
+    cover: Option<Page>,
     table: Table,
     /// The time that `table` covers, and when it was taken.
     covered_ns: u64,
@@ -34,12 +49,21 @@ pub(super) struct View {
     is_stale: bool,
 }
 
-impl View {
-    pub(super) fn new(top: Top, has_interval: bool) -> Self {
+impl std::fmt::Debug for LiveTop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LiveTop").finish_non_exhaustive()
+    }
+}
+
+impl LiveTop {
+    /// A view that is refreshed every second.
+    pub fn new(top: Top, screen: impl Screen + 'static) -> Self {
         Self {
             top,
-            has_interval,
-            screen: None,
+            has_interval: false,
+            screen: Some(Box::new(screen)),
+            display: None,
+            cover: None,
             table: Table::new("top"),
             covered_ns: 0,
             refreshed_ns: None,
@@ -50,6 +74,12 @@ impl View {
             first_row: 0,
             is_stale: true,
         }
+    }
+
+    /// Says that the run has an interval, which then refreshes the view.
+    #[must_use]
+    pub fn has_interval(self, has_interval: bool) -> Self {
+        Self { has_interval, ..self }
     }
 
     fn refresh(&mut self, cx: &mut Context<'_>) {
@@ -70,39 +100,41 @@ impl View {
         columns.filter(|(_, column)| !column.is_hidden_in_text()).map(|(at, _)| at).collect()
     }
 
-    fn press(&mut self, key: KeyEvent, page: usize, cx: &mut Context<'_>) {
+    fn press(&mut self, key: Key, page: usize, display: &Display, cx: &mut Context<'_>) {
+        if key != Key::Interrupt && self.cover.is_some() {
+            return self.cover =
+                self.cover.take().and_then(|mut it| it.press(key, display).then_some(it));
+        }
         let columns = self.visible_columns();
         let place = columns.iter().position(|&column| Some(column) == self.sort_column);
         let mut sort_by = |place: usize| {
             self.sort_column = columns.get(place).copied().or(self.sort_column);
             (self.is_reversed, self.first_row) = (false, 0);
         };
-        match key.code {
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => cx.stop(),
-            KeyCode::Char('q') | KeyCode::Esc => cx.stop(),
-            KeyCode::Char('>') | KeyCode::Right => {
+        match key {
+            Key::Char('q') | Key::Escape | Key::Interrupt => cx.stop(),
+            Key::Char('?') => self.cover = Some(Page::of_keys(&KEYS)),
+            Key::Char('n') => self.cover = Some(Page::of_notices(display)),
+            Key::Char('>') | Key::Right => {
                 sort_by(place.map_or(0, |place| (place + 1) % columns.len()));
             }
-            KeyCode::Char('<') | KeyCode::Left => {
+            Key::Char('<') | Key::Left => {
                 sort_by(
                     place.filter(|&place| place > 0).unwrap_or(columns.len()).saturating_sub(1),
                 );
             }
-            KeyCode::Char(digit @ '1'..='9') => sort_by(digit as usize - '1' as usize),
-            KeyCode::Char('0') => (self.sort_column, self.is_reversed) = (None, false),
-            KeyCode::Char('r') => self.is_reversed ^= true,
-            KeyCode::Char(' ') => self.is_paused ^= true,
-            KeyCode::Char('t') if !self.has_interval => {
+            Key::Char(digit @ '1'..='9') => sort_by(digit as usize - '1' as usize),
+            Key::Char('0') => (self.sort_column, self.is_reversed) = (None, false),
+            Key::Char('r') => self.is_reversed ^= true,
+            Key::Char(' ') => self.is_paused ^= true,
+            Key::Char('t') if !self.has_interval => {
                 (self.shows_totals, self.is_paused) = (!self.shows_totals, false);
                 self.refresh(cx);
             }
-            KeyCode::Down | KeyCode::Char('j') => self.first_row += 1,
-            KeyCode::Up | KeyCode::Char('k') => self.first_row = self.first_row.saturating_sub(1),
-            KeyCode::PageDown => self.first_row += page,
-            KeyCode::PageUp => self.first_row = self.first_row.saturating_sub(page),
-            KeyCode::Home => self.first_row = 0,
-            KeyCode::End => self.first_row = self.table.rows().len(),
-            _ => {}
+            _ => {
+                let moved = key.moves(self.first_row, page, self.table.rows().len());
+                self.first_row = moved.unwrap_or(self.first_row);
+            }
         }
     }
 
@@ -135,10 +167,10 @@ impl View {
 
     fn title(&self, cx: &Context<'_>) -> String {
         let mut title = format!(
-            "perfscope top - {} in {}{:.1} s, {} rows",
+            "perfscope top - {} in {}{}, {} rows",
             self.table.title_text().unwrap_or_default(),
             if self.shows_totals { "all " } else { "" },
-            self.covered_ns as f64 / 1e9,
+            time_of(self.covered_ns),
             self.table.rows().len()
         );
         if let lost @ 1.. = cx.totals().lost {
@@ -149,25 +181,38 @@ impl View {
             + if self.is_paused { ", paused" } else { "" }
     }
 
-    fn update(&mut self, screen: &Screen, cx: &mut Context<'_>) -> io::Result<()> {
-        let length = screen.size().1.saturating_sub(FRAME_LINES).max(1);
-        while let Some(input) = screen.input()? {
-            self.is_stale = true;
-            if let Input::Key(key) = input {
-                self.press(key, length, cx);
+    fn update(&mut self, display: &mut Display, cx: &mut Context<'_>) -> Result<()> {
+        let length = |display: &Display| {
+            let frame = FRAME_LINES + usize::from(display.notice_line().is_some());
+            display.height.saturating_sub(frame).max(1)
+        };
+        while let Some(key) = display.key(Duration::ZERO)? {
+            self.press(key, length(display), display, cx);
+            if key == Key::Interrupt {
+                return Ok(());
             }
         }
-        if !std::mem::take(&mut self.is_stale) {
-            return Ok(());
+        if std::mem::take(&mut self.is_stale) {
+            display.mark_stale();
         }
-        let mut lines = vec![self.title(cx)];
-        lines.extend(self.page(length));
-        lines.resize(length + 2, String::new());
+        if !display.is_due() {
+            return Ok(());
+        } else if let Some(page) = &self.cover {
+            return page.show(display);
+        }
+        let mut top = vec![Line::new(Style::Title, self.title(cx))];
+        let style = |at| if at == 0 { Style::Bar } else { Style::Plain };
+        top.extend(
+            self.page(length(display))
+                .into_iter()
+                .enumerate()
+                .map(|(at, text)| Line::new(style(at), text)),
+        );
         let totals = if self.has_interval { "" } else { "  t totals" };
-        lines.push(format!("q quit  < > 1-9 sort  r reverse  space pause{totals}  up down scroll"));
-        screen.draw(
-            lines.iter().enumerate().map(|(at, line)| (&line[..], at == 1 || at == length + 2)),
-        )
+        let keys =
+            format!("? keys  q quit  < > sort  r reverse  space pause{totals}  up down scroll");
+        let bottom = display.notice_line().into_iter().chain([Line::new(Style::Bar, keys)]);
+        display.show(top, bottom.collect())
     }
 }
 
@@ -180,12 +225,8 @@ fn natural_order(a: &Cell<'_>, b: &Cell<'_>) -> Ordering {
         .then(a.as_bytes().cmp(&b.as_bytes()))
 }
 
-fn terminal_error(cause: io::Error) -> Error {
-    Error::io("use the terminal", cause)
-}
-
-impl Analyzer for View {
-    fn gives(&self) -> perfscope_analyzers::Gives {
+impl Analyzer for LiveTop {
+    fn gives(&self) -> crate::Gives {
         self.top.gives()
     }
 
@@ -196,7 +237,7 @@ impl Analyzer for View {
     fn bind(&mut self, slots: &[Slot], cx: &mut Context<'_>) -> Result<()> {
         self.top.bind(slots, cx)?;
         self.table = self.top.so_far(cx);
-        self.screen = Some(Screen::open().map_err(terminal_error)?);
+        self.display = self.screen.take().map(Display::open).transpose()?;
         Ok(())
     }
 
@@ -210,10 +251,10 @@ impl Analyzer for View {
         if !self.has_interval && age_ns >= REFRESH_NS {
             self.refresh(cx);
         }
-        if let Some(screen) = self.screen.take() {
-            match self.update(&screen, cx) {
-                Ok(()) => self.screen = Some(screen),
-                Err(cause) => cx.fail(terminal_error(cause)),
+        if let Some(mut display) = self.display.take() {
+            match self.update(&mut display, cx) {
+                Ok(()) => self.display = Some(display),
+                Err(error) => cx.fail(error),
             }
         }
     }
@@ -225,7 +266,7 @@ impl Analyzer for View {
     }
 
     fn finish(&mut self, cx: &mut Context<'_>) -> Report {
-        self.screen = None;
+        self.display = None;
         self.top.finish(cx)
     }
 

@@ -1,0 +1,138 @@
+//! `top` with no events, and `profile -i`.
+
+use std::path::PathBuf;
+
+use perfscope_testkit::{Run, Workload, perfscope, require, scratch};
+
+use crate::terminal::Terminal;
+use crate::write;
+
+/// Three quarters of its CPU time go to `hot`. Without an argument, it then waits to be ended.
+const SOURCE: &str = "#include <time.h>
+    #include <unistd.h>
+    #define SPIN(ms) for (long end = clock() + ms * 1000; clock() < end;) for (volatile int i = 0; i < 100000; i++)
+    void hot(void) { SPIN(150); }
+    void cold(void) { SPIN(50); }
+    void serve(void) { hot(); cold(); }
+    int main(int count, char **words) { serve(); if (count == 1) pause(); }";
+
+fn spinner() -> PathBuf {
+    Workload::c("spinner", SOURCE).flag("-O0").build()
+}
+
+/// The first line that ends in this function.
+fn place(screen: &str, function: &str) -> Option<usize> {
+    screen.lines().position(|line| line.ends_with(&format!(" {function}")))
+}
+
+#[test]
+fn host_top_prints_the_same_functions_live_and_from_a_recording() {
+    require!(perf_events(), program("cc"));
+    let folder = scratch();
+    let data = folder.path().join("top.data");
+    let live =
+        perfscope!("top", "--format", "json", "--record", data, "--", spinner(), "once").success();
+    let count = |symbol: &str, column| {
+        live.row_where("function", "symbol", symbol)[column].as_f64().expect("a count")
+    };
+    let (hot, cold) = (count("hot", "self"), count("cold", "self"));
+    assert!((0.65..0.85).contains(&(hot / (hot + cold))), "{live}");
+    assert!(count("serve", "total") >= hot + cold, "{live}");
+    let again = perfscope!("top", "--format", "json", "--input", data).success();
+    assert_eq!(
+        again.row_where("function", "symbol", "hot"),
+        live.row_where("function", "symbol", "hot")
+    );
+    let text = perfscope!("top", "--input", data).success().stdout;
+    assert!(place(&text, "hot") == Some(4) && !text.contains('\x1b'), "{text}");
+    perfscope!("top", "-k", "pid").exits(2).says("--event");
+}
+
+#[test]
+fn top_opens_callers_and_annotation_and_keeps_its_notices() {
+    require!(perf_events(), program("tmux"), program("cc"));
+    let terminal = Terminal::run("top --export all.folded --", spinner());
+    terminal.expect("", "? keys");
+    terminal
+        .until("t", |screen| place(screen, "hot") == Some(2) && place(screen, "cold").is_some());
+    let screen = terminal.expect("Enter", "|hot in spinner: ");
+    assert!(place(&screen, "serve") == Some(3) && screen.contains("%"), "{screen}");
+    terminal.until("Down Enter", |screen| place(screen, "main") == Some(4));
+    terminal.until("Home a", |screen| {
+        screen.starts_with("hot in spinner: ") && screen.contains("Tab next")
+    });
+    terminal.expect("Home", "spinner.c:4 void hot(void) { SPIN(150); }");
+    terminal.expect("q ?", "|space Freeze the view");
+    terminal.expect("q Space", ", frozen|");
+
+    terminal.signal("USR2");
+    terminal.expect("", "(n shows all): state: ");
+    terminal.expect("n", "Notices, newest first|state: ");
+    terminal.tmux("resize-window -x 50 -y 10").success();
+    terminal
+        .until("q", |screen| screen.lines().nth(9).is_some_and(|line| line.starts_with("? keys")));
+    let left = terminal.ends("q", 0);
+    assert!(left.contains("perfscope: state: "), "{left}");
+
+    // The table that stays, and the export, have each sample once.
+    let row = left.lines().find(|line| line.ends_with(" hot")).expect("the table stays");
+    let folded = terminal.file("all.folded");
+    let weights =
+        folded.lines().filter_map(|line| line.split_once(";serve;hot ")?.1.parse::<u64>().ok());
+    assert_eq!(row.split_whitespace().nth(2), Some(&*weights.sum::<u64>().to_string()), "{left}");
+}
+
+#[test]
+fn profile_redraws_at_each_interval_and_leaves_one_table() {
+    require!(perf_events(), program("tmux"), program("cc"));
+    let terminal = Terminal::run("profile -i 50ms --", spinner());
+    terminal.expect("", " in the last 50.0 ms|");
+    terminal.until("t", |screen| place(screen, "hot") == Some(2));
+    let left = terminal.ends("C-c", 0);
+    assert!(left.matches("samples of").count() == 1 && place(&left, "hot").is_some(), "{left}");
+
+    let plain = Terminal::run("profile -i 50ms --stdio --duration 175ms --", spinner());
+    assert_eq!(plain.ends("", 0).matches("samples of").count(), 4);
+}
+
+#[test]
+fn every_way_out_gives_the_terminal_back() {
+    require!(perf_events(), program("tmux"));
+    let idle = Run::new("sleep").arg("1000").spawn();
+    let watch = |words| Terminal::run(words, idle.pid().to_string());
+    for (signal, status) in [("TERM", 0), ("INT", 0), ("QUIT", 131)] {
+        let terminal = watch("top -p");
+        terminal.expect("", "? keys");
+        terminal.signal(signal);
+        terminal.ends("", status);
+    }
+    assert!(watch("top --duration 50ms -p").ends("", 0).contains("0 samples of"));
+    assert!(
+        Terminal::run("top --", "/no/such/program").ends("", 127).contains("command not found")
+    );
+
+    // With its terminal gone it must end, and not spin.
+    let terminal = watch("top -p");
+    terminal.expect("", "? keys");
+    let stat = format!("/proc/{}/stat", terminal.file("pid").trim());
+    drop(terminal);
+    let is_gone = || std::fs::read_to_string(&stat).map_or(true, |text| text.contains(") Z"));
+    perfscope_testkit::wait_until("it has ended", is_gone);
+}
+
+#[test]
+fn a_python_function_is_annotated_by_its_lines() {
+    require!(root(), since("5.10"), program("tmux"), program("python3"));
+    let folder = scratch();
+    let source = "import signal, time\n\ndef crunch():\n    while time.process_time() < 0.5:\n        \
+                  sum(range(50000))\n\ncrunch()\nsignal.pause()\n";
+    let terminal = Terminal::run("top -- python3", write(folder.path(), "app.py", source));
+    terminal.expect("", "? keys");
+    terminal.expect("t s / c r u n c h Enter", "+ app.py crunch|");
+    terminal.expect("a", "crunch in app.py: ");
+    terminal.until("", |screen| {
+        let is_hot =
+            |line: &str| line.contains('%') && line.ends_with("5          sum(range(50000))");
+        screen.lines().any(is_hot)
+    });
+}
