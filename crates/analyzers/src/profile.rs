@@ -45,7 +45,7 @@ impl CpuProfile {
     /// Samples so many times a second of running.
     pub fn new(frequency_hz: u64) -> Self {
         Self {
-            request: EventRequest::cpu_time(frequency_hz),
+            request: EventRequest::cpu_time(frequency_hz).naming_leaf(),
             frequency_hz,
             busy_percent: None,
             event_name: String::new(),
@@ -160,7 +160,7 @@ impl Analyzer for CpuProfile {
         }
         let key = (
             cx.task_name(event.tid),
-            cx.stack_for_naming(slot, event).unwrap_or_else(|| cx.leaf(event)),
+            cx.stack_for_naming(slot, event).unwrap_or_else(|| cx.running_function(event)),
         );
         let number = *self.numbers.entry(key).or_insert_with(|| {
             self.counts.push((key, 0));

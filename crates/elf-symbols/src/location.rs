@@ -33,6 +33,8 @@ impl ModuleId {
 pub struct Location {
     pub(crate) module: ModuleId,
     pub(crate) offset: u64,
+    /// Which of the functions that held a generated address in turn, counted from 1. 0 is the latest.
+    pub(crate) version: u32,
 }
 
 /// One word, as every frame of every sample is hashed.
@@ -47,7 +49,7 @@ impl Location {
     /// A user address about which nothing is known.
     #[inline]
     pub const fn unknown(address: u64) -> Self {
-        Self { module: ModuleId::NONE, offset: address }
+        Self { module: ModuleId::NONE, offset: address, version: 0 }
     }
 
     /// Steps a return address back into its call instruction. Use it on every frame but the leaf:

@@ -11,18 +11,24 @@ pub enum Language {
     Java = 2,
     JavaScript = 3,
     Go = 4,
+    /// Machine code that another host has named. Its file is the binary.
+    Native = 5,
+    /// The same, in that host's kernel.
+    Kernel = 6,
 }
 
 impl Language {
     pub(crate) fn from_number(number: u32) -> Self {
-        let known = [Self::Python, Self::Java, Self::JavaScript, Self::Go];
+        let known =
+            [Self::Python, Self::Java, Self::JavaScript, Self::Go, Self::Native, Self::Kernel];
         known.into_iter().find(|&language| language as u32 == number).unwrap_or(Self::Other)
     }
 
     /// What stands for a function whose name is not known.
     pub fn unnamed(self) -> &'static str {
         match self {
-            Self::Other => "[unknown]",
+            Self::Other | Self::Native => "[unknown]",
+            Self::Kernel => "[kernel]",
             Self::Python => "[python]",
             Self::Java => "[java]",
             Self::JavaScript => "[javascript]",

@@ -24,6 +24,7 @@ mod selection;
 mod side_band;
 mod source;
 mod spec;
+mod stage;
 mod target;
 mod time;
 
@@ -44,5 +45,6 @@ pub use selection::{Selection, Slot, TargetTasks};
 pub use side_band::{Mapping, SideBand, UnderWay};
 pub use source::{Loss, Progress, Sink, Snapshot, Source, Totals};
 pub use spec::{EventSpec, SpecKind};
+pub use stage::{Stage, Staged};
 pub use target::Target;
 pub use time::{TimeUnit, monotonic_ns, parse_duration_ns};

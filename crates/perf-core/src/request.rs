@@ -151,6 +151,8 @@ pub struct EventRequest {
     pub optional: bool,
     /// Whether the kernel is asked for it only if the request before it failed. A recording gives both.
     pub fallback: bool,
+    /// Whether a sample without a stack is to name its language's function: see [`naming_leaf`](Self::naming_leaf).
+    pub names_leaf: bool,
     pub(crate) program: Option<Program>,
     pub(crate) is_grouped: bool,
     pub(crate) is_without_addresses: bool,
@@ -171,6 +173,7 @@ impl EventRequest {
             exclude: Exclude::default(),
             optional: false,
             fallback: false,
+            names_leaf: false,
             program: None,
             is_grouped: false,
             is_without_addresses: false,
@@ -241,6 +244,13 @@ impl EventRequest {
     #[must_use]
     pub fn with_stack(self, stack: Option<StackRequest>) -> Self {
         Self { stack, ..self }
+    }
+
+    /// Where it takes no stack, asks for a [`mixed_stack`](crate::Event::mixed_stack) of the innermost function alone,
+    /// if that is a language's. It applies to timers and counters.
+    #[must_use]
+    pub fn naming_leaf(self) -> Self {
+        Self { names_leaf: true, ..self }
     }
 
     /// Watches every CPU, whatever the target: [`Scope::Machine`].

@@ -54,6 +54,10 @@ pub struct UnderWay<'a> {
     pub kernel_frames: &'a [u8],
     /// A copy of its stack from the stack pointer on. Words that point neither at code nor into the stack are zero.
     pub user_stack: &'a [u8],
+    /// Its whole user stack, if a language's runtime was read for it, as [an event has](crate::Event::mixed_stack).
+    pub mixed_stack: crate::Words<'a>,
+    /// How often it has left a CPU, or 0. Only a live source that takes user stacks tells.
+    pub switches: u64,
 }
 
 /// A change to tasks or address spaces. What exists when a live source starts comes first, in the same form.

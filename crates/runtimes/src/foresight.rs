@@ -2,8 +2,6 @@
 //! A wrong guess costs nothing but those: the mappings decide.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,9 +14,7 @@ use rustc_hash::FxHashSet;
 
 use crate::files::{Build, Files, is_wanted_library};
 use crate::image::Image;
-
-/// Launchers such as `env` and `taskset` name their program among their first words.
-const WORDS_TRIED: usize = 8;
+use crate::launchers;
 
 /// The target's processes that are running already.
 pub(crate) fn processes(target: &Target, tasks: &TargetTasks) -> Vec<u32> {
@@ -36,39 +32,18 @@ pub(crate) fn runtimes(
     pids: &[u32],
     files: &mut Files,
 ) -> Vec<(u64, Rc<Build>)> {
-    let (mut found, mut seen) = (Vec::from_iter(of_command(command, files)), FxHashSet::default());
+    let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+    launchers::visit(command, &mut |path| {
+        inspect(path, Path::new("/"), files).map(|runtime| found.push(runtime)).is_some()
+    });
     found.extend(pids.iter().filter_map(|&pid| of_process(pid, &mut seen, files)));
     found
-}
-
-fn of_command(command: &[OsString], files: &mut Files) -> Option<(u64, Rc<Build>)> {
-    command.iter().take(WORDS_TRIED).filter_map(|word| program(word)).find_map(|path| {
-        let mut first = [0; 256];
-        let len = File::open(&path).ok()?.read(&mut first).ok()?;
-        let Some(rest) = first[..len].strip_prefix(b"#!") else {
-            return inspect(&path, Path::new("/"), files);
-        };
-        let words = rest.split(|&byte| byte == b'\n').next()?.split(u8::is_ascii_whitespace);
-        words
-            .filter_map(|word| program(OsStr::from_bytes(word)))
-            .find_map(|it| inspect(&it, Path::new("/"), files))
-    })
 }
 
 /// `None` too if its program's inode has been `seen`.
 fn of_process(pid: u32, seen: &mut FxHashSet<u64>, files: &mut Files) -> Option<(u64, Rc<Build>)> {
     let [program, root] = ["exe", "root"].map(|link| PathBuf::from(format!("/proc/{pid}/{link}")));
     seen.insert(program.metadata().ok()?.ino()).then(|| inspect(&program, &root, files))?
-}
-
-fn program(word: &OsStr) -> Option<PathBuf> {
-    let is_program =
-        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
-    if word.as_bytes().contains(&b'/') {
-        return Some(word.into()).filter(is_program);
-    }
-    let folders = std::env::var_os("PATH")?;
-    std::env::split_paths(&folders).map(|folder| folder.join(word)).find(is_program)
 }
 
 fn inspect(path: &Path, root: &Path, files: &mut Files) -> Option<(u64, Rc<Build>)> {

@@ -28,6 +28,21 @@ impl Frames {
         MixedStack { frames: self, time_ns, sink }
     }
 
+    /// Keeps the stack up to the first frame that is not folded, if that is a language's, and otherwise none of it.
+    pub(crate) fn keep_leaf(&mut self) {
+        let mut frames = self
+            .stack
+            .iter()
+            .map(|&word| MixedFrame::from_word(u64::from_ne_bytes(word)))
+            .enumerate();
+        let kept =
+            match frames.find(|(_, it)| !matches!(it, MixedFrame::Native { folded: true, .. })) {
+                Some((depth, MixedFrame::Language(_))) => depth + 1,
+                _ => 0,
+            };
+        self.stack.truncate(kept);
+    }
+
     pub(crate) fn stack(&self) -> Words<'_> {
         Words::new(self.stack.as_flattened())
     }

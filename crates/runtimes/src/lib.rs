@@ -1,13 +1,16 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod blocked;
 mod files;
 mod foresight;
 mod frames;
 mod go;
 mod hotspot;
 mod image;
+mod launchers;
 mod memory;
+mod mixer;
 mod processes;
 mod python;
 mod runtime;

@@ -31,12 +31,23 @@ impl ProcessMemory {
     pub(crate) fn new(pid: u32) -> Self {
         Self { pid, file: OnceCell::new() }
     }
+
+    /// At most `len` bytes, up to the first that cannot be read.
+    pub(crate) fn copy(&self, address: u64, len: u64) -> Vec<u8> {
+        let mut bytes = vec![0; len as usize];
+        let read = self.file().and_then(|file| file.read_at(&mut bytes, address).ok());
+        bytes.truncate(read.unwrap_or(0));
+        bytes
+    }
+
+    fn file(&self) -> Option<&File> {
+        self.file.get_or_init(|| File::open(format!("/proc/{}/mem", self.pid)).ok()).as_ref()
+    }
 }
 
 impl Memory for ProcessMemory {
     fn read(&self, address: u64, out: &mut [u8]) -> Option<()> {
-        let file = self.file.get_or_init(|| File::open(format!("/proc/{}/mem", self.pid)).ok());
-        file.as_ref()?.read_exact_at(out, address).ok()
+        self.file()?.read_exact_at(out, address).ok()
     }
 }
 

@@ -5,16 +5,18 @@ use std::rc::Rc;
 
 use perfscope_core::bpf::Relay;
 use perfscope_core::{
-    CatalogEvent, Mapping, Notice, Result, SideBand, Target, TargetTasks, monotonic_ns,
+    Attr, CatalogEvent, Event, Mapping, Notice, Result, SideBand, Target, TargetTasks, monotonic_ns,
 };
 use perfscope_symbols::Symbolizer;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::files::{Build, Files, for_symbolizer, is_library};
 use crate::foresight;
+use crate::frames::MixedStack;
 use crate::memory::ProcessMemory;
 use crate::runtime::{Attach, Process, Runtime};
-use crate::walker::{Key, Walker};
+use crate::sample::{Captured, Sample, takes_user_stack};
+use crate::walker::{Descriptions, Key, Walker};
 
 /// They may take half of the walker's table of processes.
 const MAX_ROOTS: usize = 1 << 12;
@@ -33,6 +35,12 @@ pub(crate) enum State {
     Unreadable,
 }
 
+impl State {
+    pub(crate) fn is_read(self) -> bool {
+        matches!(self, Self::Walked { .. } | Self::Plain)
+    }
+}
+
 pub(crate) struct Tracked {
     pub(crate) build: Rc<Build>,
     /// `None` for a build that cannot be read.
@@ -42,6 +50,22 @@ pub(crate) struct Tracked {
     pub(crate) state: State,
     /// Its program's inode, if that holds the runtime itself.
     program: Option<u64>,
+}
+
+impl Tracked {
+    /// Has its runtime write a stack.
+    pub(crate) fn stack(
+        &mut self,
+        (event, attr): (&Event<'_>, &Attr),
+        (captured, descriptions): (Option<Captured<'_>>, &Descriptions),
+        symbolizer: &mut Symbolizer,
+        out: &mut MixedStack<'_>,
+    ) -> Option<()> {
+        let process = Process { memory: &self.memory, bias: self.bias };
+        let mut sample = Sample { event, attr, captured, descriptions, process, symbolizer };
+        self.runtime.as_mut()?.stack(&mut sample, out);
+        Some(())
+    }
 }
 
 pub(crate) struct Processes {
@@ -56,6 +80,8 @@ pub(crate) struct Processes {
     pub(crate) notices: Vec<Notice>,
     /// The events of the catalog that want frames.
     pub(crate) events: Vec<Option<CatalogEvent>>,
+    /// Whether any of those wants more than its innermost frame.
+    takes_stacks: bool,
     relay: Option<Relay>,
     files: Files,
     /// The target's processes when the run began.
@@ -74,6 +100,7 @@ impl Processes {
         symbolizer: Symbolizer,
     ) -> Self {
         Self {
+            takes_stacks: events.iter().flatten().any(|event| takes_user_stack(&event.attr)),
             tracked: FxHashMap::default(),
             symbolizer,
             walker: None,
@@ -97,6 +124,10 @@ impl Processes {
         self.roots.extend(pids.iter().filter(|_| target.is_tasks()));
         let found = foresight::runtimes(&target.command, &pids, &mut self.files);
         found.iter().for_each(|(inode, build)| self.add_program(*inode, build));
+    }
+
+    pub(crate) fn sums_sleeps(&self) -> bool {
+        self.relay.as_ref().is_some_and(Relay::is_of_sleeps)
     }
 
     pub(crate) fn observe(&mut self, time_ns: u64, record: &SideBand<'_>) {
@@ -198,6 +229,10 @@ impl Processes {
             process.state = State::Unreadable;
             return self.notices.push(notice.clone());
         }
+        if !self.takes_stacks && process.runtime.as_ref().is_some_and(|it| !it.names_leaves()) {
+            process.state = State::Unreadable;
+            return;
+        }
         process.state = State::Waiting;
         let _ = self.symbolizer.scan_process(pid);
         let program = || Some(std::fs::metadata(format!("/proc/{pid}/exe")).ok()?.ino());
@@ -211,7 +246,7 @@ impl Processes {
     /// Lets the next processes of a program be walked before we hear of them.
     fn add_program(&mut self, inode: u64, build: &Build) {
         let Ok(runtime) = &build.runtime else { return };
-        if self.programs.contains(&inode) {
+        if self.programs.contains(&inode) || !(self.takes_stacks || runtime.names_leaves()) {
             return;
         }
         let attach = runtime.for_process().attach(None);

@@ -32,6 +32,11 @@ pub(crate) trait Runtime {
     /// Writes a sample's whole user stack, leaf first. If it writes nothing, the sample keeps its native frames.
     fn stack(&mut self, sample: &mut Sample<'_>, out: &mut MixedStack<'_>);
 
+    /// Whether its innermost frame can differ from the native one. If not, a run that takes no stacks leaves it alone.
+    fn names_leaves(&self) -> bool {
+        true
+    }
+
     /// What stacks lack without its walker, if that is not all its frames.
     fn shortfall(&self) -> Option<&'static str> {
         None

@@ -1,5 +1,6 @@
 //! What a runtime knows of one sample.
 
+use perfscope_core::attr::{flag, sample};
 use perfscope_core::{Attr, Event, Privilege};
 use perfscope_symbols::{NativeFrame, Registers, Symbolizer, Unwound};
 
@@ -52,6 +53,11 @@ pub(crate) fn stack_copy<'a>(
     (values.len() > 0).then(|| {
         (Registers::from_perf(symbolizer.arch(), attr.sample_regs_user, values), details.user_stack)
     })
+}
+
+pub(crate) fn takes_user_stack(attr: &Attr) -> bool {
+    attr.samples(sample::STACK_USER)
+        || attr.samples(sample::CALLCHAIN) && !attr.has(flag::EXCLUDE_CALLCHAIN_USER)
 }
 
 /// The user part of the kernel's call chain.

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use perfscope_core::{
     Catalog, Error, Event, Notice, Origin, Result, Slot, TargetTasks, Totals, UnderWay,
 };
-use perfscope_symbols::Symbolizer;
+use perfscope_symbols::{Location, Symbolizer};
 use perfscope_tracefs::{Environment, Expression, Input};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::Names;
 use super::print::SlotPrinter;
-use super::stacks::{Stacks, Strays};
+use super::stacks::{Stacks, Strays, is_dated, locate};
 use super::{HeldEvent, Output, StackEntry, StackId, TaskName, Wants};
 use crate::report::{self, Cell, Frame, FrameId, FrameKind, Profile, Table, Unit};
 
@@ -189,7 +189,27 @@ impl Context<'_> {
 
     /// A stack of one frame: the event's instruction pointer.
     pub fn leaf(&mut self, event: &Event<'_>) -> StackId {
-        self.stacks.leaf(event, &self.names.symbolizer)
+        let location = locate(&self.names.symbolizer, event.pid, event.privilege, event.ip);
+        let location = self.dated(event, location);
+        self.stacks.intern(&[StackEntry::new(location, false)])
+    }
+
+    /// As [`leaf`](Self::leaf), but a language's own function in place of the machinery that runs it. A live source
+    /// knows that if the request is [`naming_leaf`](perfscope_core::EventRequest::naming_leaf) or takes stacks.
+    pub fn running_function(&mut self, event: &Event<'_>) -> StackId {
+        self.stacks.language_leaf(event).unwrap_or_else(|| self.leaf(event))
+    }
+
+    /// A place in generated code, as it was at the event.
+    #[inline]
+    pub(crate) fn dated(&mut self, event: &Event<'_>, location: Location) -> Location {
+        let symbolizer = &mut self.names.symbolizer;
+        match self.catalog.events.get(event.index) {
+            Some(described) if is_dated(&described.attr, symbolizer) => {
+                symbolizer.as_of(location, event.time_ns)
+            }
+            _ => location,
+        }
     }
 
     /// A stored stack's frames, leaf first. A cut one ends in [`StackEntry::CUT`].

@@ -191,7 +191,8 @@ impl Driver<'_, '_> {
                 cx.print_event(slot, event, Decoration::default());
             }
             if !self.taps.is_empty() {
-                self.tap(|tap| tap.event(event));
+                let outcome = self.taps.iter_mut().try_for_each(|tap| tap.event_in(event, cx));
+                cx.check(outcome);
             }
             self.events_left -= 1;
             self.cx.stopping |= self.events_left == 0;

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use perfscope_core::attr::sample;
 use perfscope_core::forward::{Endpoint, LinkOptions, PeerTotals, Peers, Pull, Pusher};
 use perfscope_core::{
     Catalog, Error, Event, Loss, Notice, Result, Selection, SideBand, Sink, Snapshot,
@@ -12,6 +13,7 @@ use perfscope_core::{
 
 use super::driver::Driver;
 use super::names::PeerTask;
+use super::pushed_stacks::PushedStacks;
 use super::{Context, Needs, Recorder, Tap, TaskName};
 use crate::report::{Cell, Column, Report, Table};
 use crate::row;
@@ -79,6 +81,7 @@ struct PushTap {
     indexes: Vec<Option<usize>>,
     destination: Destination,
     name: String,
+    stacks: PushedStacks,
 }
 
 enum Destination {
@@ -124,7 +127,7 @@ pub(super) fn open_pushes(
                 Destination::Link(Some(Box::new(pusher)))
             }
         };
-        taps.push(PushTap { indexes, destination, name });
+        taps.push(PushTap { indexes, destination, name, stacks: PushedStacks::default() });
     }
     for tap in &mut taps {
         if let Destination::Link(Some(pusher)) = &mut tap.destination {
@@ -173,6 +176,16 @@ impl Tap for PushTap {
         let mut event = *event;
         event.index = index;
         self.give(|link| _ = link.event(&event), |file| file.event(&event))
+    }
+
+    fn event_in(&mut self, event: &Event<'_>, cx: &mut Context<'_>) -> Result<()> {
+        if let Destination::Link(Some(pusher)) = &mut self.destination
+            && let Some(Some(_)) = self.indexes.get(event.index)
+            && cx.catalog.events[event.index].attr.samples(sample::CALLCHAIN)
+        {
+            self.stacks.push(event, pusher, cx);
+        }
+        self.event(event)
     }
 
     fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) -> Result<()> {

@@ -27,6 +27,8 @@ impl LanguageFrames {
             Language::Java => FrameKind::Java,
             Language::JavaScript => FrameKind::JavaScript,
             Language::Go => FrameKind::Go,
+            Language::Native => FrameKind::User,
+            Language::Kernel => FrameKind::Kernel,
             _ => FrameKind::Jit,
         };
         if self.bytes < MAX_BYTES {

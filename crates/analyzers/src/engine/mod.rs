@@ -12,6 +12,7 @@ mod languages;
 mod names;
 mod output;
 mod print;
+mod pushed_stacks;
 pub(crate) mod recorder;
 mod run;
 mod spared;

@@ -142,6 +142,11 @@ pub trait Tap {
     /// An event that fills at least one slot.
     fn event(&mut self, event: &Event<'_>) -> Result<()>;
 
+    /// As [`event`](Self::event), for a tap that needs names or stacks. A run calls this one.
+    fn event_in(&mut self, event: &Event<'_>, _cx: &mut Context<'_>) -> Result<()> {
+        self.event(event)
+    }
+
     /// Every side-band record.
     fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) -> Result<()>;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use perfscope_core::attr::{branch, sample};
+use perfscope_core::attr::{branch, flag, sample};
 use perfscope_core::calls::CallFields;
-use perfscope_core::{Attr, CatalogEvent, Event, MixedFrame, Privilege, UnderWay};
+use perfscope_core::{Attr, CatalogEvent, Event, MixedFrame, Privilege, UnderWay, Words};
 use perfscope_symbols::{Location, Registers, Symbolizer, Unwound};
 use perfscope_tracefs::EventFormat;
 use rustc_hash::FxHashMap;
@@ -140,12 +140,19 @@ impl Stacks {
         self.kept = self.entries;
     }
 
-    /// The stack of one frame: where the sample was taken.
-    pub(super) fn leaf(&mut self, event: &Event<'_>, symbolizer: &Symbolizer) -> StackId {
-        self.intern(&[StackEntry::new(
-            locate(symbolizer, event.pid, event.privilege, event.ip),
-            false,
-        )])
+    /// The stack of the innermost function alone, if that is a language's.
+    #[inline]
+    pub(super) fn language_leaf(&mut self, event: &Event<'_>) -> Option<StackId> {
+        if !self.is_mixed(event) || event.privilege != Privilege::User {
+            return None;
+        }
+        let is_shown = |frame: &MixedFrame| {
+            self.options.interpreter || !matches!(frame, MixedFrame::Native { folded: true, .. })
+        };
+        match event.mixed_stack.iter().map(MixedFrame::from_word).find(is_shown)? {
+            MixedFrame::Language(number) => Some(self.intern(&[StackEntry::language(number)])),
+            _ => None,
+        }
     }
 
     pub(super) fn take(
@@ -188,9 +195,11 @@ impl Stacks {
         {
             stack.insert(leaf + 1, StackEntry::new(symbolizer.locate(event.pid, caller), true));
         }
-        if self.is_mixed(event) {
+        // A peer's stack has no other form.
+        if self.is_mixed(event) || described.peer.is_some() {
             stack.retain(|entry| entry.location.is_kernel());
-            is_cut = self.add_mixed_frames(event, symbolizer, &mut stack);
+            let place = (event.pid, event.ip);
+            is_cut = self.add_mixed_frames(event.mixed_stack, place, symbolizer, &mut stack);
         } else if attr.samples(sample::STACK_USER)
             || attr.branch_sample_type & branch::CALL_STACK != 0
         {
@@ -207,6 +216,11 @@ impl Stacks {
         if attr.sample_max_stack != 0 && stack.len() > limit {
             stack.truncate(limit);
             is_cut = true;
+        }
+        if is_dated(attr, symbolizer) {
+            for entry in &mut stack {
+                entry.location = symbolizer.as_of(entry.location, event.time_ns);
+            }
         }
         if strays == Strays::Merged {
             stack.iter_mut().for_each(|entry| *entry = entry.for_naming());
@@ -233,7 +247,11 @@ impl Stacks {
         let mut stack: Vec<_> = names
             .map(|name| StackEntry::new(symbolizer.locate_kernel_function(name), false))
             .collect();
-        if thread.program_counter != 0 {
+        if !thread.mixed_stack.is_empty() && !self.options.native_only {
+            let place = (thread.pid, thread.program_counter);
+            let is_cut = self.add_mixed_frames(thread.mixed_stack, place, symbolizer, &mut stack);
+            stack.extend(is_cut.then_some(StackEntry::CUT));
+        } else if thread.program_counter != 0 {
             let registers = [thread.stack_pointer, thread.program_counter];
             let copy = if is_32_bit { &[] } else { thread.user_stack };
             self.addresses.clear();
@@ -257,21 +275,19 @@ impl Stacks {
     /// Appends the user frames that the source has put together, and says whether they are cut.
     fn add_mixed_frames(
         &self,
-        event: &Event<'_>,
+        mixed_stack: Words<'_>,
+        (pid, ip): (u32, u64),
         symbolizer: &Symbolizer,
         stack: &mut Vec<StackEntry>,
     ) -> bool {
         let mut is_caller = false;
-        for (depth, frame) in event.mixed_stack.iter().map(MixedFrame::from_word).enumerate() {
+        for (depth, frame) in mixed_stack.iter().map(MixedFrame::from_word).enumerate() {
             match frame {
                 MixedFrame::Native { address, folded } => {
                     // A loop's frame follows the language frames that it runs, even where the sample fell in it.
-                    is_caller |= depth > 0 && address != event.ip;
+                    is_caller |= depth > 0 && address != ip;
                     if !folded || self.options.interpreter {
-                        stack.push(StackEntry::new(
-                            symbolizer.locate(event.pid, address),
-                            is_caller,
-                        ));
+                        stack.push(StackEntry::new(symbolizer.locate(pid, address), is_caller));
                     }
                     is_caller = true;
                 }
@@ -348,8 +364,20 @@ impl Stacks {
     }
 }
 
+/// Whether some generated code has times, and the event is stamped by the same clock.
 #[inline]
-fn locate(symbolizer: &Symbolizer, pid: u32, level: Privilege, address: u64) -> Location {
+pub(super) fn is_dated(attr: &Attr, symbolizer: &Symbolizer) -> bool {
+    const CLOCK_MONOTONIC: i32 = 1;
+    symbolizer.has_jitdump() && attr.has(flag::USE_CLOCKID) && attr.clockid == CLOCK_MONOTONIC
+}
+
+#[inline]
+pub(super) fn locate(
+    symbolizer: &Symbolizer,
+    pid: u32,
+    level: Privilege,
+    address: u64,
+) -> Location {
     match level {
         Privilege::User => symbolizer.locate(pid, address),
         Privilege::Kernel => symbolizer.locate_kernel(address),

@@ -56,9 +56,6 @@ impl TypedEvent {
         let refusal = match pull {
             None if spec.has("vm") => "vm= says where a pulled event comes from; add pull=",
             Some(_) if push.is_some() => "a pulled event cannot be pushed on",
-            Some(_) if request.stack.is_some() => {
-                "stacks do not travel; trace them where the event is pushed"
-            }
             _ => return Ok(Self { request, spec, pull, push }),
         };
         Err(Error::usage(format!("in '{spec}': {refusal}")))

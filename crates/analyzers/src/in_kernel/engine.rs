@@ -1,7 +1,7 @@
 //! The choice between summing in the kernel and reading rings.
 
 use perfscope_core::bpf::{Filter, Pairs, Summary};
-use perfscope_core::{Error, ErrorKind, Notice, Result, Source, Unwind};
+use perfscope_core::{Error, ErrorKind, Notice, Result, Unwind};
 use perfscope_runtimes::Languages;
 
 use self::sealed::{Plan, Sealed};
@@ -105,17 +105,6 @@ impl InKernel {
             (Engine::Auto, _, Some(lack)) => Err(Error::usage(format!("with eBPF, {lack}"))),
             _ => summary.open(run.target.clone()),
         };
-        let has_user_stacks = needs.requests.iter().filter_map(|it| it.stack).any(|it| it.user);
-        let language = (opened.as_ref().ok())
-            .filter(|_| has_user_stacks && !run.stacks.native_only)
-            .and_then(|source| Languages::expected(&run.target, source.catalog()));
-        let opened = opened.and_then(|source| match language {
-            // Some daemon of a whole machine is always in Python, which is not worth all of its events.
-            Some(language) if engine == Engine::Auto && run.target.is_tasks() => {
-                Err(Error::usage(format!("with eBPF, stacks have no {language} frames")))
-            }
-            _ => Ok(source),
-        });
         let mut tell = |text: &str| {
             (run.verbosity > 0).then(|| output.notice(&Notice::progress("engine", text)))
         };
@@ -130,13 +119,12 @@ impl InKernel {
                 shortcoming.iter().for_each(|lack| {
                     output.notice(&Notice::new("ebpf_answers_less", format!("with eBPF, {lack}")))
                 });
-                if let Some(language) = language {
-                    let text = format!(
-                        "with eBPF, stacks have no {language} frames; --engine ring gives them"
-                    );
-                    output.notice(&Notice::new("ebpf_answers_less", text));
-                }
-                run.drive(&mut source, &needs, analyzer, output)
+                let Some(relay) = source.take_relay().filter(|_| !run.stacks.native_only) else {
+                    return run.drive(&mut source, &needs, analyzer, output);
+                };
+                let languages =
+                    Languages::of_sleeps(&run.target, relay).symbols(run.symbols.clone());
+                run.drive(&mut languages.over(&mut source)?, &needs, analyzer, output)
             }
             Err(cause) if engine != Engine::Bpf => {
                 tell(&format!("engine: ring, because {cause}"));
@@ -169,7 +157,6 @@ impl InKernel {
         }
         let sizes_rings = run.ring_pages.is_some() || run.wakeup_percent.is_some();
         plan.unless(is_unwound && run.stacks.unwind.is_some(), "a stack by DWARF or LBR")
-            .unless(run.stacks.python, "--python-callchain")
             .unless(!run.taps.is_empty(), "recording, forwarding or limiting samples")
             .unless(wants.heat_points, "a heat map")
             .unless(wants.timeline || wants.sample_times, "an export with a timeline")

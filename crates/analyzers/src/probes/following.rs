@@ -1,13 +1,13 @@
 //! Keeps a run's probes in the files that its target maps as it goes on, and out of those that are overwritten.
 
 use std::ffi::OsStr;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use perfscope_core::{
-    Catalog, Error, Event, Launched, LiveSource, Loss, Mapping, Notice, Progress, Result, SideBand,
-    Sink, Snapshot, Source, Target, TargetTasks, WriteLease,
+    Catalog, Error, Event, LiveSource, Loss, Mapping, Notice, Progress, Result, SideBand, Sink,
+    Snapshot, Source, Stage, Staged, Target, TargetTasks, WriteLease,
 };
 use rustc_hash::FxHashMap;
 
@@ -35,7 +35,7 @@ impl InstalledProbes {
         source: &'a mut LiveSource,
     ) -> Result<impl Source + 'a> {
         self.is_followed = true;
-        let watch = Watch {
+        let mut watch = Watch {
             target: TargetTasks::new(source.catalog(), &Target::machine())?,
             indexes: self.placed.iter().map(|placed| index_of(placed, source.catalog())).collect(),
             probes: self,
@@ -43,10 +43,11 @@ impl InstalledProbes {
             gaps: Vec::new(),
             told: Vec::new(),
             probed: FxHashMap::default(),
+            leases: Vec::new(),
+            written: Vec::new(),
         };
-        let mut following = Following { source, watch, leases: Vec::new(), written: Vec::new() };
-        following.take_leases();
-        Ok(following)
+        Following { source: &mut *source, watch: &mut watch }.take_leases();
+        Ok(Staged::new(source, watch))
     }
 }
 
@@ -57,12 +58,10 @@ fn index_of(placed: &Placed, catalog: &Catalog) -> usize {
     catalog.events.iter().position(|event| id(event) == tracepoint).unwrap_or(0)
 }
 
-struct Following<'a> {
+/// What is done between two batches.
+struct Following<'a, 'b> {
     source: &'a mut LiveSource,
-    watch: Watch<'a>,
-    leases: Vec<(CodeFile, Option<WriteLease>)>,
-    /// The files that a probe was taken out of, with its position, until their writers are done.
-    written: Vec<(usize, CodeFile)>,
+    watch: &'a mut Watch<'b>,
 }
 
 /// What is learnt from the stream.
@@ -77,6 +76,9 @@ struct Watch<'a> {
     told: Vec<Notice>,
     /// Where each process has a file with breakpoints: the addresses, the file's number and the offset in it.
     probed: FxHashMap<u32, Vec<(Range<u64>, u32, u64)>>,
+    leases: Vec<(CodeFile, Option<WriteLease>)>,
+    /// The files that a probe was taken out of, with its position, until their writers are done.
+    written: Vec<(usize, CodeFile)>,
 }
 
 impl Watch<'_> {
@@ -237,12 +239,12 @@ impl Watch<'_> {
     }
 }
 
-impl Following<'_> {
+impl Following<'_, '_> {
     fn take_leases(&mut self) {
         let parts = self.watch.probes.placed.iter().flat_map(|placed| &placed.parts);
         for file in parts.flat_map(|part| &part.files) {
-            if !self.leases.iter().any(|(other, _)| other.is(file)) {
-                self.leases.push((file.clone(), WriteLease::take(&file.path)));
+            if !self.watch.leases.iter().any(|(other, _)| other.is(file)) {
+                self.watch.leases.push((file.clone(), WriteLease::take(&file.path)));
             }
         }
     }
@@ -252,7 +254,7 @@ impl Following<'_> {
         let is_broken = |(_, lease): &mut (_, Option<WriteLease>)| {
             lease.as_ref().is_some_and(WriteLease::is_broken)
         };
-        let broken: Vec<_> = self.leases.extract_if(.., is_broken).collect();
+        let broken: Vec<_> = self.watch.leases.extract_if(.., is_broken).collect();
         let is_written = |file: &CodeFile| broken.iter().any(|(other, _)| other.is(file));
         let mut notices = Vec::new();
         for (position, placed) in self.watch.probes.placed.iter_mut().enumerate() {
@@ -269,7 +271,7 @@ impl Following<'_> {
                             file.name.display()
                         );
                         notices.push(Notice::loss("probe_file_written", text).about(&placed.title));
-                        self.written.push((position, file));
+                        self.watch.written.push((position, file));
                     } else {
                         add_distinct(&mut others, &file);
                     }
@@ -288,10 +290,10 @@ impl Following<'_> {
 
     /// Looks the probes up afresh in the files that nobody writes any more, which are those that give a lease.
     fn return_to_written(&mut self, until_ns: u64, sink: &mut dyn Sink) {
-        if self.written.is_empty() {
+        if self.watch.written.is_empty() {
             return;
         }
-        for (position, old) in std::mem::take(&mut self.written) {
+        for (position, old) in std::mem::take(&mut self.watch.written) {
             let placed = &self.watch.probes.placed[position];
             let own = placed.parts.iter().flat_map(|part| &part.files);
             let waiting = self.watch.waiting.iter().filter(|it| it.0 == position);
@@ -300,14 +302,14 @@ impl Following<'_> {
                 continue;
             };
             let Some(lease) = WriteLease::take(&file.path) else {
-                self.written.push((position, old));
+                self.watch.written.push((position, old));
                 continue;
             };
             match placed.find_in(&file) {
                 Ok(None) => {}
                 Ok(Some(found)) => {
                     self.watch.waiting.push((position, found, Vec::new()));
-                    self.leases.push((file, Some(lease)));
+                    self.watch.leases.push((file, Some(lease)));
                 }
                 Err(why) => self.watch.give_up(position, &why, &[], sink),
             }
@@ -364,92 +366,56 @@ impl Following<'_> {
     }
 }
 
-impl Source for Following<'_> {
-    fn catalog(&self) -> &Catalog {
-        self.source.catalog()
+impl Stage<LiveSource> for Watch<'_> {
+    fn is_idle(&self) -> bool {
+        !self.probes.need_mappings()
     }
 
-    fn start(&mut self, sink: &mut dyn Sink) -> Result<Option<u64>> {
-        self.watch.probes.notices().iter().for_each(|notice| sink.notice(notice));
-        self.source.start(&mut Watching(&mut self.watch, sink))
+    fn starting(&mut self, sink: &mut dyn Sink) {
+        self.probes.notices().iter().for_each(|notice| sink.notice(notice));
     }
 
-    fn advance(&mut self, sink: &mut dyn Sink, wanted_ns: u64) -> Result<Progress> {
-        let progress = match self.watch.probes.need_mappings() {
-            true => self.source.advance(&mut Watching(&mut self.watch, sink), wanted_ns)?,
-            false => self.source.advance(sink, wanted_ns)?,
-        };
-        match progress {
-            Progress::Until(until_ns) => {
-                self.return_to_written(until_ns, sink);
-                self.leave_overwritten(until_ns, sink);
-                self.place_waiting(sink);
-                self.watch.tell_gaps(until_ns, sink);
-            }
-            Progress::Ended(end_ns) => {
-                self.watch.gaps.iter_mut().for_each(|gap| gap.0 = 0);
-                self.watch.tell_gaps(end_ns, sink);
-                self.watch.probes.final_notices().iter().for_each(|notice| sink.notice(notice));
-            }
-        }
-        Ok(progress)
-    }
-
-    fn stop(&mut self) {
-        self.source.stop();
-    }
-
-    fn take_command(&mut self) -> Option<Launched> {
-        self.source.take_command()
-    }
-
-    fn exit_status(&self) -> Option<u8> {
-        self.source.exit_status()
-    }
-}
-
-/// Passes everything on, and looks at the mappings.
-struct Watching<'a, 'b>(&'a mut Watch<'b>, &'a mut dyn Sink);
-
-impl Sink for Watching<'_, '_> {
-    #[inline]
-    fn event(&mut self, event: &Event<'_>) -> ControlFlow<()> {
-        self.1.event(event)
-    }
-
-    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) {
-        let Self(watch, sink) = self;
+    fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>, sink: &mut dyn Sink) {
         sink.side_band(time_ns, record);
-        watch.target.observe(record);
+        self.target.observe(record);
         match *record {
-            SideBand::Exit { pid, tid } if pid == tid => _ = watch.probed.remove(&pid),
-            SideBand::Name { pid, exec: true, .. } => _ = watch.probed.remove(&pid),
+            SideBand::Exit { pid, tid } if pid == tid => _ = self.probed.remove(&pid),
+            SideBand::Name { pid, exec: true, .. } => _ = self.probed.remove(&pid),
             SideBand::Fork { pid, parent_pid, .. } if pid != parent_pid => {
-                let inherited = watch.probed.get(&parent_pid).cloned();
-                watch.probed.extend(inherited.map(|inherited| (pid, inherited)));
+                let inherited = self.probed.get(&parent_pid).cloned();
+                self.probed.extend(inherited.map(|inherited| (pid, inherited)));
             }
             _ => {}
         }
         if let SideBand::Map(mapping) = record
             && mapping.executable
             && mapping.pid != std::process::id()
-            && (watch.target.has_thread(mapping.tid) || watch.probes.has_process(mapping.pid))
+            && (self.target.has_thread(mapping.tid) || self.probes.has_process(mapping.pid))
         {
-            watch.mapped(time_ns, mapping, *sink);
-            watch.tell_gaps(time_ns, *sink);
+            self.mapped(time_ns, mapping, sink);
+            self.tell_gaps(time_ns, sink);
         }
     }
 
-    fn lost(&mut self, loss: &Loss) {
-        self.0.probes.is_followed &= !loss.side_band;
-        self.1.lost(loss);
+    fn lost(&mut self, loss: &Loss, sink: &mut dyn Sink) {
+        self.probes.is_followed &= !loss.side_band;
+        sink.lost(loss);
     }
 
-    fn snapshot(&mut self, snapshot: &Snapshot<'_>) {
-        self.1.snapshot(snapshot);
-    }
-
-    fn notice(&mut self, notice: &Notice) {
-        self.1.notice(notice);
+    fn advanced(&mut self, source: &mut LiveSource, progress: Progress, sink: &mut dyn Sink) {
+        match progress {
+            Progress::Until(until_ns) => {
+                let mut following = Following { source, watch: &mut *self };
+                following.return_to_written(until_ns, sink);
+                following.leave_overwritten(until_ns, sink);
+                following.place_waiting(sink);
+                self.tell_gaps(until_ns, sink);
+            }
+            Progress::Ended(end_ns) => {
+                self.gaps.iter_mut().for_each(|gap| gap.0 = 0);
+                self.tell_gaps(end_ns, sink);
+                self.probes.final_notices().iter().for_each(|notice| sink.notice(notice));
+            }
+        }
     }
 }

@@ -110,6 +110,7 @@ impl CaptureOptions {
         } else if request.kind == EventKind::CpuTime {
             usual_rate = Rate::Frequency(FREQUENCY);
         }
+        request.names_leaf = usual_rate != Rate::Period(1);
         let rate = typed_rate.or(self.rate);
         request.rate = rate.unwrap_or(usual_rate);
         request.stack = request.stack.or(self.stack);

@@ -26,8 +26,11 @@ impl Run {
         let mut stacks = needs.requests.iter().filter_map(|request| request.stack);
         let copies_stacks = stacks.any(|stack| matches!(stack.unwind, Unwind::Dwarf { .. }));
         #[cfg(feature = "bpf")]
-        let languages = (!self.stacks.native_only)
-            .then(|| Languages::new(&self.target, &mut local).symbols(self.symbols.clone()));
+        let languages = (!self.stacks.native_only).then(|| {
+            Languages::new(&self.target, &mut local)
+                .under_way(needs.under_way)
+                .symbols(self.symbols.clone())
+        });
         let mut source = LiveSource::builder(self.target.clone())
             .ring_pages(self.ring_pages)
             .wakeup_percent(self.wakeup_percent)

@@ -53,7 +53,6 @@ fn what_cannot_work_is_refused() {
     for (line, expected) in [
         ("trace -e a:b//vm=x/", "add pull="),
         ("trace -e a:b//pull=f/push=g/", "cannot be pushed on"),
-        ("trace -e a:b//pull=f/stack/", "stacks do not travel"),
         ("trace -e a:b//pull=70000/", "no port 70000"),
         ("trace -e a:b//pull=f/ -- true", "belong to the run that pushes"),
         ("trace -e a:b//pull=f/,a:c//pull=f/vm=x/", "the same vm="),

@@ -7,6 +7,7 @@ mod faults;
 mod files;
 mod grpc;
 mod kills;
+mod languages;
 mod outages;
 mod protocol;
 mod reports;

@@ -15,6 +15,12 @@ impl Folded {
         Self(std::fs::read_to_string(path).unwrap().lines().map(parse).collect())
     }
 
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn only(mut self, wanted: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|(stack, _)| wanted(stack));
+        self
+    }
+
     pub(crate) fn count(&self, wanted: impl Fn(&str) -> bool) -> u64 {
         self.0.iter().filter(|(stack, _)| wanted(stack)).map(|(_, weight)| weight).sum()
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use perfscope_symbols::Binary;
 use perfscope_testkit::{Run, Workload, need, perfscope, require, scratch};
 
+use crate::everywhere::{perfscope_alone, wait_until_hung};
 use crate::folded::Folded;
 
 const SPLIT: &str = include_str!("split.go");
@@ -12,11 +13,13 @@ const NEWEST: &str = "go-nocgo=1.26";
 
 /// Its C code keeps no frame pointer, and has another use for that register.
 const C_CODE: &str = r#"package main
+// #include <unistd.h>
 // void goLeaf(void);
 // __attribute__((noinline)) static void c_spin(void) {
 //     for (volatile int i = 0; i < 100000; i++) __asm__ volatile("mov $1, %%ebp" ::: "rbp");
 // }
 // static void c_call_back(void) { goLeaf(); }
+// static void c_hang(void) { for (write(2, "hangs\n", 6);;) pause(); }
 import "C"
 "#;
 const C_WAYS: &str = r#"
@@ -24,6 +27,7 @@ const C_WAYS: &str = r#"
 func goLeaf() { for i := 0; i < 10; i++ { leaf() } }
 func init() {
     ways["cgo"] = func() { C.c_spin() }
+    ways["hung"] = func() { C.c_hang() }
     ways["callback"] = func() { C.c_call_back() }
 }
 "#;
@@ -167,6 +171,28 @@ fn host_a_running_go_program_needs_no_preparation() {
         stacks.count(|it| switched(it) && is_whole(it)) * 10 > stacks.count(switched) * 9,
         "{stacks:#?}"
     );
+}
+
+#[test]
+fn host_a_goroutine_that_hangs_in_c_has_its_stack() {
+    require!(tracepoints(), program("go"));
+    let process = Run::new(split_with_c("go")).arg("hung").spawn();
+    process.wait_for_stderr("hangs");
+    wait_until_hung(&process.pid().to_string());
+    let command = format!("offcpu --duration 0.1 -p {}", process.pid());
+    let (stacks, _) = stacks_of(scratch().path(), &command, |run| run);
+    let hung = |stack: &str| stack.contains(";main._Cfunc_c_hang;") && stack.contains("pause");
+    assert!(stacks.count(|it| hung(it) && is_whole(it)) > 0, "{stacks:#?}");
+}
+
+#[test]
+fn host_go_stacks_are_whole_for_the_whole_machine() {
+    require!(root(), program("go"), program("unshare"));
+    let folder = scratch();
+    let profile = perfscope_alone().words("profile -g -a -F 1999 --export out.folded --");
+    profile.arg(split("go")).words("plain systemstack").current_dir(folder.path()).success();
+    let own = Folded::read(&folder.path().join("out.folded")).only(|it| it.starts_with("split"));
+    check(&own, &[WAYS[0], WAYS[2]]);
 }
 
 #[test]

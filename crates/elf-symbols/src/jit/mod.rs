@@ -1,6 +1,7 @@
 //! Code that processes generate, named by the files that their runtimes write as they go.
 
 mod growing;
+mod history;
 mod symbols;
 
 use std::os::unix::fs::MetadataExt;
@@ -25,6 +26,8 @@ use procfs::process::Status;
 const REREAD_AFTER: Duration = Duration::from_millis(200);
 /// The same for unwind tables, which a sample cannot wait for.
 const REREAD_TABLES_AFTER: Duration = Duration::from_millis(20);
+/// A live sample is older than this, so a file that was read within this time has what was written before it.
+const SAMPLE_AGE: Duration = Duration::from_millis(1);
 /// Covers the clock ticks in which start times and file times are counted.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
@@ -71,6 +74,7 @@ impl Progress {
 pub(crate) struct Jits {
     live: bool,
     jits: Vec<Jit>,
+    pub(crate) has_dump: bool,
     memory_limit: usize,
 }
 
@@ -82,7 +86,7 @@ pub(crate) fn is_dump(mapping: &Mapping) -> bool {
 
 impl Jits {
     pub(crate) fn new(live: bool, memory_limit: usize) -> Self {
-        Self { live, jits: Vec::new(), memory_limit }
+        Self { live, jits: Vec::new(), has_dump: false, memory_limit }
     }
 
     pub(crate) fn add(
@@ -145,6 +149,7 @@ impl Jits {
     }
 
     pub(crate) fn set_dump(&mut self, id: ModuleId, path: &Path) {
+        self.has_dump = true;
         let Some(jit) = self.get(id) else { return };
         jit.dump_path = Some(path.to_owned());
         jit.dump = Some(Box::new(Module::new(ModuleKind::Jit, path, None)));
@@ -221,10 +226,29 @@ impl Jits {
         })
     }
 
+    /// See [`Location::version`].
+    pub(crate) fn version(
+        &mut self,
+        location: Location,
+        time_ns: u64,
+        search: &DebugSearch,
+        notices: &mut Notices,
+    ) -> u32 {
+        let live = self.live;
+        let Some(jit) = self.get(location.module).filter(|jit| jit.dump_path.is_some()) else {
+            return 0;
+        };
+        let read_at = jit.read.as_ref().and_then(|read| read.at);
+        if !jit.has_ended && read_at.is_none_or(|at| live && at.elapsed() >= SAMPLE_AGE) {
+            jit.refresh(search, notices);
+        }
+        jit.read.as_mut().map_or(0, |read| read.symbols.version(location.offset, time_ns))
+    }
+
     pub(crate) fn find(
         &mut self,
         id: ModuleId,
-        address: u64,
+        address: (u64, u32),
         search: &DebugSearch,
         notices: &mut Notices,
     ) -> Option<Frame> {
@@ -240,7 +264,7 @@ impl Jits {
     fn find_in_family(
         &mut self,
         id: ModuleId,
-        address: u64,
+        (address, version): (u64, u32),
         search: &DebugSearch,
         notices: &mut Notices,
     ) -> Option<Frame> {
@@ -264,11 +288,11 @@ impl Jits {
                 ));
                 return Some(frame);
             }
-            if let Some((read, frame)) =
-                jit.read.as_ref().and_then(|read| Some((read, read.symbols.find(address)?)))
+            if let Some((frame, is_sure)) =
+                jit.read.as_ref().and_then(|read| read.symbols.find_version(address, version))
             {
-                if read.symbols.was_reused(address) {
-                    notices.add(Notice::new("jit_address_reused", format!("{}: some addresses held several functions in turn; their samples go to the latest", jit.module.path().display())));
+                if !is_sure {
+                    notices.add(Notice::new("jit_address_reused", format!("{}: some addresses held several functions in turn, at times that are not known; their samples go to the latest", jit.module.path().display())));
                 }
                 return Some(frame);
             }
@@ -385,7 +409,7 @@ mod tests {
         let (mut jits, mut notices) = (Jits::new(false, usize::MAX), Notices::default());
         let (id, search) = (jits.add(pid, None, Weak::new()), DebugSearch::beside_binary());
         let found = [kept - 1, kept, kept + 1]
-            .map(|number| jits.find(id, 16 * number, &search, &mut notices).is_some());
+            .map(|number| jits.find(id, (16 * number, 0), &search, &mut notices).is_some());
         std::fs::remove_file(&path).unwrap();
         assert_eq!(found, [true, false, false]);
         assert_eq!(notices.take(), [format!("{path} is read only up to {MAX_FILE_BYTES} bytes")]);

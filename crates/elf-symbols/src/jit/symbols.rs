@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::history::{History, Piece};
 use crate::elf::split_c_string;
 use crate::frame::{Frame, Name};
 
@@ -26,6 +27,13 @@ pub struct JitSymbols {
     table_count: usize,
     /// Set once a jitdump's header has been read.
     is_big_endian: Option<bool>,
+    /// Whether its times are of `CLOCK_MONOTONIC`.
+    has_times: bool,
+    /// That of the record in hand, or 0.
+    time_ns: u64,
+    history: History<Code>,
+    /// The latest time for which a version has been given.
+    asked_ns: u64,
     heap_bytes: usize,
 }
 
@@ -39,6 +47,10 @@ struct Code {
     /// Its `.eh_frame`.
     table: Option<Arc<[u8]>>,
     replaced_other: bool,
+    /// When it was put there, or 0.
+    since_ns: u64,
+    /// Whether it replaced other code that is not in the history.
+    has_forgotten: bool,
 }
 
 #[derive(Clone)]
@@ -85,8 +97,15 @@ impl JitSymbols {
             let size =
                 Some(if is_header { third } else { second } as usize).filter(|&size| size >= 16)?;
             let Some(body) = start.get(16..size) else { break };
-            if !is_header {
+            if is_header {
+                // The flags follow the pid and the time. Their first bit says that the CPU's counter is the clock.
+                let flags = Fields { bytes: body, is_big_endian }.words::<3>();
+                self.has_times = flags.is_some_and(|[.., flags]| flags & 1 == 0);
+            } else {
+                let [_, time_ns] = Fields { bytes: start, is_big_endian }.words()?;
+                self.time_ns = if self.has_times { time_ns } else { 0 };
                 self.read_record(kind, Fields { bytes: body, is_big_endian });
+                self.time_ns = 0;
             }
             (self.is_big_endian, used) = (Some(is_big_endian), used + size);
         }
@@ -157,11 +176,31 @@ impl JitSymbols {
     ) {
         let Some(end) = start.checked_add(size).filter(|_| size != 0) else { return };
         self.table_count += usize::from(table.is_some());
-        let mut code = Code { origin: start, end, name, lines, table, replaced_other: false };
+        let (since_ns, replaced_other, has_forgotten) = (self.time_ns, false, false);
+        let mut code = Code {
+            origin: start,
+            end,
+            name,
+            lines,
+            table,
+            replaced_other,
+            since_ns,
+            has_forgotten,
+        };
         while let Some((&old_start, old)) =
             self.by_start.range_mut(..end).next_back().filter(|(_, old)| old.end > start)
         {
             code.replaced_other |= old.replaced_other || old.name != code.name;
+            let is_kept = old.since_ns != 0
+                && old.since_ns <= since_ns
+                && self.history.add(Piece {
+                    addresses: old_start.max(start)..old.end.min(end),
+                    until_ns: since_ns,
+                    came_late: since_ns <= self.asked_ns && old.name != code.name,
+                    code: old.clone(),
+                });
+            self.heap_bytes += if is_kept { size_of::<Piece<Code>>() } else { 0 };
+            code.has_forgotten |= old.has_forgotten || !is_kept && old.name != code.name;
             let tail = (old.end > end).then(|| old.clone());
             old.end = start;
             if old_start >= start {
@@ -178,7 +217,35 @@ impl JitSymbols {
 
     /// The function at an address, with its source line if a jitdump gave one.
     pub fn find(&self, address: u64) -> Option<Frame> {
-        let code = self.code(address)?;
+        Some(Self::frame(self.code(address)?, address))
+    }
+
+    /// Which of an address's holders had it at a time, counted from 1, or 0 if that is not known.
+    pub(super) fn version(&mut self, address: u64, time_ns: u64) -> u32 {
+        self.asked_ns = self.asked_ns.max(time_ns);
+        let earlier = self.history.at(address).take_while(|it| it.until_ns <= time_ns).count();
+        let holder = self.history.at(address).nth(earlier).map(|piece| &piece.code);
+        match holder.or_else(|| self.code(address)) {
+            Some(code) if (1..=time_ns).contains(&code.since_ns) => earlier as u32 + 1,
+            _ => 0,
+        }
+    }
+
+    /// The function of a [`version`](Self::version), and whether no other can have been meant.
+    pub(super) fn find_version(&self, address: u64, version: u32) -> Option<(Frame, bool)> {
+        let latest = self.code(address)?;
+        let (code, is_sure) = match version.checked_sub(1) {
+            None => (latest, !latest.replaced_other),
+            Some(earlier) => match self.history.at(address).nth(earlier as usize) {
+                Some(piece) if piece.came_late => (latest, false),
+                Some(piece) => (&piece.code, !piece.code.has_forgotten),
+                None => (latest, !latest.has_forgotten),
+            },
+        };
+        Some((Self::frame(code, address), is_sure))
+    }
+
+    fn frame(code: &Code, address: u64) -> Frame {
         let mut frame = Frame::named(code.name.clone(), address - code.origin);
         if let Some(line) = code
             .lines
@@ -189,7 +256,7 @@ impl JitSymbols {
         {
             (frame.file, frame.line) = (Some(line.file.clone()), line.line);
         }
-        Some(frame)
+        frame
     }
 
     /// The `.eh_frame` of the function at an address, its size, and how far into it the address is.
@@ -200,11 +267,6 @@ impl JitSymbols {
 
     pub(super) fn table_count(&self) -> usize {
         self.table_count
-    }
-
-    /// Whether another function was at `address` before the one that [`find`](Self::find) gives.
-    pub(super) fn was_reused(&self, address: u64) -> bool {
-        self.code(address).is_some_and(|code| code.replaced_other)
     }
 
     fn code(&self, address: u64) -> Option<&Code> {
@@ -297,6 +359,7 @@ mod tests {
             ["JS:* old one+3f", "new+0", "JS:* old one+50"]
         );
         assert_eq!([at(0x1100), at(0x2000)], [None, None]);
-        assert!(symbols.was_reused(0x1040) && !symbols.was_reused(0x1050));
+        let is_sure = |address| symbols.find_version(address, 0).unwrap().1;
+        assert!(!is_sure(0x1040) && is_sure(0x1050));
     }
 }

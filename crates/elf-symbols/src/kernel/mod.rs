@@ -134,7 +134,7 @@ impl Kernel {
         *self.named.entry(name.to_vec()).or_insert_with(|| {
             let offset = (self.announced_names.len() as u64) << 32;
             self.announced_names.push((0, Name::new(name)));
-            Location { module: ModuleId::KERNEL_ANNOUNCED, offset }
+            Location { module: ModuleId::KERNEL_ANNOUNCED, offset, version: 0 }
         })
     }
 
@@ -147,9 +147,11 @@ impl Kernel {
     #[inline]
     pub(crate) fn locate(&self, address: u64) -> Location {
         self.early_read.get_or_init(|| self.read_early());
-        self.announced
-            .locate(address)
-            .unwrap_or(Location { module: ModuleId::KERNEL, offset: address })
+        self.announced.locate(address).unwrap_or(Location {
+            module: ModuleId::KERNEL,
+            offset: address,
+            version: 0,
+        })
     }
 
     #[cold]

@@ -71,7 +71,11 @@ impl AddressSpace {
 impl Region {
     #[inline]
     pub(crate) fn locate(&self, address: u64) -> Location {
-        Location { module: self.module, offset: self.offset.wrapping_add(address - self.start) }
+        Location {
+            module: self.module,
+            offset: self.offset.wrapping_add(address - self.start),
+            version: 0,
+        }
     }
 }
 

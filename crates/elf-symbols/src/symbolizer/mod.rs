@@ -274,6 +274,19 @@ impl Symbolizer {
             .unwrap_or(Location::unknown(address))
     }
 
+    /// Whether any process has had a jitdump, without which [`as_of`](Self::as_of) changes nothing.
+    #[inline]
+    pub fn has_jitdump(&self) -> bool {
+        self.jits.has_dump
+    }
+
+    /// A location that keeps the name which it had at a time of `CLOCK_MONOTONIC`, whatever code is put there later.
+    /// That takes a jitdump, as a perf map has no times.
+    pub fn as_of(&mut self, location: Location, time_ns: u64) -> Location {
+        let version = self.jits.version(location, time_ns, &self.files.search, &mut self.notices);
+        Location { version, ..location }
+    }
+
     /// Where a kernel address lies now. No file is read.
     #[inline]
     pub fn locate_kernel(&self, address: u64) -> Location {
@@ -290,7 +303,7 @@ impl Symbolizer {
             // Not cached, as the runtime may name the address later.
             let frame = self.jits.find(
                 location.module,
-                location.offset,
+                (location.offset, location.version),
                 &self.files.search,
                 &mut self.notices,
             );

@@ -1,6 +1,5 @@
 //! The programs of one summary, attached, and the maps that they fill.
 
-use std::io::Read;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -8,10 +7,11 @@ use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
 use aya::programs::{Iter, Program, ProgramError};
 
-use super::Summary;
+use super::companion::iterate;
 use super::layout::split_record;
 use super::loader::{Settings, kernel_types, refused};
 use super::maps::{RawMap, times_skipped};
+use super::{Relay, Summary};
 use crate::live::cgroup::Cgroup;
 use crate::live::wiring::CgroupHook;
 use crate::{CatalogEvent, Error, ErrorKind, Result, Target};
@@ -53,6 +53,7 @@ pub(super) struct Collector {
     window_words: [u64; 4],
     records: RingBuf<MapData>,
     pub(super) entries: u32,
+    pub(super) relay: Option<Relay>,
     cells_taken: u64,
 }
 
@@ -83,9 +84,10 @@ impl Collector {
                 Some(Program::BtfTracePoint(program)) => {
                     program.load(name, &types).and_then(|()| program.attach()).map(drop)
                 }
-                Some(Program::RawTracePoint(program)) => {
-                    program.load().and_then(|()| program.attach(name)).map(drop)
-                }
+                Some(Program::RawTracePoint(program)) => program
+                    .load()
+                    .and_then(|()| program.attach(name.trim_start_matches("before_")))
+                    .map(drop),
                 Some(Program::TracePoint(program)) => {
                     program.load().and_then(|()| program.attach("kvm", name)).map(drop)
                 }
@@ -96,7 +98,12 @@ impl Collector {
         }
         let records = object.take_map("records").and_then(|map| RingBuf::try_from(map).ok());
         let mut take = |name| RawMap::new(object.take_map(name));
+        let relay = match summary.takes_user_frames() {
+            true => Some(Relay::of_sleeps(take("walker")?, take("digests")?)),
+            false => None,
+        };
         Ok(Self {
+            relay,
             window: take(".data")?,
             counts: take(".bss")?,
             named: Arc::new(take("named")?),
@@ -154,15 +161,7 @@ impl Collector {
 
     fn iterate(&mut self, name: &str) -> Result<(), Box<dyn std::error::Error>> {
         let program: &mut Iter = self.object.program_mut(name).ok_or("no program")?.try_into()?;
-        let link = program.attach()?;
-        let mut pass = program.take_link(link)?.into_file()?;
-        // The kernel pauses after each million tasks that have written nothing.
-        while let Err(cause) = pass.read(&mut [0; 8]) {
-            if !matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) {
-                return Err(cause.into());
-            }
-        }
-        Ok(())
+        iterate(program).map(drop)
     }
 
     pub(super) fn open_window(&mut self, start_ns: u64, end_ns: u64) -> Result<()> {

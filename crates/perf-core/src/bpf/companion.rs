@@ -1,15 +1,16 @@
 //! Programs that run at the same moments as a source's events, and send records of their own.
 
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
-use aya::programs::{Program, ProgramError};
+use aya::programs::{Iter, Program, ProgramError, RawTracePointRunOptions, TestRun};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Relay;
-use super::loader::{Settings, refused};
+use super::loader::{Settings, kernel_types, refused};
 use crate::attr::{flag, pmu};
 use crate::live::descriptor::{Descriptor, Place};
 use crate::{Attr, CatalogEvent, Error, Result};
@@ -68,8 +69,11 @@ impl Companion {
         Ok(Self { object, ring, attached: FxHashMap::default() })
     }
 
-    /// Runs a program at each sample of the events that have `relay`.
+    /// Runs a program wherever `relay` is: at each sample of its events, or at each sleep that is summed.
     pub fn follow(&mut self, relay: &Relay, program: &str) -> Result<()> {
+        if let Some(Map::PerCpuArray(digest)) = self.object.map("digest") {
+            relay.share(digest.fd().as_fd())?;
+        }
         let descriptor = loaded(&mut self.object, program)?.fd().map_err(failed)?;
         relay.lead_to(descriptor.as_fd())
     }
@@ -96,6 +100,26 @@ impl Companion {
         Ok(())
     }
 
+    /// Runs a `raw_tracepoint` program once, in this thread.
+    pub fn run(&mut self, program: &str) -> Result<()> {
+        let Program::RawTracePoint(found) = loaded(&mut self.object, program)? else {
+            return Err(lacks(program));
+        };
+        let outcome = found.test_run(RawTracePointRunOptions::new());
+        outcome.map(drop).map_err(|cause| refused("run an eBPF program", &cause))
+    }
+
+    /// Runs an `iter/task` program on each thread of our pid namespace, and gives what it wrote.
+    pub fn visit_tasks(&mut self, program: &str) -> Result<Vec<u8>> {
+        let found = self.object.program_mut(program).ok_or_else(|| lacks(program))?;
+        let iterator: &mut Iter = found.try_into().map_err(failed)?;
+        if iterator.fd().is_err() {
+            let types = kernel_types()?;
+            with_locked_memory(|| iterator.load("task", &types)).map_err(failed)?;
+        }
+        iterate(iterator).map_err(|cause| refused("list threads with eBPF", &*cause))
+    }
+
     /// Sets an entry of a hash map whose keys are words, or of an array.
     pub fn put<const N: usize>(&mut self, map: &str, key: u64, value: [u64; N]) -> Result<()> {
         let outcome = match self.object.map_mut(map).ok_or_else(|| lacks(map))? {
@@ -111,6 +135,11 @@ impl Companion {
     /// An entry of an array.
     pub fn get<const N: usize>(&self, map: &str, index: u32) -> Option<[u64; N]> {
         Array::<_, [u64; N]>::try_from(self.object.map(map)?).ok()?.get(&index, 0).ok()
+    }
+
+    /// An entry of a hash map.
+    pub fn find<const N: usize>(&self, map: &str, key: u64) -> Option<[u64; N]> {
+        HashMap::<_, u64, [u64; N]>::try_from(self.object.map(map)?).ok()?.get(&key, 0).ok()
     }
 
     /// Removes an entry of a hash map, and gives it.
@@ -130,6 +159,19 @@ impl Companion {
         }
         bytes
     }
+}
+
+/// Makes one pass of a loaded iterator, and gives what it wrote.
+pub(super) fn iterate(program: &mut Iter) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let link = program.attach()?;
+    let (mut pass, mut written) = (program.take_link(link)?.into_file()?, Vec::new());
+    // The kernel pauses after each million tasks that have written nothing.
+    while let Err(cause) = pass.read_to_end(&mut written) {
+        if cause.kind() != io::ErrorKind::WouldBlock {
+            return Err(cause.into());
+        }
+    }
+    Ok(written)
 }
 
 fn loaded<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {

@@ -163,6 +163,10 @@ pub struct Subject<'a> {
     pub kernel_frames: &'a [u64],
     /// The program counter and return addresses in the program, leaf first.
     pub user_frames: &'a [u64],
+    /// What the program behind the source's [`Relay`](super::Relay) made of the stack, or 0.
+    pub digest: u64,
+    /// The words that a later stage has added to the snapshot: a [mixed stack](crate::Event::mixed_stack).
+    pub mixed_stack: &'a [u64],
 }
 
 impl Subject<'_> {
@@ -243,10 +247,22 @@ fn pair(words: &[u64]) -> Option<Pair> {
 fn subject(words: &[u64]) -> Option<Subject<'_>> {
     let Pair { subject: id, pid, tid, kernel_tid, .. } = pair(words)?;
     let (&[born_ns, name_start, name_end], rest) = words[PAIR_WORDS..].split_first_chunk()?;
-    let (&[in_kernel, ..], frames) = rest.split_first_chunk::<8>()?;
-    let (kernel_frames, user_frames) = frames.split_at_checked(in_kernel as usize)?;
+    let (&[in_kernel, in_program, digest, ..], frames) = rest.split_first_chunk::<8>()?;
+    let (kernel_frames, rest) = frames.split_at_checked(in_kernel as usize)?;
+    let (user_frames, mixed_stack) = rest.split_at(rest.len().min(in_program as usize));
     let name = (u128::from(name_end) << 64 | u128::from(name_start)).to_le_bytes();
-    Some(Subject { id, pid, tid, kernel_tid, born_ns, name, kernel_frames, user_frames })
+    Some(Subject {
+        id,
+        pid,
+        tid,
+        kernel_tid,
+        born_ns,
+        name,
+        kernel_frames,
+        user_frames,
+        digest,
+        mixed_stack,
+    })
 }
 
 /// Splits a record into its kind, its time and the rest.

@@ -26,7 +26,13 @@ pub(super) struct RawMap {
 
 impl RawMap {
     pub(super) fn new(map: Option<Map>) -> Result<Self> {
-        let Some(Map::HashMap(data) | Map::Array(data) | Map::ArrayOfMaps(data)) = map else {
+        let Some(
+            Map::HashMap(data)
+            | Map::Array(data)
+            | Map::ArrayOfMaps(data)
+            | Map::ProgramArray(data),
+        ) = map
+        else {
             return Err(Error::input("the eBPF object lacks one of its maps"));
         };
         let info = data.info().map_err(|cause| failed(io::Error::other(cause)))?;

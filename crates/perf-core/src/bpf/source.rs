@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::collector::{Collector, Shortfall};
 use super::layout::{CELL_PLACE, PAIR_CPU, PAIR_KERNEL_TID, PAIR_WORDS, TASK_PHASE, kind};
 use super::loader::{Settings, too_much_for_kernel};
-use super::{Pairs, Summary};
+use super::{Pairs, Relay, Summary};
 use crate::attr::events::Software;
 use crate::{
     Attr, Catalog, CpuSet, Error, Event, EventRequest, Launched, LiveSource, Loss, Notice,
@@ -66,6 +66,11 @@ impl SummarySource {
             failure: None,
         };
         Ok(Self { catalog: Catalog::new(events, origin), names, sums })
+    }
+
+    /// The place for a program at each sleep, if sleeps are summed by their user stacks.
+    pub fn take_relay(&mut self) -> Option<Relay> {
+        self.sums.collector.relay.take()
     }
 }
 

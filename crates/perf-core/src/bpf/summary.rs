@@ -119,6 +119,14 @@ impl Summary {
     /// The object, and those of its programs that are wanted. Each but an iterator is named for its event.
     pub(super) fn programs(&self) -> (&'static [u8], &'static [&'static str]) {
         const KVM: &[&str] = &["sched_process_exit", "kvm_entry", "kvm_exit", "sched_switch"];
+        // The programs of one event run in the order in which they were attached.
+        const SCHEDULER: &[&str] = &[
+            "before_sched_switch",
+            "sched_switch",
+            "sched_wakeup",
+            "sched_wakeup_new",
+            "find_running",
+        ];
         match self.pairs {
             Pairs::Syscalls { .. } => (
                 include_bytes!("objects/syscalls.o"),
@@ -126,7 +134,7 @@ impl Summary {
             ),
             Pairs::RunDelays | Pairs::Sleeps { .. } => (
                 include_bytes!("objects/scheduler.o"),
-                &["sched_switch", "sched_wakeup", "sched_wakeup_new", "find_running"],
+                &SCHEDULER[usize::from(!self.takes_user_frames())..],
             ),
             Pairs::KvmExits { scheduling } => {
                 (include_bytes!("objects/kvm.o"), &KVM[..KVM.len() - usize::from(!scheduling)])
@@ -143,6 +151,10 @@ impl Summary {
             Pairs::Syscalls { .. } | Pairs::RunDelays => (true, None),
             Pairs::KvmExits { .. } => (false, None),
         }
+    }
+
+    pub(super) fn takes_user_frames(&self) -> bool {
+        matches!(self.pairs, Pairs::Sleeps { user_frames: true, .. })
     }
 
     pub(super) fn is_of_scheduler(&self) -> bool {

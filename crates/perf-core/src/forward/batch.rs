@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::wire::{BatchHead, Fields, Put};
-use crate::{Catalog, Event, Loss, SideBand};
+use crate::{Catalog, Event, Language, LanguageFrame, Loss, SideBand};
 
 /// A batch is sent once it has this many bytes.
 const FULL_SIZE: usize = 128 << 10;
@@ -13,12 +13,21 @@ const FULL_SIZE: usize = 128 << 10;
 const MAX_DEAD_THREADS: usize = 4096;
 const EVENT: u8 = 1;
 const LOSS: u8 = 2;
+const FRAME: u8 = 3;
+const STACK: u8 = 4;
+/// With these, any stack fits a batch.
+const MAX_DEPTH: usize = 4096;
+const MAX_TEXT: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Item<'a> {
     /// With the name of the task that fired it.
     Event(Event<'a>, &'a [u8]),
     Loss(Loss),
+    /// What a number means in the rest of the batch.
+    Frame(LanguageFrame<'a>),
+    /// The next event's frames, leaf first, as 32-bit numbers.
+    Stack(&'a [u8]),
     /// Of a kind that a later release may add.
     Unknown,
 }
@@ -35,14 +44,28 @@ impl<'a> Item<'a> {
             LOSS => {
                 Some(Self::Loss(Loss::new(time_ns, fields.u64()?, Event::UNKNOWN, fields.u64()?)))
             }
+            FRAME => fields.bytes().map(|body| Self::frame(Fields(body)).unwrap_or(Self::Unknown)),
+            STACK => fields
+                .bytes()
+                .map(|numbers| Self::Stack(&numbers[..numbers.len().min(4 * MAX_DEPTH)])),
             _ => fields.bytes().map(|_| Self::Unknown),
         }
+    }
+
+    fn frame(mut body: Fields<'a>) -> Option<Self> {
+        let (number, language) = (body.u32()?, Language::from_number(body.u32()?));
+        let (line, name, file) = (body.u32()?, shortened(body.bytes()?), shortened(body.bytes()?));
+        Some(Self::Frame(LanguageFrame::new(number, language, name, file, line)))
     }
 
     /// The time of the item that `items` begins with.
     pub(super) fn first_time_ns(items: &[u8]) -> Option<u64> {
         Fields(items.get(1..)?).u64()
     }
+}
+
+fn shortened(text: &[u8]) -> &[u8] {
+    &text[..text.len().min(MAX_TEXT)]
 }
 
 /// The events that a batch accounts for, lost ones included; `None` if it is malformed.
@@ -52,7 +75,7 @@ pub(super) fn count(items: &[u8]) -> Option<u64> {
         count = count.checked_add(match Item::read(&mut fields)? {
             Item::Event(..) => 1,
             Item::Loss(loss) => loss.count,
-            Item::Unknown => 0,
+            Item::Frame(_) | Item::Stack(_) | Item::Unknown => 0,
         })?;
     }
     Some(count)
@@ -82,6 +105,9 @@ pub(super) struct Batcher {
     threads: FxHashMap<u32, Thread>,
     dead: VecDeque<u32>,
     items: Vec<u8>,
+    /// The frames that this batch has defined, and room for the bodies of a frame and a stack.
+    defined: FxHashSet<u32>,
+    bodies: [Vec<u8>; 2],
     counted: u64,
     /// Its `until_ns` is the latest time given.
     head: BatchHead,
@@ -98,6 +124,8 @@ impl Batcher {
             threads: [(0, Thread::named(idle))].into_iter().collect(),
             dead: VecDeque::new(),
             items: Vec::new(),
+            defined: FxHashSet::default(),
+            bodies: Default::default(),
             counted: 0,
             head: BatchHead::default(),
         }
@@ -105,6 +133,29 @@ impl Batcher {
 
     pub(super) fn started(&mut self, start_ns: u64) {
         self.head.since_ns = start_ns;
+    }
+
+    /// The stack of the next event. Each batch defines its own frames, so a puller can join at any.
+    pub(super) fn stack<'a>(
+        &mut self,
+        time_ns: u64,
+        frames: impl Iterator<Item = LanguageFrame<'a>>,
+    ) {
+        let [body, numbers] = &mut self.bodies;
+        numbers.clear();
+        for (depth, frame) in frames.take(MAX_DEPTH).enumerate() {
+            // A number that is not defined marks a stack as cut.
+            let number =
+                if depth + 1 < MAX_DEPTH { frame.number & u32::MAX >> 1 } else { u32::MAX };
+            numbers.extend(number.to_le_bytes());
+            if number != u32::MAX && self.defined.insert(number) {
+                body.clear();
+                let put = Put(&mut *body).u32(number).u32(frame.language as u32).u32(frame.line);
+                put.bytes(shortened(frame.name)).bytes(shortened(frame.file));
+                Put(&mut self.items).raw(&[FRAME]).u64(time_ns).bytes(&body[..]);
+            }
+        }
+        Put(&mut self.items).raw(&[STACK]).u64(time_ns).bytes(&numbers[..]);
     }
 
     pub(super) fn event(&mut self, event: &Event<'_>) {
@@ -161,6 +212,7 @@ impl Batcher {
         let until_ns = until_ns.max(self.head.until_ns);
         let sent = send(BatchHead { until_ns, is_last, ..self.head }, &self.items);
         self.items.clear();
+        self.defined.clear();
         self.head =
             BatchHead { counted_before: self.counted, since_ns: until_ns, until_ns, is_last };
         sent

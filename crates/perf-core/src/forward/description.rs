@@ -5,6 +5,7 @@ use std::sync::Arc;
 use perfscope_tracefs::{EventFormat, Layout};
 
 use super::wire::{Fields, Put};
+use crate::attr::sample;
 use crate::{Catalog, CatalogEvent, Origin};
 
 #[derive(Clone, Debug)]
@@ -51,6 +52,9 @@ impl Description {
                 .raw(&[layout.is_big_endian().into(), layout.long_size() as u8])
                 .bytes(format.text());
         }
+        let flags =
+            self.catalog.events.iter().map(|it| u8::from(it.attr.samples(sample::CALLCHAIN)));
+        put.bytes(flags.collect::<Vec<_>>());
         bytes
     }
 
@@ -76,7 +80,11 @@ impl Description {
                 ..CatalogEvent::tracepoint(Arc::new(format))
             })
         };
-        let events = (0..count).map(event).collect::<Option<_>>()?;
+        let mut events: Vec<_> = (0..count).map(event).collect::<Option<_>>()?;
+        // Release 0.1.0 sent no stacks, and ended here.
+        for (event, flags) in events.iter_mut().zip(fields.bytes().unwrap_or_default()) {
+            event.attr.sample_type |= if flags & 1 != 0 { sample::CALLCHAIN } else { 0 };
+        }
         Some(Self { run_id, boot_id, catalog: Catalog::new(events, origin) })
     }
 

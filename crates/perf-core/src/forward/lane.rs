@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::batch::Item;
 use super::clock::EventClock;
 use super::fetch::{News, Received, Signals};
+use super::stacks::PeerStacks;
 use super::vm::Vm;
 use super::wire::Fields;
 use super::{Peer, PeerTotals};
@@ -62,6 +63,7 @@ pub(super) struct State {
     is_silent: bool,
     told_error_ns: u64,
     payload: Vec<u8>,
+    stacks: PeerStacks,
 }
 
 impl Drop for Lane {
@@ -209,6 +211,7 @@ impl Lane {
         let was_away = self.state.down_since.take().is_some() || self.has_ended();
         let had_begun = std::mem::replace(&mut self.state.has_begun, true);
         (self.state.batch, self.state.at) = (batch, 0);
+        self.state.stacks.begin_batch();
         let now_ns = self.pace.map_or(u64::MAX, |pace| pace.clock.now_ns());
         self.state.heard_ns = now_ns;
         self.vm.iter_mut().for_each(Vm::refresh);
@@ -257,7 +260,14 @@ impl Lane {
         let mut fields = Fields(&items[self.state.at..]);
         let mut flow = ControlFlow::Continue(());
         match Item::read(&mut fields) {
-            Some(Item::Event(event, name)) => flow = self.deliver_event(event, name, sink),
+            Some(Item::Event(event, name)) => {
+                flow = self.deliver_event(event, name, sink);
+                self.state.stacks.set_next(&[]);
+            }
+            Some(Item::Frame(frame)) => {
+                self.state.stacks.define(self.totals.peer.number, frame, sink)
+            }
+            Some(Item::Stack(numbers)) => self.state.stacks.set_next(numbers),
             Some(Item::Loss(loss)) => {
                 let [start_ns, end_ns] =
                     [loss.start_ns, loss.end_ns].map(|time_ns| self.our_time(time_ns).unwrap_or(0));
@@ -318,7 +328,8 @@ impl Lane {
         self.count_too_late(sink);
         self.totals.events += 1;
         let format = self.events[event.index].format.as_deref();
-        let mut event = Event { index: self.first_index + event.index, time_ns, ..event };
+        let (index, mixed_stack) = (self.first_index + event.index, self.state.stacks.next());
+        let mut event = Event { index, time_ns, mixed_stack, ..event };
         if let Some(vm) = &self.vm {
             (event.pid, (event.tid, event.cpu)) = (vm.pid, vm.place(event.cpu));
             let payload = &mut self.state.payload;

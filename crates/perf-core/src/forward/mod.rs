@@ -21,6 +21,7 @@ mod pull;
 mod push;
 mod replay;
 mod serve;
+mod stacks;
 mod tls;
 mod transfer;
 mod vm;

@@ -11,7 +11,7 @@ use super::door::Door;
 use super::serve::{Outgoing, Server, Tidings, Waker};
 use super::wire::{MAX_FRAME, Message};
 use super::{Endpoint, LinkOptions};
-use crate::{Catalog, Error, Event, Loss, Notice, Result, SideBand, Sink};
+use crate::{Catalog, Error, Event, LanguageFrame, Loss, Notice, Result, SideBand, Sink};
 
 /// The most of a notice's text that is sent.
 const MAX_NOTICE: usize = 4096;
@@ -72,6 +72,11 @@ impl Pusher {
     /// The time from which the source sees everything.
     pub fn started(&mut self, start_ns: u64) {
         self.batcher.started(start_ns);
+    }
+
+    /// Gives the next event its stack, leaf first. Two frames have one number only if they are equal.
+    pub fn stack<'a>(&mut self, time_ns: u64, frames: impl Iterator<Item = LanguageFrame<'a>>) {
+        self.batcher.stack(time_ns, frames);
     }
 
     /// Sends what waits, and promises that nothing before `until_ns` is to come. Pullers hold their own

@@ -9,6 +9,7 @@ use std::sync::mpsc::SyncSender;
 use super::batch::Batcher;
 use super::description::Description;
 use super::fetch::{News, Received};
+use crate::attr::sample;
 use crate::recording::Recording;
 use crate::{Error, Event, Loss, Notice, Progress, Result, SideBand, Sink, Source};
 
@@ -31,7 +32,11 @@ pub(super) fn run(recording: Result<Recording>, news: &SyncSender<News>) {
 }
 
 fn send_all(mut recording: Recording, news: &SyncSender<News>) -> Result<()> {
-    let description = Description::new(recording.catalog(), String::new());
+    let mut description = Description::new(recording.catalog(), String::new());
+    // Its stacks are addresses, which only a run of its own can name.
+    for event in &mut description.catalog.events {
+        event.attr.sample_type &= !(sample::CALLCHAIN | sample::STACK_USER | sample::BRANCH_STACK);
+    }
     let is_heard = news.send(News::Described(Box::new(description), None)).is_ok();
     let mut sender = Sender { batcher: Batcher::new(recording.catalog()), news, is_heard };
     recording.start(&mut sender)?;

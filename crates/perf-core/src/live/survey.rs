@@ -160,6 +160,9 @@ impl Survey {
             let copy = self.memory.as_ref().and_then(|it| it.copy_stack(thread.stack_pointer));
             user_stack = copy.unwrap_or_default();
         }
+        if thread.stack_pointer != 0 {
+            thread.switches = switches_of_blocked(tid).unwrap_or(0);
+        }
         let time_ns = now_ns();
         (read("syscall") == registers).then_some(Finding {
             time_ns,
@@ -182,6 +185,18 @@ impl Survey {
             sink.side_band(found.time_ns, &SideBand::UnderWay(thread));
         }
     }
+}
+
+impl UnderWay<'_> {
+    /// Whether a thread that a live source found blocked has not run since, so that its stack is still the same.
+    pub fn is_unmoved(&self) -> bool {
+        switches_of_blocked(self.tid) == Some(self.switches)
+    }
+}
+
+fn switches_of_blocked(tid: u32) -> Option<u64> {
+    let status = perfscope_base::proc::status(tid).ok().filter(|it| !it.state.starts_with('R'))?;
+    Some(status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?)
 }
 
 impl Memory {

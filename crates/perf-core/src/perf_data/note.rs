@@ -43,7 +43,7 @@ pub(super) enum Note<'a> {
     Notice(Notice),
     UnderWay(u64, UnderWay<'a>),
     LanguageFrame(u64, LanguageFrame<'a>),
-    /// That of the sample that follows.
+    /// That of the sample or the blocked thread that follows.
     MixedStack(Fields<'a>),
     /// That of the file of the next mapping.
     Digest(u64),
@@ -167,5 +167,6 @@ fn read_under_way(mut content: Fields<'_>) -> Option<UnderWay<'_>> {
         program_counter,
         kernel_frames,
         user_stack,
+        ..UnderWay::default()
     })
 }

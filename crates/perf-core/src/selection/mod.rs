@@ -165,10 +165,10 @@ impl Selection {
                 format!("{} {verb} only where '{recorded}'; the rest is missing here", event.name),
             ));
         }
-        if request.stack.is_some() && event.peer.is_some() {
+        if request.stack.is_some() && event.peer.is_some() && !takes_stacks(&event.attr) {
             self.notices.push(Notice::new(
                 "no_stacks",
-                format!("{} is pulled, and so has no stacks", event.name),
+                format!("{} is pulled without stacks; add -g where it is pushed, or give a file as --input", event.name),
             ));
         } else if request.stack.is_some()
             && request.kind != EventKind::Recorded

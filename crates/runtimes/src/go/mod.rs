@@ -54,6 +54,10 @@ impl Runtime for Go {
         Attach::Walk { walker: WALKER, settings: self.layout.settings() }
     }
 
+    fn names_leaves(&self) -> bool {
+        false
+    }
+
     fn shortfall(&self) -> Option<&'static str> {
         Some("are cut in C code and on the runtime's system stack")
     }

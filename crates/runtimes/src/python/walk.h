@@ -30,7 +30,8 @@ struct python_description {
 	} parts[3];
 };
 enum { PYTHON_NAME_AT = 96, PYTHON_FILE_AT = 96 + 256, PYTHON_LINES_AT = 96 + 256 + 512 };
-enum { PYTHON_MAX_FRAMES = 1100 };
+/* The innermost frames may be ones that are never shown. */
+enum { PYTHON_MAX_FRAMES = 1100, PYTHON_LEAF_FRAMES = 3 };
 
 #define PYTHON_WORK(slot)                                               \
 	struct work *work = work_in(slot);                              \
@@ -225,7 +226,7 @@ CHECKED_ONCE int python_walk(u32 slot)
 	own->frame = own->c_frame = USER(u64, state + layout->thread_frame);
 	if (layout->c_frame_current != ABSENT)
 		own->frame = USER(u64, own->c_frame + layout->c_frame_current);
-	for (int depth = 0; depth < PYTHON_MAX_FRAMES && python_step(slot); depth++)
+	for (int depth = 0; depth < (wants_leaf ? PYTHON_LEAF_FRAMES : PYTHON_MAX_FRAMES) && python_step(slot); depth++)
 		;
 	if (own->frame)
 		work->capture.flags |= IS_CUT;

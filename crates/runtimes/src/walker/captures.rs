@@ -42,6 +42,18 @@ pub(crate) struct Capture {
 }
 
 impl Capture {
+    /// One that was sent as a description: a word of its flags and tag, and then its own.
+    pub(crate) fn described(bytes: &[u8]) -> Option<Self> {
+        let mut words = Words::new(bytes).iter();
+        let first = words.next()?;
+        Some(Self {
+            tag: first as u32,
+            flags: first >> 32,
+            words: words.collect(),
+            ..Self::default()
+        })
+    }
+
     pub(crate) fn captured(&self) -> Captured<'_> {
         Captured { words: &self.words, is_cut: self.flags & IS_CUT != 0 }
     }

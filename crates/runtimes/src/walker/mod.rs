@@ -2,18 +2,24 @@
 
 mod captures;
 mod descriptions;
+mod mirror;
 
 use perfscope_core::bpf::{Companion, Hook, Relay};
 use perfscope_core::{CatalogEvent, Error, ErrorKind, Result, monotonic_ns};
 
 pub(crate) use self::captures::{Capture, Captures, Order};
 pub(crate) use self::descriptions::Descriptions;
+pub(crate) use self::mirror::{Mirror, Thread};
+use crate::sample::takes_user_stack;
 
 // `walk.h` has the same numbers.
 const MAX_SETTINGS: usize = 63;
 const CAPTURE: u8 = 1;
 const DESCRIPTION: u8 = 2;
 const PROGRAM: u64 = 1 << 63;
+
+/// `struct process`.
+pub(crate) type Settings = [u64; 1 + MAX_SETTINGS];
 
 /// Whom a walker's settings are for.
 #[derive(Clone, Copy)]
@@ -53,10 +59,15 @@ impl Walker {
     ) -> Result<Self> {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let ring_bytes = (cpus << 19).next_power_of_two().clamp(8 << 20, 64 << 20);
-        let settings = [("everyone", everyone), ("is_arm64", cfg!(target_arch = "aarch64"))];
+        let events: Vec<_> = events.collect();
+        let wants_leaf = !events.iter().flatten().any(|event| takes_user_stack(&event.attr));
+        let is_arm64 = cfg!(target_arch = "aarch64");
+        let settings = [("everyone", everyone), ("is_arm64", is_arm64), ("wants_leaf", wants_leaf)];
         let settings = settings.map(|(name, value)| (name, value.into()));
         let mut companion =
             Companion::load(include_bytes!("walker.o"), &settings, ring_bytes as u32)?;
+        let sleeps = relay.filter(|relay| relay.is_of_sleeps());
+        sleeps.map_or(Ok(()), |relay| companion.follow(relay, "on_sleep"))?;
         let mut refusals = Vec::new();
         let attach = |event: Option<&CatalogEvent>| {
             let (event, hook) = (event?, Hook::of(event?));
@@ -72,7 +83,11 @@ impl Walker {
             attached.map_err(|cause| refusals.push((event.name.clone(), cause))).ok()?;
             Some(if hook == Hook::Tracepoint { Order::After } else { Order::Before })
         };
-        let orders = events.map(attach).collect();
+        let orders = events
+            .into_iter()
+            .map(|event| event.filter(|_| sleeps.is_none()))
+            .map(attach)
+            .collect();
         let (captures, descriptions) = Default::default();
         Ok(Self { companion, orders, refusals, captures, descriptions, ring_bytes, drained_ns: 0 })
     }
@@ -83,6 +98,10 @@ impl Walker {
         value[0] = u64::from(tag) << 32 | u64::from(walker);
         value[1..][..settings.len()].copy_from_slice(settings);
         self.companion.put("processes", key.number(), value)
+    }
+
+    pub(crate) fn settings(&self, pid: u32) -> Option<Settings> {
+        self.companion.find("processes", Key::Process(pid).number())
     }
 
     pub(crate) fn forget(&mut self, key: Key) {

@@ -10,7 +10,18 @@ enum { MAX_SETTINGS = 63, MAX_WORDS = 2048, MAX_DESCRIPTION = 8192, SLOTS = 3 };
 enum { CAPTURE = 1, DESCRIPTION = 2 };
 enum { IS_CUT = 1, IS_INHERITED = 2, FOLLOWS_SAMPLE = 4 };
 
-static long (*const copy_user)(void *to, u32 size, u64 from) = (void *)112;
+static long (*const copy_current)(void *to, u32 size, u64 from) = (void *)112;
+
+/* `blocked.c` builds each walker a second time, for another thread than the current one. So a walker learns of its
+ * thread only through `struct work`, and reads its memory only with `copy_user`. */
+#ifdef MIRRORED
+u64 mirrored(u64 address, u64 size);
+#define copy_user(to, size, from) ({ u64 copy_of = mirrored(from, size); copy_current(to, size, copy_of); })
+#define HAS_SEEN_ALL(work) (!(work)->pages_wanted)
+#else
+#define copy_user copy_current
+#define HAS_SEEN_ALL(work) 1
+#endif
 
 struct process {
 	u32 walker, tag;
@@ -19,7 +30,7 @@ struct process {
 
 /* The room for one walk. The verifier allows a program only 512 bytes of stack. */
 struct work {
-	u64 owner;
+	u64 owner, pages_wanted;
 	struct process process;
 	/* The thread's user registers: all of `struct pt_regs`, and the pointer to its own data. */
 	u64 registers[34], thread_pointer;
@@ -54,6 +65,8 @@ struct {
 } ring SECTION(".maps");
 
 SETTING u64 is_arm64 = 0;
+/* Whether only the innermost function is wanted. A walker may then stop once it has that. */
+SETTING u64 wants_leaf = 0;
 
 INLINE struct work *work_in(u32 slot)
 {
@@ -110,6 +123,8 @@ INLINE void describe(struct work *work, u64 key, u64 size)
 {
 	u64 when = current_epoch();
 
+	if (!HAS_SEEN_ALL(work))
+		return;
 	work->description.kind = DESCRIPTION, work->description.key = key;
 	__asm__ volatile("" : "+r"(size));
 	if (size <= MAX_DESCRIPTION && !ring_write(&ring, &work->description, 16 + size, NO_WAKEUP))

@@ -1,23 +1,6 @@
 /* Runs the walker of the current process's runtime at each event, and sends what it found. */
-#include "walk.h"
-
-#include "../go/walk.h"
-#include "../hotspot/walk.h"
-#include "../python/walk.h"
-#include "../v8/walk.h"
-
-/* Each runtime has its number in its `Attach::Walk`. 0 marks a process whose descendants may be walked. */
-INLINE void walk(u32 walker, u32 slot)
-{
-	if (walker == 1)
-		python_walk(slot);
-	if (walker == 2)
-		go_walk(slot);
-	if (walker == 3)
-		hotspot_walk(slot);
-	if (walker == 4)
-		v8_walk(slot);
-}
+#include "task.h"
+#include "walkers.h"
 
 /* A process by its pid, or a program by its inode. */
 MAP(HASH, u64, struct process, 1 << 13) processes SECTION(".maps");
@@ -27,48 +10,8 @@ MAP(HASH, u64, struct process, 1 << 13) processes SECTION(".maps");
 SETTING u64 everyone = 0;
 
 static u64 (*const task_address)(void) = (void *)35;
-static u64 (*const registers_of)(struct task_struct *task) = (void *)175;
 
-enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
 enum { PERF_SAMPLE_TIME = 4 };
-
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct inode {
-	unsigned long i_ino;
-};
-struct file {
-	struct inode *f_inode;
-};
-struct mm_struct {
-	unsigned long start_stack;
-	struct file *exe_file;
-};
-struct thread_struct {
-	unsigned long fsbase;
-	struct {
-		unsigned long tp_value;
-	} uw;
-};
-struct task_struct___walked {
-	void *stack;
-	struct mm_struct *mm;
-	struct task_struct *real_parent;
-	struct thread_struct thread;
-};
-struct perf_sample_data {
-	u64 sample_flags, time;
-};
-struct pt_regs {
-	unsigned long any;
-};
-#pragma clang attribute pop
-
-#define WALKED(task) ((struct task_struct___walked *)(task))
-
-INLINE u64 pid_of(struct task_struct *task)
-{
-	return pid_namespace ? local_number((u64)READ(READ(task->group_leader)->thread_pid)) : READ(task->tgid);
-}
 
 /* The reader hears of a new process some milliseconds late. Until then it goes by the key of its parent, if it
  * is a copy of that, or of its program. */
@@ -99,25 +42,6 @@ CHECKED_ONCE u64 inherited_key(u64 address)
 	return everyone ? program : 0;
 }
 
-INLINE void read_registers(struct work *work, struct task_struct *task)
-{
-	enum { STACK_SIZE = 16 << 10, X86_IP = 16, X86_SP = 19, ARM_SP = 31, ARM_PC = 32 };
-	u64 saved;
-
-	/* The helper came with Linux 5.15. The registers lie at the top of the kernel's stack. */
-	if (__builtin_preserve_enum_value(*(enum bpf_func_id *)BPF_FUNC_task_pt_regs, 0))
-		saved = registers_of(current_task());
-	else
-		saved = (u64)READ(WALKED(task)->stack) + STACK_SIZE - __builtin_preserve_type_info(*(struct pt_regs *)0, 1);
-	copy_kernel(work->registers, is_arm64 ? 8 * 34 : 8 * 21, (void *)saved);
-	work->capture.program_counter = is_arm64 ? work->registers[ARM_PC] : work->registers[X86_IP];
-	work->capture.stack_pointer = is_arm64 ? work->registers[ARM_SP] : work->registers[X86_SP];
-	if (HAS_FIELD(WALKED(task)->thread.fsbase))
-		work->thread_pointer = READ(WALKED(task)->thread.fsbase);
-	else if (HAS_FIELD(WALKED(task)->thread.uw.tp_value))
-		work->thread_pointer = READ(WALKED(task)->thread.uw.tp_value);
-}
-
 INLINE void note_gap(u64 time_ns)
 {
 	u32 zero = 0;
@@ -143,42 +67,96 @@ CHECKED_ONCE u64 claim_slot(u64 owner)
 	return SLOTS;
 }
 
-/* `time_ns` is the sample's own, or 0 if that is not known. */
-CHECKED_ONCE int capture(u64 flags, u64 time_ns)
+/* Walks the current thread, if it is in a runtime, and gives the slot that it has claimed for that, or SLOTS. */
+CHECKED_ONCE u64 take(u64 flags, u64 time_ns)
 {
 	struct task_struct *task = (void *)task_address();
 	u64 key = pid_of(task);
 	struct process *process = map_find(&processes, &key);
 
-	if (!process || !process->walker) {
+	/* A task outside the reader's pid namespace has no number, and its memory is not the reader's business. */
+	if (key && (!process || !process->walker)) {
 		key = inherited_key((u64)task), flags |= IS_INHERITED;
 		process = key ? map_find(&processes, &key) : 0;
 	}
 	if (!process || !process->walker)
-		return 0;
+		return SLOTS;
 	time_ns = time_ns ?: monotonic_ns();
 	u32 slot = claim_slot(time_ns);
 	struct work *work = work_in(slot);
 
 	if (!work) {
 		note_gap(time_ns);
-		return 0;
+		return SLOTS;
 	}
 	copy_kernel(&work->process, sizeof work->process, process);
-	read_registers(work, task);
-	work->salt = mix(mix(READ(task->tgid), READ(task->self_exec_id)), READ(READ(task->group_leader)->start_time));
-	work->capture.kind = CAPTURE, work->capture.flags = flags, work->capture.count = 0;
-	work->capture.tid = pid_namespace ? local_number((u64)READ(task->thread_pid)) : READ(task->pid);
-	work->capture.tag = work->process.tag;
+	read_registers(work, task, current_task());
+	work->salt = salt_of(task);
+	begin_capture(work, flags, tid_of(task));
 	walk(work->process.walker, slot);
 	/* The samples of interrupts that came meanwhile are earlier than a capture that follows them. */
 	work->capture.time_ns = flags & FOLLOWS_SAMPLE ? monotonic_ns() : time_ns;
-	u64 size = 48 + 8 * work->capture.count;
+	if (work->owner == time_ns)
+		return slot;
+	note_gap(work->capture.time_ns);
+	work->owner = 0;
+	return SLOTS;
+}
 
-	__asm__ volatile("" : "+r"(size));
-	if (work->owner != time_ns || size > sizeof work->capture || ring_write(&ring, &work->capture, size, NO_WAKEUP))
+/* `time_ns` is the sample's own, or 0 if that is not known. */
+INLINE int capture(u64 flags, u64 time_ns)
+{
+	struct work *work = work_in(take(flags, time_ns));
+
+	if (!work)
+		return 0;
+	if (!send_capture(work))
 		note_gap(work->capture.time_ns);
 	work->owner = 0;
+	return 0;
+}
+
+enum { BLOCK_WORDS = 32 };
+
+CHECKED_ONCE u64 mix_block(u32 slot, u64 hash, u64 first)
+{
+	struct work *work = work_in(slot);
+
+	for (u64 word = 0; work && word < BLOCK_WORDS && first + word < work->capture.count; word++)
+		hash = mix(hash, work->capture.words[MASKED(first + word, MAX_WORDS - 1)]);
+	return hash;
+}
+
+/* `scheduler.c` reads it just afterwards, and sums by it. */
+MAP(PER_CPU_ARRAY, u32, u64, 1) digest SECTION(".maps");
+
+/* Threads sleep again and again in a few places, so each distinct capture is sent once, as a description. */
+SECTION("raw_tracepoint") int on_sleep(void *context)
+{
+	u32 zero = 0, slot = take(0, 0);
+	u64 *answer = map_find(&digest, &zero);
+	struct work *work = work_in(slot);
+	u64 key = 0;
+
+	if (work) {
+		u64 head = (u64)work->capture.flags << 32 | work->capture.tag, count = work->capture.count;
+		u64 size = 24 + 8 * count, when = current_epoch();
+
+		key = mix(mix(work->salt, head), count);
+		for (u64 first = 0; first < MAX_WORDS && first < count; first += BLOCK_WORDS)
+			key = mix_block(slot, key, first);
+		key |= 1;
+		/* The three words before the capture's own make the head of the record. */
+		work->capture.program_counter = DESCRIPTION, work->capture.stack_pointer = key, work->capture.count = head;
+		int is_new = !is_described(key);
+
+		__asm__ volatile("" : "+r"(size));
+		if (is_new && size <= 24 + 8 * MAX_WORDS && !ring_write(&ring, &work->capture.program_counter, size, NO_WAKEUP))
+			map_put(&described, &key, &when, ADD_OR_REPLACE);
+		work->owner = 0;
+	}
+	if (answer)
+		*answer = key;
 	return 0;
 }
 

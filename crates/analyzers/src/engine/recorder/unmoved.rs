@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perfscope_core::{Catalog, Event, Result, SideBand, UnderWay};
+use perfscope_core::{Catalog, Event, Result, SideBand, UnderWay, Words};
 use perfscope_tracefs::IntField;
 
 #[derive(Debug)]
@@ -10,6 +10,7 @@ struct Blocked {
     thread: UnderWay<'static>,
     kernel_frames: Vec<u8>,
     user_stack: Vec<u8>,
+    mixed_stack: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -51,7 +52,9 @@ impl Unmoved {
                     (found.stack_pointer, found.program_counter);
                 let (kernel_frames, user_stack) =
                     (found.kernel_frames.into(), found.user_stack.into());
-                self.threads.insert(found.tid, Blocked { thread, kernel_frames, user_stack });
+                let mixed_stack = found.mixed_stack.as_bytes().into();
+                self.threads
+                    .insert(found.tid, Blocked { thread, kernel_frames, user_stack, mixed_stack });
             }
             SideBand::Exit { tid, .. } | SideBand::Switch { tid, .. } => {
                 self.threads.remove(&tid);
@@ -70,6 +73,7 @@ impl Unmoved {
             let mut thread: UnderWay<'_> = blocked.thread;
             (thread.kernel_frames, thread.user_stack) =
                 (&blocked.kernel_frames, &blocked.user_stack);
+            thread.mixed_stack = Words::new(&blocked.mixed_stack);
             each(&SideBand::UnderWay(thread))
         })
     }

@@ -63,6 +63,7 @@ impl Places {
         hex(out, event.ip, 16);
         if fields & (SYMBOL | MODULE) != 0 {
             let location = locate(cx.symbolizer(), event.pid, event.privilege, event.ip);
+            let location = cx.dated(event, location);
             self.put(location, Role::Sample, fields, cx.symbolizer(), out);
         }
     }
@@ -85,6 +86,7 @@ impl Places {
                 (level, role) = (next, Role::Frame);
             } else if left > 0 && !(unwinds && level == Privilege::User) {
                 let location = locate(cx.symbolizer(), event.pid, level, word);
+                let location = cx.dated(event, location);
                 self.put(location, role, fields, cx.symbolizer(), out);
                 (role, left) = (Role::Return, left - 1);
             }

@@ -139,7 +139,8 @@ fn stack_of(
     let parts = [&MARKERS[0], subject.kernel_frames, &MARKERS[1], subject.user_frames];
     let chain: Vec<u8> = parts.into_iter().flatten().flat_map(|word| word.to_ne_bytes()).collect();
     let mut event = Event::new(snapshot.index, snapshot.time_ns, 0, subject.pid, subject.tid, &[]);
-    event.callchain = Words::new(&chain);
+    let mixed: Vec<u8> = subject.mixed_stack.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    (event.callchain, event.mixed_stack) = (Words::new(&chain), Words::new(&mixed));
     let whole = cx.stack(&event)?;
     let entries = cx.stack_entries(whole);
     let leaves = &entries[..subject.kernel_frames.len().min(TRACING_FRAMES).min(entries.len())];

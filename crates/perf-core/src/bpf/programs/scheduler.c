@@ -14,12 +14,26 @@ SETTING u64 kernel_frames = 0, user_frames = 0;
 
 struct cpu {
 	u64 switched_ns, occupant;
-	/* A subject's record is followed by its stack. `more` says how many frames are the kernel's and the user's. */
+	/* A subject's record is followed by its stack. `more` says how many frames are the kernel's and the user's,
+	 * and has the walker's digest. */
 	struct record record;
 	u64 frames[2 * MAX_FRAMES + 2];
 };
 
 MAP(PER_CPU_ARRAY, u32, struct cpu, 1) cpus SECTION(".maps");
+
+/* The reader may add a program that walks the frames of languages, and the map in which that leaves a digest of them. */
+enum { PROGRAM_ARRAY = 3 };
+MAP(PROGRAM_ARRAY, u32, u32, 1) walker SECTION(".maps");
+struct {
+	int (*type)[ARRAY_OF_MAPS];
+	int (*max_entries)[1];
+	int (*key_size)[4];
+	int (*value_size)[4];
+	MAP(PER_CPU_ARRAY, u32, u64, 1) * values[];
+} digests SECTION(".maps");
+
+static long (*const jump)(void *context, void *programs, u32 index) = (void *)12;
 
 /* The letter that `ps` would show. These bits have not moved since the tracepoint was given the state. */
 INLINE u8 state_letter(u64 preempted, u64 state)
@@ -54,11 +68,20 @@ CHECKED_ONCE u64 mix_frames(u64 hash, u64 count)
 	return hash;
 }
 
+INLINE u64 walked_digest(void)
+{
+	u32 first = 0;
+	void *map = user_frames ? map_find(&digests, &first) : 0;
+	u64 *digest = map ? map_find(map, &first) : 0;
+
+	return digest ? *digest : 0;
+}
+
 /* Gives the task that is leaving this CPU a subject that tells its stack too. */
 COLD void take_stack(void *context, struct task_struct *task, struct task *known, struct cpu *cpu, u64 now_ns)
 {
 	u64 in_kernel = kernel_frames ? take_frames(context, cpu->frames, 0) : 0, all = in_kernel;
-	u64 subject = hash_subject(task, now_ns);
+	u64 digest = walked_digest(), subject = mix(hash_subject(task, now_ns), digest);
 
 	if (user_frames)
 		all += take_frames(context, cpu->frames + in_kernel, USER_STACK);
@@ -72,6 +95,7 @@ COLD void take_stack(void *context, struct task_struct *task, struct task *known
 	fill(&cpu->record, SUBJECT_RECORD, task, known, now_ns);
 	cpu->record.more[0] = in_kernel;
 	cpu->record.more[1] = all - in_kernel;
+	cpu->record.more[2] = digest;
 	if (write_record(&cpu->record, sizeof cpu->record + 8 * MASKED(all, 0xff)))
 		remember(subject);
 }
@@ -181,6 +205,13 @@ INLINE void switch_in(struct task_struct *task, u64 now_ns)
 	}
 	end(task, known, now_ns);
 	known->phase = RUNNING;
+}
+
+SECTION("raw_tracepoint") int before_sched_switch(u64 *arguments)
+{
+	if (sleep_states >> (state_letter(arguments[0], arguments[3]) & 63) & 1)
+		jump(arguments, &walker, 0);
+	return 0;
 }
 
 SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments)

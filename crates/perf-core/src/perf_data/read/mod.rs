@@ -204,7 +204,10 @@ impl Reader {
                         sink.side_band(time_ns, &SideBand::Membership { tid, member });
                     }
                     Some(Note::UnderWay(time_ns, thread)) => {
+                        let mixed_stack = crate::Words::new(&courier.mixed_stack);
+                        let thread = crate::UnderWay { mixed_stack, ..thread };
                         sink.side_band(time_ns, &SideBand::UnderWay(thread));
+                        courier.mixed_stack.clear();
                     }
                     Some(Note::LanguageFrame(time_ns, frame)) => {
                         sink.side_band(time_ns, &SideBand::LanguageFrame(frame));

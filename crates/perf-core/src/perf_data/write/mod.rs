@@ -216,7 +216,13 @@ impl Writer {
             SideBand::Membership { tid, member } => {
                 return self.note(&Note::Membership { time_ns, tid, member });
             }
-            SideBand::UnderWay(thread) => return self.note(&Note::UnderWay(time_ns, thread)),
+            SideBand::UnderWay(thread) => {
+                if !thread.mixed_stack.is_empty() {
+                    let words = Fields::new(thread.mixed_stack.as_bytes(), false);
+                    Note::MixedStack(words).write(&mut self.pending);
+                }
+                return self.note(&Note::UnderWay(time_ns, thread));
+            }
             SideBand::LanguageFrame(frame) => {
                 return self.note(&Note::LanguageFrame(time_ns, frame));
             }
