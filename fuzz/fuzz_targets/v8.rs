@@ -12,6 +12,8 @@ mod function;
 mod inlines;
 #[path = "../../crates/runtimes/src/v8/layout.rs"]
 mod layout;
+#[path = "../../crates/runtimes/src/v8/maglev.rs"]
+mod maglev;
 #[path = "../../crates/runtimes/src/memory.rs"]
 mod memory;
 
@@ -41,7 +43,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
     }
 
-    let part = |key: u64| if key == 1 { Some(data) } else { data.get(64..) };
+    // The head of the description, its first table and its second.
+    let part = |key: u64| match key {
+        1 => data.get(..80),
+        ..35 => data.get(80..),
+        _ => data.get(160..),
+    };
     if let Some(inlines) = inlines::Inlines::parse(1, part) {
         for address in (0..64).chain([u64::MAX]) {
             // No chain of inlined calls goes in a circle.

@@ -55,16 +55,14 @@ fn line_of(ending: &str) -> usize {
 }
 
 fn check_calls(output: &Output) {
-    let anonymous = format!("(anonymous planted.js:{})", line_of("the anonymous line"));
     let under_calls = |callers: &[&str]| format!("mark {} calls", callers.join(" "));
     let mut expected = vec![under_calls(&["inner middle outer"]); 4];
     expected.extend(["sell", "größe", "compare", "toJSON"].map(|name| under_calls(&[name])));
     expected.push(under_calls(&["descend"; 501]));
-    expected
-        .extend(["spoil passes spoiled", anonymous.as_str()].map(|names| under_calls(&[names])));
+    expected.extend(["spoil passes spoiled", "named.later"].map(|names| under_calls(&[names])));
     expected.extend(["mark resumed", "mark inWorker"].map(String::from));
     let is_own = |name: &&str| {
-        ["sell", "[javascript]", anonymous.as_str()].contains(name)
+        ["sell", "[javascript]", "named.later"].contains(name)
             || SOURCE.contains(&format!("function {name}("))
     };
     let own =
@@ -89,8 +87,9 @@ fn share(stacks: &[(String, f64)], parts: &[&str]) -> f64 {
 
 fn check_split(what: &str, folded: &Path, root: &str) {
     let stacks = stacks(folded);
+    let callers = format!(";split;(anonymous planted.js:{});both;", line_of("the anonymous line"));
     let [heavy, light] =
-        [";split;both;heavy;", ";split;both;light;"].map(|name| share(&stacks, &[name]));
+        ["heavy", "light"].map(|name| share(&stacks, &[&format!("{callers}{name};")]));
     let whole = share(&stacks, &[root, ";split;"]);
     println!("{what}: heavy {heavy:.3}, light {light:.3}, whole {whole:.4}");
     assert!((heavy - 0.75).abs() <= 0.03 && (light - 0.25).abs() <= 0.03 && whole >= 0.99);
@@ -159,6 +158,19 @@ fn host_a_warm_node_has_its_planted_split_live_and_recorded() {
 }
 
 #[test]
+fn host_what_maglev_has_inlined_has_its_planted_split() {
+    require!(root(), runtime(CONDA[1]));
+    let folder = scratch();
+    let folded = folder.path().join("split.folded");
+    let server = warm(&conda(CONDA[1]), "--no-turbofan --trace-maglev-inlining", "split");
+    server.wait_for_stdout("<SharedFunctionInfo light>");
+    perfscope!("profile", "--call-graph=fp", "-p", server.pid().to_string(), "--export", folded)
+        .words(SAMPLES)
+        .success();
+    check_split("Maglev", &folded, ";node::Start;");
+}
+
+#[test]
 fn host_samples_in_prologues_builtins_and_patterns_have_their_true_callers() {
     require!(root(), runtime(CONDA[0]), runtime(CONDA[1]));
     let folder = scratch();
@@ -213,8 +225,7 @@ fn host_a_recording_keeps_javascript_s_frames_and_scripts() {
         .success();
     check_calls(&perfscope!("script", "--format", "json", "-i", data).success());
     let text = perfscope!("trace", "--input", data, "-g", "-e", MARK).success().stdout;
-    let place = format!("planted.js:{}", line_of("the marked line"));
-    assert!(text.lines().any(|line| line.contains("inner") && line.contains(&place)), "{text}");
+    assert!(text.lines().any(|line| line.contains("inner") && line.contains(PLANTED)), "{text}");
 }
 
 #[test]

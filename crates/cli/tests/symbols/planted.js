@@ -13,7 +13,7 @@ function mark(number) {
 // One of V8's functions for its own tests, which `--allow-natives-syntax` offers.
 const native = (name) => new Function('f', `return %${name}(f)`);
 
-function inner(number) { if (number) mark(number); return 1; } // the marked line
+function inner(number) { if (number) mark(number); return 1; }
 function middle(number) { return inner(number) + 1; }
 function outer(number) { return middle(number) + 1; }
 
@@ -53,7 +53,9 @@ function calls() {
   native('NeverOptimizeFunction')(spoil);
   optimize('OptimizeFunctionOnNextCall', spoiled, passes);
   spoiled(10);
-  (() => mark(11))(); // the anonymous line
+  const named = {};
+  named.later = function () { mark(11); };
+  named.later();
   resumed();
   new threads.Worker(__filename);
 }
@@ -84,17 +86,24 @@ function both(x) { return light(heavy(x)); }
 
 function split() {
   let x = 3;
-  for (let round = 0; ; round++) {
-    x = both(x);
-    if (round === 4000) fs.writeSync(1, 'warm\n');
-  }
+  (() => { // the anonymous line
+    for (let round = 0; ; round++) {
+      x = both(x);
+      if (round === 2000) fs.writeSync(1, 'warm\n');
+    }
+  })();
 }
 
 const cell = new Int32Array(new SharedArrayBuffer(4));
+// The time that this thread has not spent on a CPU or waiting for one.
+function asleep() {
+  const [running, queued] = fs.readFileSync('/proc/thread-self/schedstat', 'utf8').split(' ');
+  return performance.now() - running / 1e6 - queued / 1e6;
+}
 function wait(milliseconds) {
-  const start = performance.now();
+  const start = asleep();
   Atomics.wait(cell, 0, 0, milliseconds);
-  return performance.now() - start;
+  return asleep() - start;
 }
 function longWait() { return wait(15); }
 function shortWait() { return wait(5); }
@@ -110,7 +119,7 @@ function a_b_c(n) { return { n, text: `item ${n}` }; }
 function a_b(n) { return Array.from({ length: 8 }, (_, i) => i + n).map(a_b_c); }
 function a_d_e(left, right) { return left.n % 7 - right.n % 7; }
 function a_d(items) { return items.sort(a_d_e); }
-function a_f(items) { return /(?:\w+ )*item \d+7$/.test(`${'some words '.repeat(20)}${items[0].text}`); }
+function a_f(items) { return /(?:\w+ )*item \d+7$/.test(items[0].text); }
 function a_g_h(key, value) { return value; }
 function a_g(items) { return JSON.stringify(items[1], a_g_h); }
 function a_i_j(n) { if (n % 64 === 0) throw new RangeError(); return Math.pow(n, 1.5); }

@@ -86,23 +86,49 @@ CHECKED_ONCE u64 v8_code_function(u32 slot)
 }
 
 /* `inlines.rs` reads this. For each inlined call there follow its source position and the key of its function.
- * The table of positions comes in parts of its own, under the keys that follow this one in steps of two. */
+ * Two tables come in parts of their own, under the keys that follow this one in steps of two. The first is TurboFan's
+ * table of positions. Maglev has none, so its `instructions` and what follows them are sent, and then its relocations. */
 struct v8_code {
-	u64 function, start, exits, table_size;
+	u64 function, start, exits, instructions, sizes[2];
 };
 enum { V8_MAX_PARTS = 16, V8_MAX_INLINED = (MAX_DESCRIPTION - V8_MAX_FUNCTION - sizeof(struct v8_code)) / 16 };
 
-/* Sends one part of a table that has `left` bytes from `from` on. It gives 0 if that fails. */
-CHECKED_ONCE int v8_describe_part(u32 slot, u64 key, u64 from, u64 left)
+/* Sends a table in parts, or as many of them as there may be. It gives 0 if that fails. */
+CHECKED_ONCE int v8_describe_table(u32 slot, u64 key, u64 from, u64 size)
 {
 	V8_WORK(slot);
 
-	if (left > MAX_DESCRIPTION)
-		left = MAX_DESCRIPTION;
-	if (copy_user(work->description.bytes, left, from))
-		return 0;
-	describe(work, key, left);
-	return is_described(key);
+	for (u64 at = 0; at < V8_MAX_PARTS * MAX_DESCRIPTION && at < size; at += MAX_DESCRIPTION) {
+		u64 left = size - at;
+
+		__asm__ volatile("" : "+r"(left));
+		if (left > MAX_DESCRIPTION)
+			left = MAX_DESCRIPTION;
+		if (copy_user(work->description.bytes, left, from + at))
+			return 0;
+		describe(work, key += 2, left);
+		if (!is_described(key))
+			return 0;
+	}
+	return 1;
+}
+
+/* Sends the tables of the optimized `code`, and leaves their sizes and that of its instructions in `sizes`. */
+CHECKED_ONCE int v8_describe_tables(u32 slot, u64 key)
+{
+	enum { STREAM_RELOCATIONS = 16 };
+	V8_WORK(slot);
+	u64 table = V8_FIELD(u64, own->code, layout->code_positions);
+
+	own->sizes[0] = V8_SMALL(table, V8_ARRAY_LENGTH);
+	if (own->kind != layout->baseline_kind + 1)
+		return v8_describe_table(slot, key, table - 1 + V8_ARRAY_DATA, own->sizes[0]);
+	table = USER(u64, own->start - layout->stream_size + STREAM_RELOCATIONS);
+	own->sizes[2] = V8_FIELD(u32, own->code, layout->code_size);
+	own->sizes[0] = own->sizes[2] + V8_FIELD(u32, own->code, layout->code_size + 4);
+	own->sizes[1] = V8_SMALL(table, V8_ARRAY_LENGTH);
+	return v8_describe_table(slot, key, own->start, own->sizes[0]) &&
+	       v8_describe_table(slot, key + 2 * V8_MAX_PARTS, table - 1 + V8_ARRAY_DATA, own->sizes[1]);
 }
 
 /* The key of the description of the optimized `code`. */
@@ -116,18 +142,17 @@ CHECKED_ONCE u64 v8_code_key(u32 slot)
 	if (is_described(key))
 		return key;
 	u64 inlinings = V8_ELEMENT(data, layout->data_inlinings), count = V8_SMALL(inlinings, V8_ARRAY_LENGTH) / 16;
-	u64 table = V8_FIELD(u64, own->code, layout->code_positions);
-	u64 size = count ? V8_SMALL(table, V8_ARRAY_LENGTH) : 0;
 
-	for (u64 at = 0, part = key + 2; at < V8_MAX_PARTS * MAX_DESCRIPTION && at < size; at += MAX_DESCRIPTION, part += 2)
-		if (!v8_describe_part(slot, part, table - 1 + V8_ARRAY_DATA + at, size - at))
-			return V8_UNNAMED;
+	own->sizes[0] = own->sizes[1] = own->sizes[2] = 0;
+	if (count && !v8_describe_tables(slot, key))
+		return V8_UNNAMED;
 	/* The functions are described in the room before it. */
 	struct v8_code *code = (void *)work->description.bytes + V8_MAX_FUNCTION;
 	u64(*calls)[2] = (void *)(code + 1), literals = V8_ELEMENT(data, layout->data_literals);
 
 	code->function = v8_function_key(slot, v8_code_function(slot)), code->start = own->start;
-	code->exits = V8_ELEMENT(data, layout->data_inlinings + 1) >> 32, code->table_size = size;
+	code->exits = V8_ELEMENT(data, layout->data_inlinings + 1) >> 32;
+	code->instructions = own->sizes[2], code->sizes[0] = own->sizes[0], code->sizes[1] = own->sizes[1];
 	__asm__ volatile("" : "+r"(count));
 	if (count > V8_MAX_INLINED)
 		count = V8_MAX_INLINED;
@@ -135,7 +160,8 @@ CHECKED_ONCE u64 v8_code_key(u32 slot)
 		return V8_UNNAMED;
 	for (u32 call = 0; call < V8_MAX_INLINED && call < count; call++)
 		calls[call][1] = v8_function_key(slot, V8_ELEMENT(literals, (u64)(u32)calls[call][1]) & ~WEAK);
-	size = sizeof *code + 16 * count;
+	u64 size = sizeof *code + 16 * count;
+
 	__asm__ volatile("" : "+r"(size));
 	if (size > MAX_DESCRIPTION - V8_MAX_FUNCTION)
 		return V8_UNNAMED;
@@ -145,7 +171,7 @@ CHECKED_ONCE u64 v8_code_key(u32 slot)
 }
 
 /* When code is deoptimized, its frames' return addresses are led to exits at its end. This gives the call's own
- * address again, which TurboFan keeps and Maglev does not. */
+ * address again, if it is TurboFan's. `maglev.rs` needs none. */
 CHECKED_ONCE u64 v8_call_address(u32 slot, u64 address)
 {
 	enum { EXIT_SIZE = 4, ENTRY_WORDS = 3 };

@@ -27,8 +27,8 @@ struct v8_variables {
 	/* While C++ frames are taken: how many more may be, and the frame that called them with its address. */
 	u64 natives_left, exit_frame, exit_address;
 	u64 is_whole;
-	/* The code that was last found, its first instruction and its kind. */
-	u64 code, start, kind;
+	/* The code that was last found, its first instruction and its kind, and the sizes for its description. */
+	u64 code, start, kind, sizes[3];
 	/* The last page that held no code. */
 	u64 other_page;
 	/* The strings that are still to be copied, and where in the description they go. */

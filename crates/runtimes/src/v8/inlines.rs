@@ -1,9 +1,10 @@
 //! Which functions run at an address in optimized code.
 
+use super::maglev;
 use crate::memory::Memory;
 
 /// The size of `struct v8_code` in `code.h`, and that of a part of the table.
-const HEAD: usize = 32;
+const HEAD: usize = 48;
 const PART: u64 = 8192;
 const MAX_PARTS: u64 = 16;
 
@@ -33,17 +34,19 @@ impl Inlines {
         let field = |index: u64| description.u64(8 * index);
         let call = |call: &[u8]| Some((call_of(call.u64(0)?), call.u64(8)?));
         let calls: Vec<_> = description.get(HEAD..)?.chunks(16).map(call).collect::<Option<_>>()?;
-        let parts = field(3)?.div_ceil(PART);
-        let table = (1..=parts.min(MAX_PARTS)).map(|part| get(key.wrapping_add(2 * part)));
-        let mut runs = runs(&table.collect::<Option<Vec<_>>>()?.concat());
-        let mut known = if calls.is_empty() { u64::MAX } else { field(2)? };
-        if let Some((offset, call)) = runs.last_mut() {
-            // The slow paths of all functions follow the last position, and have none of their own.
-            *call = 0;
-            if parts > MAX_PARTS {
-                known = u64::from(*offset);
-            }
-        }
+        let (exits, instructions) = (field(2)?, field(3)?);
+        let table = |index: u64| {
+            let parts = field(4 + index)?.div_ceil(PART);
+            let part = |part| get(key.wrapping_add(2 * (index * MAX_PARTS + part)));
+            (parts <= MAX_PARTS).then_some(())?;
+            Some((1..=parts).map(part).collect::<Option<Vec<_>>>()?.concat())
+        };
+        let read = || match instructions {
+            _ if calls.is_empty() => Some((Vec::new(), u64::MAX)),
+            0 => Some((runs(&table(0)?), exits)),
+            size => Some((maglev::runs(&table(0)?, size as u32, exits as u32, &table(1)?)?, size)),
+        };
+        let (mut runs, known) = read().unwrap_or_default();
         runs.dedup_by_key(|(_, call)| *call);
         Some(Self { function: field(0)?, start: field(1)?, known, calls, runs })
     }
@@ -70,7 +73,7 @@ impl Inlines {
     }
 }
 
-/// Each entry of a table of source positions is two steps from the last: in the code, and in the source.
+/// Each entry of TurboFan's table of source positions is two steps from the last: in the code, and in the source.
 fn runs(mut table: &[u8]) -> Vec<(u32, u16)> {
     let (mut runs, mut offset, mut position) = (Vec::new(), 0u32, 0i64);
     while let (Some(in_code), Some(in_source)) = (number(&mut table), number(&mut table)) {
@@ -79,6 +82,8 @@ fn runs(mut table: &[u8]) -> Vec<(u32, u16)> {
         position = position.wrapping_add(in_source);
         runs.push((offset, call_of(position as u64)));
     }
+    // The slow paths of all functions follow the last position, and have none of their own.
+    runs.last_mut().into_iter().for_each(|(_, call)| *call = 0);
     runs
 }
 

@@ -9,6 +9,7 @@ mod file;
 mod function;
 mod inlines;
 mod layout;
+mod maglev;
 mod names;
 mod natives;
 
