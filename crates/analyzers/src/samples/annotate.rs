@@ -203,7 +203,7 @@ impl Annotate {
             chosen
                 .extend(frames.function().name().is_some_and(is_wanted).then_some((place, weight)));
         }
-        let event = functions(event, whole, chosen, cx);
+        let event = functions(&format!("all {event} so far"), whole, chosen, cx);
         if event.functions.is_empty() {
             return Err(Error::input("no sample lies in its own code, or that has no name"));
         }

@@ -19,6 +19,8 @@ use crate::samples::{Annotate, Filter, SampledThread, Samples, SamplesBuilder, V
 use crate::{Analyzer, Context, CpuProfile, Gives, Needs, StackEntry, StackId};
 
 const REFRESH_NS: u64 = 1_000_000_000;
+/// The last table's headings and notes, and the prompt after it.
+const LINES_AROUND_ROWS: usize = 9;
 /// The sampled addresses that are kept for annotations.
 const MAX_PLACES: usize = 1 << 20;
 
@@ -34,6 +36,8 @@ pub struct LiveProfile {
     places: FxHashMap<StackEntry, Weight>,
     /// When the run began, and when the view was last refreshed.
     times_ns: Option<(u64, u64)>,
+    /// The lines that the screen had as it was opened.
+    height: usize,
 }
 
 /// The run's side of the browser's thread.
@@ -84,6 +88,7 @@ impl LiveProfile {
             passed_over: 0,
             places: FxHashMap::default(),
             times_ns: None,
+            height: 0,
         }
     }
 
@@ -137,7 +142,9 @@ impl LiveProfile {
     }
 
     fn whole_table(&self) -> Table {
-        let mut table = self.profile.table(&self.whole.profile, self.whole.cut, self.passed_over);
+        let table = self.profile.table(&self.whole.profile, self.whole.cut, self.passed_over);
+        // The hottest rows come first, and must not scroll out of view.
+        let mut table = table.top(self.height.saturating_sub(LINES_AROUND_ROWS).max(5));
         if let samples @ 1.. = self.whole.shortened {
             table.note(format!(
                 "there were too many distinct stacks, so callers' totals lack {samples} samples"
@@ -168,6 +175,7 @@ impl Analyzer for LiveProfile {
         self.whole = WholeRun::new(slots.first().map_or("", |slot| slot.name.as_str()));
         let Some(screen) = self.screen.take() else { return Ok(()) };
         let (display, mailbox) = (Display::open(screen)?, Arc::<Mailbox>::default());
+        self.height = display.height;
         let (ask, questions) = mpsc::channel();
         let (theirs, sampled) = (Arc::clone(&mailbox), self.profile.sampled().to_owned());
         let thread = std::thread::Builder::new().name("perfscope-view".into());

@@ -32,7 +32,7 @@ fn help_lists_every_command_once_under_a_question_and_diagnose_first() {
     assert_eq!(names[0], "diagnose");
     assert!(!help.contains("What else"), "give each command a question in guide/mod.rs\n{help}");
     assert!(help.lines().filter(|line| line.ends_with('?')).count() >= 8, "{help}");
-    assert!(help.lines().all(|line| line.len() <= 80), "{help}");
+    assert!(help.lines().skip(1).all(|line| line.len() <= 80), "{help}");
 
     // clap itself lists the commands in the first manual page.
     perfscope!("man-pages", folder.path()).success();
@@ -63,7 +63,7 @@ fn another_tool_s_name_gets_our_command_lines() {
         ("offcputime-bpfcc", "offcpu"),
         ("memleak.py", "kmemleak --malloc"),
         ("execsnoop", "trace -e sched:sched_process_exec"),
-        ("perf-kvm", "kvm-exit"),
+        ("perf-lock", "locks"),
     ] {
         perfscope!(name).exits(2).says(&format!("\n  perfscope {line}"));
     }

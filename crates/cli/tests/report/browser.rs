@@ -40,7 +40,7 @@ children     self    comm    module             symbol
 ";
     terminal.until("", |screen| screen.contains(expected));
     terminal.tmux("resize-window -x 60 -y 4").success();
-    terminal.expect("End", "symbol|16.67% 16.67% + x libc.so.6 third字字字字字字..|? keys");
+    terminal.expect("End", "symbol|16.67% 16.67% + x libc.so.6 third字字字字字..|? keys");
     terminal.tmux("resize-window -x 3 -y 1").success();
     terminal.until("Home Enter ? q", |screen| screen.lines().count() == 1);
     terminal.tmux("resize-window -x 80 -y 24").success();

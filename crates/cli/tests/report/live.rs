@@ -89,6 +89,7 @@ fn profile_redraws_at_each_interval_and_leaves_one_table() {
     terminal.expect("", " in the last 50.0 ms|");
     terminal.until("t", |screen| place(screen, "hot") == Some(2));
     let left = terminal.ends("C-c", 0);
+    assert!(left.lines().filter(|line| line.contains('%')).count() <= 16, "{left}");
     assert!(left.matches("samples of").count() == 1 && place(&left, "hot").is_some(), "{left}");
 
     let plain = Terminal::run("profile -i 50ms --stdio --duration 175ms --", spinner());

@@ -243,7 +243,7 @@ impl Analyzer for OffCpu {
             if self.sample_period_ns.is_some() { "Wall-clock time" } else { "Off-CPU time" };
         self.totals.is_brief = !self.whole_stacks;
         let hint =
-            if self.whole_stacks { "" } else { ", with short stacks (-g prints them whole)" };
+            if self.whole_stacks { "" } else { " (text shortens the stacks, unless -g is given)" };
         let table = Table::new("offcpu").title(format!("{title}{hint}"));
         let (mut table, profile) = self.totals.take(table, self.model.watch.wakers, title, cx);
         let unseen = self.model.unseen_threads(cx);
