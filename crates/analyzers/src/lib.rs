@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod descriptors;
 pub mod diagnose;
 mod engine;
 pub mod ftrace;
@@ -24,6 +25,7 @@ mod small_caps;
 mod stack_counts;
 pub mod stat;
 pub mod system;
+mod system_calls;
 mod task_model;
 mod trace;
 #[cfg(feature = "disassemble")]
@@ -38,4 +40,5 @@ pub use locks::Locks;
 pub use perfscope_core::Notice;
 pub use perfscope_report::{export, model as report, render, row};
 pub use profile::CpuProfile;
-pub use trace::Trace;
+pub use system_calls::CallList;
+pub use trace::{CallTrace, Trace};

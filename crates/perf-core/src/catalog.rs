@@ -44,6 +44,7 @@ pub struct CatalogEvent {
     pub ids: Vec<u64>,
     /// The host that it is pulled from, if that is not the [`Origin`].
     pub peer: Option<Arc<Peer>>,
+    pub(crate) feeder: Option<crate::live::gate::Feeder>,
 }
 
 impl CatalogEvent {
@@ -58,6 +59,7 @@ impl CatalogEvent {
             scope: Scope::Target,
             ids: Vec::new(),
             peer: None,
+            feeder: None,
         }
     }
 

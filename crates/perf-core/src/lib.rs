@@ -25,6 +25,7 @@ mod side_band;
 mod source;
 mod spec;
 mod stage;
+pub mod system_calls;
 mod target;
 mod time;
 

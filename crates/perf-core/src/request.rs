@@ -154,6 +154,9 @@ pub struct EventRequest {
     /// Whether a sample without a stack is to name its language's function: see [`naming_leaf`](Self::naming_leaf).
     pub names_leaf: bool,
     pub(crate) program: Option<Program>,
+    /// The eBPF program that writes its samples, and that sees to the target and the filter itself.
+    pub(crate) feeder: Option<crate::live::gate::Feeder>,
+    pub(crate) user_registers: u64,
     pub(crate) is_grouped: bool,
     pub(crate) is_without_addresses: bool,
     pub(crate) counts_threads: bool,
@@ -175,6 +178,8 @@ impl EventRequest {
             fallback: false,
             names_leaf: false,
             program: None,
+            feeder: None,
+            user_registers: 0,
             is_grouped: false,
             is_without_addresses: false,
             counts_threads: false,
@@ -251,6 +256,12 @@ impl EventRequest {
     #[must_use]
     pub fn naming_leaf(self) -> Self {
         Self { names_leaf: true, ..self }
+    }
+
+    /// Takes these user registers with each sample, as a `sample_regs_user` mask.
+    #[must_use]
+    pub fn with_user_registers(self, user_registers: u64) -> Self {
+        Self { user_registers, ..self }
     }
 
     /// Watches every CPU, whatever the target: [`Scope::Machine`].

@@ -18,6 +18,17 @@ pub trait Stage<S: Source + ?Sized> {
     /// Just before the source starts.
     fn starting(&mut self, _sink: &mut dyn Sink) {}
 
+    /// Just after, with what [`Source::start`] gave.
+    fn started(&mut self, _start_ns: Option<u64>) {}
+
+    /// Just before the source is stopped.
+    fn stopping(&mut self) {}
+
+    /// Ends the stream with an error, if it has met one. It is asked after each batch.
+    fn check(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// A sample.
     #[inline]
     fn event(&mut self, event: &Event<'_>, sink: &mut dyn Sink) -> ControlFlow<()> {
@@ -81,16 +92,19 @@ impl<S: Source + ?Sized, T: Stage<S>> Source for Staged<'_, S, T> {
 
     fn start(&mut self, sink: &mut dyn Sink) -> Result<Option<u64>> {
         self.stage.starting(sink);
-        self.through(sink, |source, sink| source.start(sink))
+        let start_ns = self.through(sink, |source, sink| source.start(sink))?;
+        self.stage.started(start_ns);
+        Ok(start_ns)
     }
 
     fn advance(&mut self, sink: &mut dyn Sink, wanted_ns: u64) -> Result<Progress> {
         let progress = self.through(sink, |source, sink| source.advance(sink, wanted_ns))?;
         self.stage.advanced(self.source, progress, sink);
-        Ok(progress)
+        self.stage.check().map(|()| progress)
     }
 
     fn stop(&mut self) {
+        self.stage.stopping();
         self.source.stop();
     }
 

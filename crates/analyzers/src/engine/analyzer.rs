@@ -84,6 +84,8 @@ pub struct Needs {
     pub data_mappings: bool,
     /// Tell what the target's threads have [under way](perfscope_core::UnderWay), with stacks if an event takes any.
     pub under_way: bool,
+    /// The first of the three requests for single system calls, and what eBPF is to copy for each call.
+    pub(crate) calls: Option<(usize, perfscope_core::system_calls::Capture)>,
     /// The `exec=` expressions of each request.
     pub(super) side_effects: Vec<(usize, String)>,
     /// The requests with `pull=`, and those with `push=`.
@@ -101,6 +103,11 @@ impl Needs {
     #[must_use]
     pub fn with_under_way(self) -> Self {
         Self { under_way: true, ..self }
+    }
+
+    /// Whether it asks for single system calls, with what their arguments point at.
+    pub fn has_calls(&self) -> bool {
+        self.calls.is_some()
     }
 
     /// Whether some request names this tracepoint, or has a glob that matches it.

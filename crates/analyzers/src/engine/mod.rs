@@ -21,7 +21,7 @@ mod tasks;
 mod typed;
 
 pub use analyzer::{Analyzer, Needs};
-pub(crate) use calls::syscall_name;
+pub(crate) use calls::{CallAbi, abi_registers, syscall_name};
 pub use context::Context;
 pub use gives::Gives;
 pub use held::HeldEvent;

@@ -219,6 +219,19 @@ impl Context<'_> {
         self.check(outcome);
     }
 
+    /// Prints a row that an analyzer has made up, with a stack. It allocates nothing.
+    pub(crate) fn print_made(&mut self, row: EventRow<'_>, stack: Option<StackId>) {
+        let names = RefCell::new(&mut self.names);
+        let frames = |each: &mut dyn FnMut(StackFrame<'_>)| {
+            for &entry in stack.iter().flat_map(|&stack| self.stacks.get(stack).iter()) {
+                describe(entry, &mut names.borrow_mut(), each);
+            }
+        };
+        let outcome =
+            self.output.event(&EventRow { stack: stack.is_some().then_some(&frames), ..row });
+        self.check(outcome);
+    }
+
     /// Calls `each` with the frames of a stack as they are printed, leaf first. It allocates nothing for known frames.
     pub(crate) fn visit_frames(&mut self, stack: StackId, each: &mut dyn FnMut(StackFrame<'_>)) {
         for &entry in self.stacks.get(stack).iter() {

@@ -77,6 +77,11 @@ pub struct Run {
     pub(crate) taps: Vec<Box<dyn Tap>>,
     #[cfg(feature = "bpf")]
     pub(crate) bpf_filter: Option<perfscope_core::bpf::Filter>,
+    /// The user's say on how single system calls are taken.
+    #[cfg(feature = "bpf")]
+    pub(crate) uses_ebpf: Option<bool>,
+    #[cfg(feature = "bpf")]
+    pub(crate) bpf_entries: Option<u32>,
     link: LinkOptions,
 }
 
@@ -106,6 +111,10 @@ impl Run {
             taps: Vec::new(),
             #[cfg(feature = "bpf")]
             bpf_filter: None,
+            #[cfg(feature = "bpf")]
+            uses_ebpf: None,
+            #[cfg(feature = "bpf")]
+            bpf_entries: None,
             link: LinkOptions::default(),
         }
     }

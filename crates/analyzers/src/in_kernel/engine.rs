@@ -63,6 +63,13 @@ impl Run {
         self.bpf_filter = Some(filter);
         self
     }
+
+    /// How a live run takes single system calls, as for [`CallTrace`](crate::CallTrace), and eBPF's room for threads.
+    pub fn call_engine(mut self, engine: Engine, entries: impl Into<Option<u32>>) -> Self {
+        self.uses_ebpf = (engine != Engine::Auto).then_some(engine == Engine::Bpf);
+        self.bpf_entries = entries.into();
+        self
+    }
 }
 
 /// A live run of a [`Summable`] analyzer.

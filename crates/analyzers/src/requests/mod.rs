@@ -3,6 +3,7 @@
 //! All of them pair a start with its end as [`pairing`](crate::pairing) does, so no time spans lost events.
 
 mod block;
+mod io_times;
 mod kvm;
 mod nested;
 mod payload;
@@ -11,6 +12,7 @@ mod syscalls;
 mod thread;
 
 pub use self::block::{BlockDevice, BlockTrace};
+pub use self::io_times::IoTimes;
 pub use self::kvm::{KvmExits, KvmMmu};
 pub use self::nested::{NestedTrace, NestedView};
 pub use self::syscalls::Syscalls;

@@ -15,6 +15,7 @@
 //! ```
 
 mod background;
+mod calls;
 mod console;
 mod destinations;
 mod formats;

@@ -12,9 +12,9 @@ const FLOORS: [&[&str]; 8] = [
         "samples", "sched", "stat", "system", "trace",
     ],
     &["in_kernel"],
-    &["lock_model"],
+    &["lock_model", "system_calls"],
     &["machine", "pairing", "probes", "stack_counts"],
-    &["task_model"],
+    &["descriptors", "task_model"],
     &["engine"],
 ];
 

@@ -221,7 +221,7 @@ impl Shared {
         {
             "this analyzer takes no stacks here, so it has no use for -g or a flame graph"
         } else if self.target.exclude()?.is_some()
-            && !needs.requests.iter().any(|request| has_level(&request.kind))
+            && (needs.has_calls() || !needs.requests.iter().any(|request| has_level(&request.kind)))
         {
             "tracepoints have no privilege level to exclude; --no-user-callchain and --no-kernel-callchain trim their stacks"
         } else if is_recording && (self.mmap_pages.is_some() || self.watermark.is_some()) {

@@ -1,5 +1,6 @@
 //! The first commands to reach for: `profile`, `trace`, `multi-trace` and `demo`.
 
+mod call_trace;
 mod demo;
 mod multi_trace;
 
@@ -15,7 +16,7 @@ pub(crate) enum Command {
     Demo(demo::DemoArgs),
     /// Sample the CPU and rank the hot functions
     Profile(ProfileArgs),
-    /// Print events as they happen
+    /// Print system calls, as strace does, or with -e any events, as they happen
     Trace(TraceArgs),
     /// Pair events by a key, and time the pairs
     MultiTrace(multi_trace::MultiTraceArgs),
@@ -74,6 +75,8 @@ pub(crate) struct TraceArgs {
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
+    calls: call_trace::CallTraceOptions,
+    #[command(flatten)]
     shared: Shared,
 }
 
@@ -81,11 +84,12 @@ impl TraceArgs {
     fn run(mut self) -> Outcome {
         const EVENTS_IN_A_PAGE: usize = 40;
         const DEFAULT_KEPT: usize = 10_000;
-        if self.events.is_empty() && !self.shared.wants_help() && self.shared.files.input.is_none()
-        {
-            return Err(Failure::usage(
-                "name the events to trace, as in -e sched:sched_switch; `perfscope list` shows them",
-            ));
+        let is_live = !self.shared.wants_help() && self.shared.files.input.is_none();
+        if self.calls.adopt(&mut self.events)? || self.events.is_empty() && is_live {
+            if self.overwrite {
+                return Err(Failure::usage("--overwrite is for the events that -e names"));
+            }
+            return self.calls.run(self.shared);
         }
         let mut trace = Trace::new(self.shared.events(&self.events, "trace", &[])?);
         if self.overwrite {

@@ -20,7 +20,7 @@ pub(crate) enum EngineName {
     Ring,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, PartialEq)]
 pub(crate) struct EngineOptions {
     /// Where events are paired
     #[arg(long, value_enum, default_value_t, help_heading = "Engine")]
@@ -48,6 +48,22 @@ impl EngineOptions {
             &mut dyn Output,
         ) -> perfscope_core::Result<Finished>,
     ) -> Outcome {
+        let in_kernel =
+            InKernel::new(&analyzer).engine(self.choose(shared)?).entries(self.bpf_entries);
+        shared.run_by(&mut analyzer, None, |run, analyzer, output| {
+            live(in_kernel, run, analyzer, output)
+        })
+    }
+
+    /// As `run`, for an analyzer of single system calls.
+    pub(crate) fn run_calls(&self, mut analyzer: impl Analyzer, shared: &Shared) -> Outcome {
+        let engine = self.choose(shared)?;
+        shared.run_by(&mut analyzer, None, |run, analyzer, output| {
+            run.call_engine(engine, self.bpf_entries).live(analyzer, output)
+        })
+    }
+
+    fn choose(&self, shared: &Shared) -> Result<Engine, Failure> {
         // To size its maps is to ask for eBPF.
         let engine = match (self.engine, self.bpf_entries) {
             (EngineName::Auto, None) => Engine::Auto,
@@ -62,9 +78,6 @@ impl EngineOptions {
         if engine == Engine::Bpf && shared.files.input.is_some() {
             return Err(Failure::usage("eBPF runs in a live kernel, so it cannot read --input"));
         }
-        let in_kernel = InKernel::new(&analyzer).engine(engine).entries(self.bpf_entries);
-        shared.run_by(&mut analyzer, None, |run, analyzer, output| {
-            live(in_kernel, run, analyzer, output)
-        })
+        Ok(engine)
     }
 }

@@ -2,7 +2,7 @@
 
 use perfscope_analyzers::TypedEvent;
 use perfscope_analyzers::pairing::DetailOptions;
-use perfscope_analyzers::requests::{NestedTrace, NestedView, Syscalls};
+use perfscope_analyzers::requests::{IoTimes, NestedTrace, NestedView, Syscalls};
 
 use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
@@ -82,8 +82,19 @@ impl CallOptions {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Place {
+    /// Each file, pipe or device, by its path
+    File,
+    /// Each socket's other end, by its address
+    Peer,
+}
+
 #[derive(clap::Args)]
 pub(crate) struct SyscallsArgs {
+    /// Say where the I/O goes, with its time and bytes, in place of a row for each call
+    #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',', conflicts_with_all = ["events", "key", "detail"])]
+    by: Vec<Place>,
     /// Optional: raw_syscalls:sys_enter or sys_exit with a filter, or untraced events for --detail
     #[arg(short, long = "event", value_name = "LIST")]
     events: Vec<String>,
@@ -99,6 +110,14 @@ pub(crate) struct SyscallsArgs {
 
 impl SyscallsArgs {
     pub(super) fn run(self) -> Outcome {
+        if !self.by.is_empty() {
+            let times = IoTimes::new().stacks(self.shared.wants_stacks());
+            let times = times
+                .by_file(self.by.contains(&Place::File))
+                .by_peer(self.by.contains(&Place::Peer));
+            let times = times.per_thread(self.calls.perins).slower_than_ns(self.calls.than);
+            return self.engine.run_calls(times, &self.shared);
+        }
         self.calls.run_syscalls(&self.events, self.key.as_deref(), &self.engine, &self.shared)
     }
 }

@@ -3,9 +3,12 @@
 
 mod block;
 mod block_scripted;
+mod call_trace;
+mod call_trace_scripted;
 mod kvm;
 mod nested;
 mod played;
+mod strace;
 mod syscalls;
 mod syscalls_scripted;
 

@@ -25,9 +25,9 @@ const PROCESS: u64 = 1 << 62;
 const CGROUP: u64 = 1 << 63;
 
 /// The states of the window in which the programs count.
-const OPEN: u64 = 2;
-const CLOSED: u64 = 3;
-const BEFORE: u64 = 1;
+pub(super) const OPEN: u64 = 2;
+pub(super) const CLOSED: u64 = 3;
+pub(super) const BEFORE: u64 = 1;
 
 /// What the programs have had no room for, or have missed, since the start.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,7 +65,7 @@ impl Collector {
         target: &Target,
         events: &[CatalogEvent],
     ) -> Result<Self> {
-        let roomy = LEAST_ENTRIES.max(threads_on_machine().saturating_mul(2));
+        let roomy = room_for_threads();
         let entries = summary.entries.unwrap_or(roomy).max(1);
         summary.configure(&mut settings, target, events)?;
         ["tasks", "cells_0", "cells_1"].into_iter().for_each(|map| settings.size(map, entries));
@@ -123,11 +123,7 @@ impl Collector {
 
     /// Keeps the programs' list of cgroups up to date.
     pub(super) fn cgroup_hook(&self) -> CgroupHook {
-        let named = Arc::clone(&self.named);
-        CgroupHook(Arc::new(move |inode, is_there| match is_there {
-            true => named.put(CGROUP | inode, &[1]),
-            false => named.remove(CGROUP | inode),
-        }))
+        cgroup_hook(&self.named)
     }
 
     /// Finds the target's tasks in the kernel. From then on the programs follow their forks.
@@ -137,10 +133,7 @@ impl Collector {
         threads: &[u32],
         cgroups: &[Cgroup],
     ) -> Result<()> {
-        let mut names: Vec<u64> = threads.iter().map(|&tid| tid.into()).collect();
-        names.extend(target.pids.iter().map(|&pid| PROCESS | u64::from(pid)));
-        names.extend(cgroups.iter().map(|cgroup| CGROUP | cgroup.inode));
-        names.iter().try_for_each(|&name| self.named.put(name, &[1]))?;
+        name_target(&self.named, target, threads, cgroups)?;
         self.visit_tasks("seed")?;
         if self.shortfall()?.tasks > 0 {
             let (entries, threads) = (self.entries, threads.len());
@@ -156,12 +149,7 @@ impl Collector {
 
     /// Runs an iterator's program on every task.
     pub(super) fn visit_tasks(&mut self, name: &str) -> Result<()> {
-        self.iterate(name).map_err(|cause| refused("find the target's tasks with eBPF", &*cause))
-    }
-
-    fn iterate(&mut self, name: &str) -> Result<(), Box<dyn std::error::Error>> {
-        let program: &mut Iter = self.object.program_mut(name).ok_or("no program")?.try_into()?;
-        iterate(program).map(drop)
+        visit(&mut self.object, name)
     }
 
     pub(super) fn open_window(&mut self, start_ns: u64, end_ns: u64) -> Result<()> {
@@ -234,6 +222,38 @@ impl Collector {
         let skipped = loaded.map(|program| times_skipped(program.as_fd())).sum();
         Ok(Shortfall { tasks, pairs, records, skipped })
     }
+}
+
+pub(super) fn cgroup_hook(named: &Arc<RawMap>) -> CgroupHook {
+    let named = Arc::clone(named);
+    CgroupHook(Arc::new(move |inode, is_there| match is_there {
+        true => named.put(CGROUP | inode, &[1]),
+        false => named.remove(CGROUP | inode),
+    }))
+}
+
+pub(super) fn name_target(
+    named: &RawMap,
+    target: &Target,
+    threads: &[u32],
+    cgroups: &[Cgroup],
+) -> Result<()> {
+    let mut names: Vec<u64> = threads.iter().map(|&tid| tid.into()).collect();
+    names.extend(target.pids.iter().map(|&pid| PROCESS | u64::from(pid)));
+    names.extend(cgroups.iter().map(|cgroup| CGROUP | cgroup.inode));
+    names.iter().try_for_each(|&name| named.put(name, &[1]))
+}
+
+pub(super) fn visit(object: &mut Ebpf, name: &str) -> Result<()> {
+    let mut pass = || -> Result<(), Box<dyn std::error::Error>> {
+        let program: &mut Iter = object.program_mut(name).ok_or("no program")?.try_into()?;
+        iterate(program).map(drop)
+    };
+    pass().map_err(|cause| refused("find the target's tasks with eBPF", &*cause))
+}
+
+pub(super) fn room_for_threads() -> u32 {
+    LEAST_ENTRIES.max(threads_on_machine().saturating_mul(2))
 }
 
 /// A task or a sum ends in its key.

@@ -32,6 +32,9 @@ pub enum Hook {
 impl Hook {
     /// The kind that suits an event.
     pub fn of(event: &CatalogEvent) -> Self {
+        if event.feeder.is_some() {
+            return Self::Tracepoint;
+        }
         let Some(format) = &event.format else { return Self::Sample };
         if format.fields().iter().take(8).any(|field| field.name().starts_with("__probe_")) {
             Self::Probe
@@ -80,6 +83,11 @@ impl Companion {
 
     /// Runs a program of the event's [`Hook`] each time that its tracepoint fires, in any task.
     pub fn attach(&mut self, event: &CatalogEvent, program: &str) -> Result<()> {
+        if let Some(feeder) = &event.feeder {
+            let program = loaded(&mut self.object, program)?.fd().map_err(failed)?;
+            let outcome = feeder.lead_to(program.as_fd());
+            return outcome.map_err(|cause| Error::io("attach an eBPF program", cause));
+        }
         if self.attached.contains_key(&event.attr.config) {
             return Ok(());
         }
@@ -198,7 +206,7 @@ fn failed(cause: ProgramError) -> Error {
 }
 
 /// Before Linux 5.11, maps and programs count against `ulimit -l`, even for root.
-fn with_locked_memory<T>(load: impl FnOnce() -> T) -> T {
+pub(super) fn with_locked_memory<T>(load: impl FnOnce() -> T) -> T {
     let before = getrlimit(Resource::Memlock);
     let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
     let loaded = load();

@@ -140,7 +140,9 @@ impl Filter {
                 self.is_for_tracepoints
                     && self.tracepoint.as_ref().is_none_or(|name| *name == request.name())
             }
-            EventKind::CpuTime | EventKind::Pmu(_) => !self.is_for_tracepoints,
+            EventKind::CpuTime | EventKind::Pmu(_) => {
+                !self.is_for_tracepoints && request.name() != crate::system_calls::EVENT
+            }
             EventKind::Recorded => false,
         }
     }

@@ -6,6 +6,7 @@
 // A `Summary` says what to pair, and opens a `SummarySource`. That delivers names and mappings as a `LiveSource`
 // does, and in place of events `Snapshot`s, each of which is a `Reading`.
 
+mod call_probe;
 mod collector;
 mod companion;
 mod filter;
@@ -16,6 +17,7 @@ mod relay;
 mod source;
 mod summary;
 
+pub use self::call_probe::CallProbe;
 pub use self::companion::{Companion, Hook};
 pub use self::filter::{Filter, SampleTests};
 #[doc(hidden)]

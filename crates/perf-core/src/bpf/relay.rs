@@ -31,6 +31,7 @@ impl Relay {
         let is_wanting = |request: &&EventRequest| {
             let names_leaf = request.names_leaf && !request.exclude.user;
             request.stack.map_or(names_leaf, |stack| stack.user && stack.unwind != Unwind::Lbr)
+                && request.feeder.is_none()
                 && match &request.kind {
                     EventKind::Pmu(attr) => attr.pmu != pmu::TRACEPOINT,
                     kind => *kind == EventKind::CpuTime,

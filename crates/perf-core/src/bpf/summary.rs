@@ -167,19 +167,9 @@ impl Summary {
         target: &Target,
         events: &[CatalogEvent],
     ) -> Result<()> {
-        settings.set("target", u8::from(target.is_tasks()) + u8::from(!target.cgroups.is_empty()));
+        configure_target(settings, target);
         // A command's wait for its first run counts, as it does in the scheduler's events.
         settings.set("starts_on_exec", target.follows_command() && !self.is_of_scheduler());
-        if let Some(cpus) = &target.cpus {
-            let mut bits = [0; 128];
-            for cpu in cpus.iter() {
-                bits.get_mut(cpu as usize / 64)
-                    .into_iter()
-                    .for_each(|word| *word |= 1 << (cpu % 64));
-            }
-            settings.set("some_cpus", true);
-            settings.set_words("cpu_bits", &bits);
-        }
         settings.set("interval_ns", self.interval_ns.unwrap_or(0));
         settings.set("than_ns", self.than_ns.unwrap_or(u64::MAX));
         settings.set("by_thread", self.by_thread);
@@ -206,6 +196,18 @@ impl Summary {
     }
 }
 
+pub(super) fn configure_target(settings: &mut Settings, target: &Target) {
+    settings.set("target", u8::from(target.is_tasks()) + u8::from(!target.cgroups.is_empty()));
+    if let Some(cpus) = &target.cpus {
+        let mut bits = [0; 128];
+        for cpu in cpus.iter() {
+            bits.get_mut(cpu as usize / 64).into_iter().for_each(|word| *word |= 1 << (cpu % 64));
+        }
+        settings.set("some_cpus", true);
+        settings.set_words("cpu_bits", &bits);
+    }
+}
+
 fn configure_calls(settings: &mut Settings, unusual: &[(bool, u32, CallKind)]) {
     const NUMBERS: usize = 512;
     let mut kinds = vec![0; 2 * NUMBERS];
@@ -213,6 +215,10 @@ fn configure_calls(settings: &mut Settings, unusual: &[(bool, u32, CallKind)]) {
         kinds[usize::from(narrow) * NUMBERS + number as usize] = kind as u8;
     }
     settings.set_bytes("call_kinds", kinds);
+    configure_registers(settings);
+}
+
+pub(super) fn configure_registers(settings: &mut Settings) {
     // The places of the arguments in `struct pt_regs`, which ptrace has made a promise of.
     let places: [[u8; 6]; 2] = if cfg!(target_arch = "aarch64") {
         const TIF_32BIT: u64 = 1 << 22;

@@ -165,6 +165,7 @@ impl LiveBuilder {
         }
         let rule = |index: usize| match plan.events.get(index).map(|event| event.scope) {
             None => Rule::Move,
+            _ if placement.wires[index].feeder.is_some() => Rule::Pass,
             Some(Scope::Target)
                 if self.target.is_tasks() && !placement.wires[index].on_subjects =>
             {

@@ -172,10 +172,12 @@ fn wire_of(plan: &Plan, index: usize, watched: &Watched) -> Result<Wire> {
             "{name}: cpus= names none of the CPUs being watched ({cpus})"
         )));
     }
-    let filter = event.filter.as_ref().map(|filter| kernel_filter(event, filter));
+    let filter = event.filter.as_ref().filter(|_| event.feeder.is_none());
+    let filter = filter.map(|filter| kernel_filter(event, filter));
     Ok(Wire {
         index: Some(index),
-        on_subjects: of_target && watched.target.is_tasks(),
+        on_subjects: of_target && watched.target.is_tasks() && event.feeder.is_none(),
+        feeder: event.feeder.clone(),
         filter: filter.transpose()?.flatten(),
         // A tracepoint's program hangs on its trial.
         program: plan.programs[index].clone().filter(|_| event.attr.pmu != pmu::TRACEPOINT),

@@ -188,7 +188,9 @@ impl Plan {
         if is_followed && request.rate != Rate::Period(1) {
             return Err(calls::uncountable(&event.name));
         }
-        if let Some(filter) = &request.filter {
+        if request.feeder.is_some() {
+            (event.feeder, event.filter) = (request.feeder.clone(), request.filter.clone());
+        } else if let Some(filter) = &request.filter {
             let for_kernel = kernel_filter(&event, filter)?.filter(|_| !is_followed);
             if for_kernel.is_some_and(|text| trial.set_filter(&text).is_ok()) {
                 event.filter = Some(filter.clone());
@@ -325,6 +327,10 @@ impl Plan {
         }
         if let Some(stack) = request.stack {
             describe_stack(StackRequest { kernel: stack.kernel && !exclude.kernel, ..stack }, attr);
+        }
+        if request.user_registers != 0 {
+            attr.sample_type |= sample::REGS_USER;
+            attr.sample_regs_user |= request.user_registers;
         }
         self.features.complete(attr);
     }

@@ -21,7 +21,8 @@ impl RingSizes {
     ) -> Self {
         let need = |event: &CatalogEvent| {
             let stack = if event.attr.samples(sample::CALLCHAIN) { 400 } else { 0 };
-            let record = 100 + stack + u64::from(event.attr.sample_stack_user);
+            let fields = if event.feeder.is_some() { 200 } else { 100 };
+            let record = fields + stack + u64::from(event.attr.sample_stack_user);
             let (attr, period) = (&event.attr, event.attr.sample_period);
             let is_clock = attr.pmu == pmu::SOFTWARE
                 && matches!(attr.config, software::CPU_CLOCK | software::TASK_CLOCK);

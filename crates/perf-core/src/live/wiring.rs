@@ -12,7 +12,7 @@ use super::alike::Alike;
 use super::cgroup::Cgroup;
 use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
-use super::gate::Gate;
+use super::gate::{Feeder, Gate};
 use super::keeper::{Outfitter, Site};
 use super::lane::{RingLane, Writer};
 use super::placement::Placement;
@@ -60,6 +60,7 @@ pub(super) struct Wire {
     pub(super) cpus: Option<CpuSet>,
     pub(super) filter: Option<CString>,
     pub(super) program: Option<Program>,
+    pub(super) feeder: Option<Feeder>,
     /// Whether it is in the group of the one before, and whether it is only read there.
     pub(super) joins_group: bool,
     pub(super) is_read: bool,
@@ -79,6 +80,7 @@ impl Wire {
             cpus: None,
             filter: None,
             program: None,
+            feeder: None,
             joins_group: false,
             is_read: false,
             matters: false,
@@ -124,6 +126,9 @@ impl Wire {
                 descriptor.set_filter(filter)?;
             }
             descriptor.set_output(owner)?;
+            if let Some((feeder, cpu)) = self.feeder.as_ref().zip(place.cpu) {
+                feeder.connect(cpu, &descriptor)?;
+            }
             descriptor.id()
         };
         let id = connect()

@@ -153,6 +153,8 @@ impl Selection {
         };
         let filter =
             match request.filter.as_ref().filter(|&filter| event.filter.as_ref() != Some(filter)) {
+                // It is in words, and whoever reads those records applies it.
+                Some(_) if event.name == crate::system_calls::EVENT => None,
                 Some(filter) => Some(Expression::filter(filter, slot.require_format()?)?),
                 None => None,
             };

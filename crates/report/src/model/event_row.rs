@@ -94,6 +94,8 @@ pub struct EventRow<'a> {
     pub prefix: &'a str,
     /// More columns. Text shows those that are not null as `name=value` at the end of the line.
     pub extra: &'a [(&'a str, Cell<'a>)],
+    /// Whether it is a call, whose `text` follows its name directly and says all that `extra` does. Text only.
+    pub is_call: bool,
     #[doc(hidden)]
     pub _more: (),
 }
@@ -115,6 +117,7 @@ impl Default for EventRow<'_> {
             stack: None,
             prefix: "",
             extra: &[],
+            is_call: false,
             _more: (),
         }
     }

@@ -126,10 +126,15 @@ pub(super) fn event(out: &mut Vec<u8>, event: &EventRow<'_>, nanosecond_times: b
     number::seconds(out, event.time_ns, nanosecond_times);
     out.extend_from_slice(b": ");
     out.extend_from_slice(event.event.as_bytes());
-    out.push(b':');
-    event_fields(out, event);
-    escape::terminal_in_place(out, start);
-    event_extras(out, event);
+    if let Some(text) = event.text.filter(|_| event.is_call) {
+        text(out);
+        escape::terminal_in_place(out, start);
+    } else {
+        out.push(b':');
+        event_fields(out, event);
+        escape::terminal_in_place(out, start);
+        event_extras(out, event);
+    }
     out.push(b'\n');
     if let Some(stack) = event.stack {
         stack(&mut |each| frame(out, each));

@@ -87,6 +87,7 @@ impl Events {
         }
         let enter = &mut needs.requests[ENTER];
         enter.stack = enter.stack.or(self.stacks.then(StackRequest::default));
+        *enter = enter.clone().with_user_registers(crate::engine::abi_registers());
         let exit = &mut needs.requests[EXIT];
         exit.filter.take_if(|_| self.late_filter().is_some());
         follow_off_cpus(exit, target);

@@ -21,6 +21,7 @@ use self::tally::Tally;
 use self::unentered::{Entries, Returned, Watchful};
 use super::slow::{SlowPairs, Threshold};
 use super::thread::{ThreadKey, warn_of_unseen_ends};
+use crate::engine::CallAbi;
 use crate::pairing::{DetailOptions, OpenPairs};
 use crate::report::{Cell, Column, Report, Table, Unit};
 use crate::{Analyzer, Context, HeldEvent, Needs, StackId, TypedEvent, row};
@@ -51,6 +52,7 @@ struct Fields {
     number: IntField,
     arguments: Option<Field>,
     result: Option<IntField>,
+    abi: CallAbi,
 }
 
 /// Times system calls and counts their errors.
@@ -152,7 +154,7 @@ impl Syscalls {
         let number = fields.number.read(event.payload);
         let digest = |field: &Field| FxBuildHasher.hash_one(field.bytes(event.payload));
         let arguments = fields.arguments.as_ref().map_or(0, digest);
-        let (mut id, kind) = self.calls.identify(cx.is_32_bit(event.pid), number);
+        let (mut id, kind) = self.calls.identify(fields.abi.is_narrow(event, cx), number);
         self.abandon(key);
         if let Some(resumed) = self.interrupted.resumed_by(key, (id, kind), arguments) {
             id = resumed;
@@ -321,6 +323,7 @@ impl Analyzer for Syscalls {
                 number: format.int_field("id")?,
                 arguments: format.find_field("args").cloned(),
                 result: is_exit.then(|| format.int_field("ret")).transpose()?,
+                abi: CallAbi::new(slot, cx.origin()),
             });
             if is_exit {
                 let filter = self.events.late_filter().map(|text| Expression::filter(text, format));

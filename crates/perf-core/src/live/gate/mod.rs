@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod code;
+mod feeder;
 mod junction;
 
 use std::ffi::CStr;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::code::{EVERYONE, PROCESS, Setting};
+pub(crate) use self::feeder::Feeder;
 pub(crate) use self::junction::Junction;
 use super::descriptor::Descriptor;
 use super::watched::Watched;
