@@ -50,7 +50,7 @@ pub(super) fn heavy_share(folded: &Path) -> Result<f64> {
         let lines = text.lines().filter(|line| line.contains(name));
         lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
     };
-    Ok(weight(";heavy") / weight(""))
+    Ok(weight("heavy") / weight(""))
 }
 
 pub(super) fn run(bench: &mut Bench) -> Result<()> {

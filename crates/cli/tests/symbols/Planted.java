@@ -34,6 +34,7 @@ public class Planted {
             case "calls" -> calls();
             case "churn" -> churn();
             case "split" -> descend(200, Planted::split);
+            case "loops" -> loops();
             default -> waits();
         }
     }
@@ -203,6 +204,34 @@ public class Planted {
         for (long round = 0; ; round++) {
             turn();
             if (round == 300) {
+                System.out.println("warm");
+            }
+        }
+    }
+
+    static int turns = 500;
+
+    static long count(long value) {
+        for (int turn = 0; turn < turns; turn++) {
+            value = value * value ^ turn;
+        }
+        return value;
+    }
+
+    static void innocent() {
+        copy = new byte[1];
+    }
+
+    static void countAndAllocate() {
+        sink = count(count(sink));
+        innocent();
+    }
+
+    /** The first place on record after the inlined loops is in `innocent`, unless they have safepoints. */
+    static void loops() {
+        for (long round = 0; ; round++) {
+            countAndAllocate();
+            if (round == 4 * HOT) {
                 System.out.println("warm");
             }
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use perfscope_testkit::{Output, Run, Value, Workload, need, perfscope, require, scratch};
+use perfscope_testkit::{Output, Run, Running, Value, Workload, need, perfscope, require, scratch};
 
 use crate::python::{codes, share};
 
@@ -41,6 +41,12 @@ fn planted(java: impl AsRef<Path>, options: &str, mode: &str) -> Vec<PathBuf> {
     let options = options.split_whitespace().map(PathBuf::from);
     let rest = [classes, "Planted".into(), mode.into(), library.build()];
     [java.as_ref().into()].into_iter().chain(options).chain(rest).collect()
+}
+
+fn warm(command: &[PathBuf]) -> Running {
+    let server = Run::new(&command[0]).args(&command[1..]).spawn();
+    server.wait_for_stdout("warm");
+    server
 }
 
 fn trace_marks(run: Run, command: &[PathBuf]) -> Output {
@@ -213,9 +219,7 @@ fn host_a_warm_java_has_its_planted_split_live_and_recorded() {
         ["live.folded", "a.data", "later.folded"].map(|it| folder.path().join(it));
     let settings = [("G1", "fp"), ("Z", "dwarf"), ("Parallel", "dwarf"), ("Serial", "fp")];
     for (java, (collector, stacks)) in machines().iter().zip(settings.iter().cycle()) {
-        let command = planted(java, &format!("-Xbatch -XX:+Use{collector}GC"), "split");
-        let server = Run::new(&command[0]).args(&command[1..]).spawn();
-        server.wait_for_stdout("warm");
+        let server = warm(&planted(java, &format!("-Xbatch -XX:+Use{collector}GC"), "split"));
         perfscope!("profile", "-p", server.pid().to_string(), "--export", live, "--record", data)
             .words(&format!("--call-graph={stacks} {SAMPLES}"))
             .success();
@@ -224,6 +228,23 @@ fn host_a_warm_java_has_its_planted_split_live_and_recorded() {
     }
     perfscope!("report", "-i", data, "--export", later).success();
     check_split("recorded", &later);
+}
+
+#[test]
+fn host_a_java_loop_without_a_safepoint_is_not_blamed_on_the_next_method() {
+    require!(root(), path(DEBIAN), program("cc"));
+    let server = warm(&planted(DEBIAN, "-Xbatch -XX:+UseSerialGC", "loops"));
+    // A profile without stacks has the innermost method too.
+    let output = perfscope!("profile", "-p", server.pid().to_string())
+        .words("-F 3989 -N 500 --exclude-kernel --format json")
+        .success();
+    let samples = |names: &[&str]| -> u64 {
+        let rows = output.table("function");
+        let rows = rows.iter().filter(|row| names.iter().any(|&name| row["symbol"] == name));
+        rows.map(|row| row["self"].as_u64().unwrap()).sum()
+    };
+    let callers = ["Planted.count", "Planted.countAndAllocate", "Planted.loops"];
+    assert!(samples(&callers) >= 400 && samples(&["Planted.innocent"]) <= 50, "{output}");
 }
 
 #[test]

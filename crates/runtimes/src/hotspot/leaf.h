@@ -71,6 +71,9 @@ CHECKED_ONCE int hotspot_follow_chain(u32 slot, u64 start, u64 size)
 
 		if (fp < own->sp || fp >= own->stack_base || copy_user(record, sizeof record, fp))
 			return 0;
+		/* The stub that guards an nmethod's entry pushes this before it makes its frame. */
+		if (record[1] == ~0ULL)
+			fp += 8, record[1] = USER(u64, fp + 8);
 		if (HOTSPOT_IN(code, record[1]))
 			return hotspot_follows_call(slot, record[1], start, size) &&
 			       hotspot_go_to(own, record[1], fp + 16, record[0], HOTSPOT_IN_LEAF);
@@ -109,43 +112,4 @@ INLINE int hotspot_leave_bare_stub(u32 slot)
 	/* An adapter keeps the caller's stack pointer in r13, and its return address in rax while it moves the stack. */
 	return caller_sp - sp < MAX_ARGUMENTS_SIZE &&
 	       (hotspot_try(slot, top, caller_sp, fp) || hotspot_try(slot, work->registers[HOTSPOT_RAX], caller_sp, fp));
-}
-
-/* One more than the place of the first `add` to rsp or `sub` from it in the 32 bytes at `address`, or 0. */
-CHECKED_ONCE u64 hotspot_find_adjustment(u32 slot, u64 address)
-{
-	enum { EITHER_SIZE = 0xfffdff, ADD = 0xc48148, SUB = 0xec8148 };
-	HOTSPOT_WORK(slot);
-
-	copy_user(own->bytes, 36, address);
-	for (int at = 0; at < 32; at++) {
-		u32 instruction = *(u32 *)(own->bytes + at) & EITHER_SIZE;
-
-		if (instruction == ADD || instruction == SUB)
-			return at + 1;
-	}
-	return 0;
-}
-
-/* Looks at the next instruction after `pc` that moves the stack pointer. If it starts the method's return, the upper
- * half says how far ahead that is. If it gives back what a collector's barrier has borrowed, the lower half has that. */
-CHECKED_ONCE u64 hotspot_look_ahead(u32 slot, u64 pc)
-{
-	enum { MAX_DISTANCE = 512, ADD = 0xc4, SHORT = 0x83, POP_RBP = 0x5d };
-
-	for (u64 distance = 0; distance < MAX_DISTANCE; distance += 32) {
-		u64 found = hotspot_find_adjustment(slot, pc + distance);
-
-		if (!found)
-			continue;
-		u64 code = USER(u64, pc + distance + found - 1);
-		int is_short = (u8)(code >> 8) == SHORT;
-
-		if ((u8)(code >> 16) != ADD)
-			return 0;
-		if ((u8)(is_short ? code >> 32 : code >> 56) == POP_RBP)
-			return (distance + found) << 32;
-		return is_short ? (u8)(code >> 24) : (u32)(code >> 24);
-	}
-	return 0;
 }

@@ -3,12 +3,13 @@
  * Compiled code keeps no frame pointers: its frames have the size that their blob in the code cache states, and end
  * with the caller's rbp and the return address. Interpreted frames are chained by rbp. */
 #pragma once
+#include "ahead.h"
 #include "describe.h"
 #include "leaf.h"
 
 /* The top byte of a pair's second word. */
 enum { HOTSPOT_START = 1, HOTSPOT_METHOD, HOTSPOT_SITE, HOTSPOT_STUB, HOTSPOT_ENTRY, HOTSPOT_NATIVE };
-enum { HOTSPOT_MAX_FRAMES = MAX_WORDS / 2, HOTSPOT_SCOPE_BUDGET = 2048 };
+enum { HOTSPOT_MAX_FRAMES = MAX_WORDS / 2, HOTSPOT_LEAF_FRAMES = 2, HOTSPOT_SCOPE_BUDGET = 2048 };
 
 INLINE int hotspot_put(struct work *work, u64 kind, u64 first, u64 second)
 {
@@ -140,22 +141,26 @@ CHECKED_ONCE int hotspot_leave_unfinished(u32 slot, u64 offset)
 /* Takes the frame of an nmethod that was stopped at no call of a method, and says which site stands for that place.
  *
  * The compilers record only calls and safepoints, and the next one is the best that is known. It has no bearing if the
- * method returns first, nor on a barrier's code, which lies out of line. */
+ * method returns or a loop ends first, nor on a barrier's code, which lies out of line. */
 CHECKED_ONCE u64 hotspot_leave_between_sites(u32 slot, u64 offset)
 {
 	HOTSPOT_WORK(slot);
-	int is_running = own->state == HOTSPOT_RUNNING;
+	u64 pc = own->pc;
 
-	if (is_running && hotspot_leave_unfinished(slot, offset))
+	if (own->state == HOTSPOT_RUNNING && hotspot_leave_unfinished(slot, offset))
 		return HOTSPOT_NOWHERE;
-	u64 ahead = hotspot_look_ahead(slot, own->pc), borrowed = (u32)ahead;
+	u64 ahead = hotspot_look_ahead(slot, pc), borrowed = (u32)ahead;
 	u64 site = hotspot_find_place(slot, offset) >> 32;
 	/* One word may have been pushed for a moment. */
 	u64 sp = (own->sp + borrowed + 8) & ~15ULL;
 
 	if (!hotspot_return(own, sp + 8 * (u64)HOTSPOT_BLOB(u32, blob_frame_size), HOTSPOT_CALLING))
 		own->pc = 0;
-	return site != offset && (borrowed || ahead && site - offset >= ahead >> 32) ? HOTSPOT_NOWHERE : site;
+	if (site == offset)
+		return site;
+	if (borrowed || ahead && site - offset >= ahead >> 32 || hotspot_loops_before_call(slot, pc, pc + site - offset))
+		return HOTSPOT_NOWHERE;
+	return site;
 }
 
 /* The verifier allows calls only eight deep. */
@@ -212,7 +217,13 @@ CHECKED_ONCE int hotspot_stub(u32 slot)
 		return hotspot_return(own, own->fp + 16, HOTSPOT_IN_LEAF);
 	if (frame_size > 0 && hotspot_try(slot, USER(u64, sp + frame_size - 8), sp + frame_size, USER(u64, sp + frame_size - 16)))
 		return 1;
-	return hotspot_follow_chain(slot, start, size) || hotspot_search(slot, start, size);
+	if (hotspot_follow_chain(slot, start, size))
+		return 1;
+	/* The stubs that pass an exception on make no frame, and at most align the stack for their call. */
+	for (u64 end = sp + 8; end <= sp + 16 && own->state == HOTSPOT_IN_LEAF; end += 8)
+		if (hotspot_try(slot, USER(u64, end - 8), end, own->fp))
+			return 1;
+	return hotspot_search(slot, start, size);
 }
 
 /* Takes one frame. It gives 0 at the end. */
@@ -278,12 +289,16 @@ CHECKED_ONCE int hotspot_start(u32 slot)
 	if (!hotspot_find_thread(slot))
 		return 0;
 	own->unfilled = USER(u32, USER(u64, own->thread + layout->thread_unpacking) + layout->unpacking_frames);
+	int is_in_java = USER(u32, own->thread + layout->thread_state) == layout->state_in_java;
+	u64 anchor = own->thread + layout->thread_anchor;
+
+	/* The collector and the compilers call a stub too, to flush new code. */
 	if (HOTSPOT_IN(code, own->pc))
-		return 1;
+		return is_in_java || USER(u64, anchor + layout->anchor_sp) - own->sp < own->stack_base - own->sp;
 	/* The records of the collector's threads have other fields there. */
-	if (hotspot_follow_anchor(slot, own->thread + layout->thread_anchor))
+	if (hotspot_follow_anchor(slot, anchor))
 		return HOTSPOT_IN(code, own->pc);
-	if (USER(u32, own->thread + layout->thread_state) != layout->state_in_java)
+	if (!is_in_java)
 		return 0;
 	if (!hotspot_follow_chain(slot, code_end, -layout->code[1]))
 		hotspot_search(slot, code_end, -layout->code[1]);
@@ -294,10 +309,10 @@ CHECKED_ONCE int hotspot_walk(u32 slot)
 {
 	HOTSPOT_WORK(slot);
 
-	if (!hotspot_start(slot))
+	if (wants_leaf && !HOTSPOT_IN(code, work->capture.program_counter) || !hotspot_start(slot))
 		return 0;
 	hotspot_put(work, HOTSPOT_START, HOTSPOT_IN(code, own->pc) ? own->sp : 0, own->is_guess);
-	for (int depth = 0; depth < HOTSPOT_MAX_FRAMES && hotspot_step(slot); depth++)
+	for (int depth = 0; depth < (wants_leaf ? HOTSPOT_LEAF_FRAMES : HOTSPOT_MAX_FRAMES) && hotspot_step(slot); depth++)
 		;
 	if (own->state == HOTSPOT_DONE)
 		return 0;
