@@ -162,8 +162,9 @@ fn host_what_maglev_has_inlined_has_its_planted_split() {
     require!(root(), runtime(CONDA[1]));
     let folder = scratch();
     let folded = folder.path().join("split.folded");
-    let server = warm(&conda(CONDA[1]), "--no-turbofan --trace-maglev-inlining", "split");
-    server.wait_for_stdout("<SharedFunctionInfo light>");
+    let flags = "--no-turbofan --trace-maglev-graph-building --maglev-print-filter=both";
+    let server = warm(&conda(CONDA[1]), flags, "split");
+    server.wait_for_stdout("== Finished inlining");
     perfscope!("profile", "--call-graph=fp", "-p", server.pid().to_string(), "--export", folded)
         .words(SAMPLES)
         .success();
@@ -175,10 +176,10 @@ fn host_samples_in_prologues_builtins_and_patterns_have_their_true_callers() {
     require!(root(), runtime(CONDA[0]), runtime(CONDA[1]));
     let folder = scratch();
     let folded = folder.path().join("mixed.folded");
-    for node in nodes() {
+    for (node, method) in nodes().into_iter().zip(["fp", "dwarf,8192"].into_iter().cycle()) {
         let server = warm(&node, "", "mixed");
         let thread = server.pid().to_string();
-        perfscope!("profile", "--call-graph=fp", "-t", thread, "--export", folded)
+        perfscope!("profile", "--call-graph", method, "-t", thread, "--export", folded)
             .words(SAMPLES)
             .success();
         drop(server);
@@ -192,8 +193,7 @@ fn host_samples_in_prologues_builtins_and_patterns_have_their_true_callers() {
             let is_whole = stack.contains(";mixed;") && own.first().is_none_or(|it| *it == "a");
             // A caller may be missing, but no function may stand under one that never calls it.
             assert!(own.windows(2).all(|pair| pair[1].starts_with(pair[0])), "{stack}");
-            whole +=
-                if is_true && is_whole && !stack.contains("[javascript]") { *share } else { 0.0 };
+            whole += if is_true && is_whole && !stack.contains(";[") { *share } else { 0.0 };
         }
         let pattern = share(&stacks, &[";a;a_f;", r"(regexp /(?:\w+ )*item \d+7$/)"]);
         println!("{}: whole {whole:.4}, in the pattern {pattern:.3}", node.display());

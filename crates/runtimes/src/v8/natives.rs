@@ -187,7 +187,7 @@ impl Writer<'_> {
 
 pub(super) fn is_generated(address: u64, sample: &mut Sample<'_>) -> bool {
     let location = sample.symbolizer.locate(sample.event.pid, address);
-    sample.symbolizer.module(location).is_some_and(Module::is_jit)
+    sample.symbolizer.module_as_in_perf(location).is_some_and(Module::is_jit)
 }
 
 fn up_to(stack: &[u8], end: Option<u64>) -> &[u8] {
