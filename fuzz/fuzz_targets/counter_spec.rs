@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use perfscope_core::counters::Pmus;
 
-static PMUS: LazyLock<Pmus> = LazyLock::new(Pmus::this_machine);
+static PMUS: LazyLock<Pmus> =
+    LazyLock::new(|| Pmus::this_machine().with_cpuid("AuthenticAMD-25-11-1"));
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     // `:P` asks the kernel how precise an event can be.

@@ -6,6 +6,7 @@ mod artifacts;
 mod bench;
 mod bpf;
 mod docs;
+mod events;
 mod fuzz;
 mod guest;
 pub mod measure;
@@ -44,6 +45,8 @@ enum Task {
     Semver(release::semver::Options),
     /// Rebuild the eBPF objects from their C sources
     Bpf,
+    /// Rebuild the tables of vendors' event names from Linux's source
+    Events(events::Options),
     /// Install the Debian and Python packages that the tests need
     Setup,
     #[command(hide = true)]
@@ -63,6 +66,7 @@ pub fn main() -> ExitCode {
         Task::Package(options) => (release::package::run(&options).map(|()| 0), 1),
         Task::Semver(options) => (release::semver::run(&options).map(|()| 0), 1),
         Task::Bpf => (bpf::run().map(|()| 0), 1),
+        Task::Events(options) => (events::run(&options).map(|()| 0), 1),
         Task::Setup => (packages::install().map(|()| 0), 1),
         Task::Stopwatch(options) => (measure::stopwatch::run(&options).map(|()| 0), 1),
     };

@@ -1,7 +1,10 @@
 //! `profile`: where the CPU time goes.
 
-use perfscope_core::attr::{flag, pmu};
-use perfscope_core::{Error, Event, EventRequest, Notice, Result, Slot, StackRequest, Target};
+use perfscope_core::attr::{flag, pmu, software};
+use perfscope_core::counters::Pmus;
+use perfscope_core::{
+    Attr, Error, Event, EventKind, EventRequest, Notice, Rate, Result, Slot, StackRequest, Target,
+};
 use rustc_hash::FxHashMap;
 
 use crate::report::{Cell, Column, Frame, FrameKind, Profile, Report, Table, Unit};
@@ -17,6 +20,11 @@ const SECOND_NS: u64 = 1_000_000_000;
 #[derive(Debug)]
 pub struct CpuProfile {
     request: EventRequest,
+    /// What is sampled in place of CPU time, once for each PMU that has it.
+    chosen: Vec<EventRequest>,
+    /// Whether a sample weighs its period, and not 1.
+    by_period: bool,
+    period_ns: Option<u64>,
     frequency_hz: u64,
     busy_percent: Option<f64>,
     event_name: String,
@@ -36,6 +44,7 @@ struct TimedSample {
     time_ns: u64,
     pid: u32,
     tid: u32,
+    weight: u64,
 }
 
 impl CpuProfile {
@@ -46,6 +55,9 @@ impl CpuProfile {
     pub fn new(frequency_hz: u64) -> Self {
         Self {
             request: EventRequest::cpu_time(frequency_hz).naming_leaf(),
+            chosen: Vec::new(),
+            by_period: false,
+            period_ns: None,
             frequency_hz,
             busy_percent: None,
             event_name: String::new(),
@@ -63,6 +75,32 @@ impl CpuProfile {
     pub fn stacks(mut self, wanted: bool) -> Self {
         self.request.stack = wanted.then(StackRequest::default);
         self
+    }
+
+    /// Samples by the clock even where there is a cycle counter, so that the profile can be given in time.
+    #[must_use]
+    pub fn by_clock(mut self, wanted: bool) -> Self {
+        if wanted {
+            self.request = self.request.by_clock();
+        }
+        self
+    }
+
+    /// Samples one event in perf's syntax, such as `cache-misses`. The table then counts those events, not samples.
+    pub fn of_event(mut self, event: &str) -> Result<Self> {
+        let Ok([counter]) = <[_; 1]>::try_from(Pmus::this_machine().parse(event)?) else {
+            return Err(Error::usage(
+                "a profile is of one event; `perfscope record` takes several",
+            ));
+        };
+        self.chosen = counter.requests().into_iter().map(EventRequest::naming_leaf).collect();
+        for request in &mut self.chosen {
+            let is_counter =
+                matches!(&request.kind, EventKind::Pmu(attr) if attr.pmu != pmu::BREAKPOINT);
+            let usual = if is_counter { self.request.rate } else { Rate::Period(1) };
+            request.rate = counter.rate.unwrap_or(usual);
+        }
+        Ok(self)
     }
 
     /// Counts a CPU's samples, or a target thread's, only once it has had this share of a second's within the second.
@@ -84,8 +122,9 @@ impl CpuProfile {
     /// The table of a profile that it has taken, in which `cut` samples lack their outer callers.
     pub(crate) fn table(&self, profile: &Profile, cut: u64, passed_over: u64) -> Table {
         let samples = profile.total();
+        let what = if self.by_period { "events" } else { "samples" };
         let mut table =
-            function_table(profile).title(format!("{samples} samples of {}", self.sampled()));
+            function_table(profile).title(format!("{samples} {what} of {}", self.sampled()));
         if cut > 0 {
             let share = 100.0 * cut as f64 / samples as f64;
             table.note(format!(
@@ -99,6 +138,11 @@ impl CpuProfile {
         table
     }
 
+    fn add(&mut self, number: u32, weight: u64) {
+        let sum = &mut self.counts[number as usize].1;
+        *sum = sum.saturating_add(weight);
+    }
+
     fn is_busy(&mut self, event: &Event<'_>, percent: f64, cx: &Context<'_>) -> bool {
         let second = event.time_ns / SECOND_NS;
         let instance = if cx.target().is_tasks() { event.tid } else { event.cpu };
@@ -110,13 +154,20 @@ impl CpuProfile {
     }
 }
 
+fn is_clock(attr: &Attr) -> bool {
+    attr.pmu == pmu::SOFTWARE && matches!(attr.config, software::CPU_CLOCK | software::TASK_CLOCK)
+}
+
 impl Analyzer for CpuProfile {
     fn gives(&self) -> crate::Gives {
         crate::Gives::TABLES.stacks().timeline()
     }
 
     fn needs(&self, _target: &Target) -> Needs {
-        let mut needs = Needs::events([self.request.clone()]);
+        let with_stack =
+            |one: &EventRequest| one.clone().with_stack(one.stack.or(self.request.stack));
+        let usual = self.chosen.is_empty().then_some(&self.request);
+        let mut needs = Needs::events(self.chosen.iter().chain(usual).map(with_stack));
         needs.prefers_dwarf = true;
         needs
     }
@@ -125,11 +176,16 @@ impl Analyzer for CpuProfile {
         let Some(slot) = slots.first() else { return Ok(()) };
         self.event_name.clone_from(&slot.name);
         let (asked_hz, period) = (self.frequency_hz, slot.attr.sample_period);
+        self.by_period = !self.chosen.is_empty() && !is_clock(&slot.attr);
+        let step_ns =
+            if slot.attr.has(flag::FREQ) { SECOND_NS.checked_div(period) } else { Some(period) };
+        let is_alike = |other: &Slot| is_clock(&other.attr) && other.attr.sample_period == period;
+        self.period_ns = step_ns.filter(|_| slots.iter().all(is_alike));
         let hz = match period {
             0 => Some(asked_hz),
             _ if slot.attr.has(flag::FREQ) => Some(period),
             // A clock counts nanoseconds.
-            _ if slot.attr.pmu == pmu::SOFTWARE && period <= SECOND_NS => {
+            _ if is_clock(&slot.attr) && period <= SECOND_NS => {
                 Some((SECOND_NS + period / 2) / period)
             }
             _ => None,
@@ -166,15 +222,17 @@ impl Analyzer for CpuProfile {
             self.counts.push((key, 0));
             self.counts.len() as u32 - 1
         });
+        let weight = if self.by_period { event.period } else { 1 };
         if cx.wants().sample_times && self.timed.len() < MAX_TIMED_SAMPLES {
             self.timed.push(TimedSample {
                 number,
                 time_ns: event.time_ns,
                 pid: event.pid,
                 tid: event.tid,
+                weight,
             });
         } else {
-            self.counts[number as usize].1 += 1;
+            self.add(number, weight);
         }
     }
 
@@ -183,28 +241,29 @@ impl Analyzer for CpuProfile {
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
-        let mut profile = Profile::new(self.event_name.clone(), Unit::Samples);
+        let unit = if self.by_period { Unit::Count } else { Unit::Samples };
+        let mut profile =
+            Profile::new(self.event_name.clone(), unit).sampled_every_ns(self.period_ns);
         let ids = cx.add_stacks(
             &mut profile,
             self.counts.iter().map(|&((task, stack), count)| (Some(task), stack, count)),
         );
-        for sample in self.timed.drain(..) {
+        for sample in std::mem::take(&mut self.timed) {
             profile.add_sample(
                 ids[sample.number as usize],
-                1,
+                sample.weight,
                 sample.time_ns,
                 sample.pid,
                 sample.tid,
             );
-            self.counts[sample.number as usize].1 += 1;
+            self.add(sample.number, sample.weight);
         }
         let is_cut = |stack| cx.stack_entries(stack).last() == Some(&StackEntry::CUT);
         let cut: u64 = self
             .counts
             .drain(..)
             .filter(|&((_, stack), _)| is_cut(stack))
-            .map(|(_, count)| count)
-            .sum();
+            .fold(0, |sum, (_, count)| sum.saturating_add(count));
         self.numbers.clear();
         self.activity.retain(|_, (second, _)| *second >= cx.span().end / SECOND_NS);
 
@@ -240,9 +299,9 @@ pub(crate) fn function_table(profile: &Profile) -> Table {
             stack.frames.iter().filter_map(|frame| function_of[frame.index()]).enumerate()
         {
             let function = &mut functions[number];
-            function.own += if depth == 0 { stack.weight } else { 0 };
+            function.own = function.own.saturating_add(if depth == 0 { stack.weight } else { 0 });
             if std::mem::replace(&mut function.counted_in, index) != index {
-                function.total += stack.weight;
+                function.total = function.total.saturating_add(stack.weight);
             }
         }
     }

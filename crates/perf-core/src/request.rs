@@ -160,6 +160,7 @@ pub struct EventRequest {
     pub(crate) is_grouped: bool,
     pub(crate) is_without_addresses: bool,
     pub(crate) counts_threads: bool,
+    pub(crate) prefers_clock: bool,
 }
 
 impl EventRequest {
@@ -183,6 +184,7 @@ impl EventRequest {
             is_grouped: false,
             is_without_addresses: false,
             counts_threads: false,
+            prefers_clock: false,
         }
     }
 
@@ -194,6 +196,13 @@ impl EventRequest {
     /// Samples of where the CPU is.
     pub fn cpu_time(frequency_hz: u64) -> Self {
         Self { rate: Rate::Frequency(frequency_hz), ..Self::new(EventKind::CpuTime) }
+    }
+
+    /// Takes [`EventKind::CpuTime`] from the clock even where there is a cycle counter, unless the request needs that.
+    /// Only then does each sample stand for a known time: the kernel shortens a counter's period on a CPU that idles.
+    #[must_use]
+    pub fn by_clock(self) -> Self {
+        Self { prefers_clock: true, ..self }
     }
 
     /// An event of a PMU, listed under `name`.

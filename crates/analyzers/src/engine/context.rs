@@ -283,7 +283,11 @@ impl Context<'_> {
             frames.clear();
             for entry in self.stack_entries(stack).iter().map(|entry| entry.for_naming()) {
                 let name = || {
-                    self.frames_at(entry).into_iter().map(|frame| profile.frame(frame)).collect()
+                    let mut found = self.frames_at(entry);
+                    if self.wants().addresses && self.language_frame(entry).is_none() {
+                        self.names.place(entry.location, &mut found);
+                    }
+                    found.into_iter().map(|frame| profile.frame(frame)).collect()
                 };
                 frames.extend_from_slice(known.entry(entry).or_insert_with(name));
             }

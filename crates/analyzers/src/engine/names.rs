@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use perfscope_core::forward::Peer;
 use perfscope_core::{Origin, SideBand, TargetTasks};
-use perfscope_symbols::{Arch, BuildId, Frames, Mapping, Symbolizer, SymbolizerBuilder};
+use perfscope_symbols::{Arch, BuildId, Frames, Location, Mapping, Symbolizer, SymbolizerBuilder};
 use perfscope_tracefs::Environment;
 
 use super::StackEntry;
@@ -86,6 +86,16 @@ impl Names {
 
     pub(super) fn language_frame(&self, entry: StackEntry) -> Option<(&Frame, &[u8])> {
         self.languages.get(entry.language_number()?)
+    }
+
+    /// Says of the functions at `location` which build they are in, and where in its file.
+    pub(super) fn place(&mut self, location: Location, frames: &mut [Frame]) {
+        let Some(module) = self.symbolizer.module(location) else { return };
+        let offset = (!module.is_kernel() && !module.is_jit()).then(|| location.offset());
+        let build_id = module.build_id().map(|id| id.to_string()).unwrap_or_default();
+        for frame in frames {
+            (frame.file_offset, frame.build_id) = (offset, build_id.clone());
+        }
     }
 
     pub(super) fn observe(&mut self, time_ns: u64, record: &SideBand<'_>) {

@@ -19,6 +19,8 @@ pub struct Wants {
     pub timeline: bool,
     /// Every measurement, through [`Output::heat_point`].
     pub heat_points: bool,
+    /// The file offset and build id of each frame in a profile.
+    pub addresses: bool,
 }
 
 /// Takes what an analyzer produces. A [`Renderer`] is one; so is [`Collected`].

@@ -203,6 +203,18 @@ impl Samples {
         }
     }
 
+    /// The time between two samples, if a clock took them at one rate.
+    fn clock_period_ns(&self) -> Option<u64> {
+        let is_clock =
+            matches!(self.event().split([':', '/']).next(), Some("cpu-clock" | "task-clock"));
+        let shown = self.shown();
+        // A period of 1 stands for none.
+        let period =
+            shown.period.checked_div(shown.samples).filter(|&period| is_clock && period > 1)?;
+        let is_even = |row: &Row| row.weight.samples.checked_mul(period) == Some(row.weight.period);
+        self.rows.iter().all(is_even).then_some(period)
+    }
+
     /// The stacks under their tasks' names, for an export.
     ///
     /// By default a recording's stacks weigh their samples, unless the periods vary. Those of
@@ -214,7 +226,8 @@ impl Samples {
             Some("cpu-clock" | "task-clock" | "offcpu-time") => Unit::Nanoseconds,
             _ => Unit::Count,
         };
-        let mut profile = Profile::new(self.event(), unit);
+        let period_ns = self.clock_period_ns();
+        let mut profile = Profile::new(self.event(), unit).sampled_every_ns(period_ns);
         let mut known = vec![None; self.names.frames().len()];
         let by_id = labels.contains(&Label::Pid) || labels.contains(&Label::Tid);
         let mut stack = Vec::new();

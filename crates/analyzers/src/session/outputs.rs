@@ -253,6 +253,10 @@ impl Output for Outputs {
         Wants {
             sample_times: self.exporters.iter().any(Exporter::wants_sample_times),
             timeline: self.exporters.iter().any(|exporter| exporter.format().wants_timeline()),
+            addresses: self
+                .exporters
+                .iter()
+                .any(|it| it.format() == crate::export::ExportFormat::Pprof),
             heat_points: self.heat_files.is_some() || self.heat_maps.is_some(),
         }
     }

@@ -2,6 +2,7 @@
 
 use perfscope_core::counters::{Count, Counter, Tally};
 
+use super::derived::{self, Derived};
 use super::metric::{self, Metric};
 use super::{Counts, CpuGroup, Split, Stat};
 use crate::report::{Cell, Column, Report, Table};
@@ -23,6 +24,7 @@ pub(super) struct Line<'a> {
 
 pub(super) struct Results<'a> {
     pub(super) lines: Vec<Line<'a>>,
+    pub(super) derived: Vec<Derived<'a>>,
     pub(super) split: Split,
     pub(super) cpu_groups: &'a [CpuGroup],
     pub(super) has_slices: bool,
@@ -94,6 +96,7 @@ impl<'a> Results<'a> {
         let (user, system) =
             (Mean::of(times().map(|t| t.user_ns)), Mean::of(times().map(|t| t.system_ns)));
         Self {
+            derived: derived::of(&stat.metrics, &lines),
             lines,
             split: stat.split,
             cpu_groups: &stat.cpu_groups,
@@ -114,15 +117,16 @@ impl<'a> Results<'a> {
         let spread = self.elapsed.spread.map(Cell::Share);
         times.push(row![Cell::Nanos(self.elapsed.value), user, system, spread, self.runs]);
         let hide = |table: Table| if hidden_in_text { table.hidden_in_text() } else { table };
-        Report::new().with(hide(self.counter_table())).with(hide(times))
+        let metrics = (!self.derived.is_empty()).then(|| self.metric_table());
+        let tables = [Some(self.counter_table()), metrics, Some(times)];
+        tables.into_iter().flatten().map(hide).fold(Report::new(), Report::with)
     }
 
-    fn counter_table(&self) -> Table {
-        let has_cgroups = self.lines.iter().any(|line| line.counter.cgroup.is_some());
-        let has_filters = self.lines.iter().any(|line| line.counter.request.filter.is_some());
+    /// The columns that say when and where, and whether each applies.
+    fn place_columns(&self) -> [(bool, Column); 8] {
         let by_group = !self.cpu_groups.is_empty();
         let by_core = self.cpu_groups.iter().any(|group| group.die_and_core.is_some());
-        let columns = [
+        [
             (self.time_ns.is_some(), Column::detail("time_ns")),
             (self.split == Split::Cpu && !by_group, Column::key("cpu")),
             (by_group, Column::key("socket")),
@@ -131,6 +135,61 @@ impl<'a> Results<'a> {
             (by_group, Column::detail("cpus")),
             (self.split == Split::Thread, Column::key("tid")),
             (self.split == Split::Thread, Column::key("comm")),
+        ]
+    }
+
+    /// A table that begins with those, and has the `columns` that apply.
+    fn table(&self, name: &'static str, columns: &[(bool, Column)]) -> Table {
+        let all = self.place_columns().into_iter().chain(columns.iter().cloned());
+        Table::new(name).with_columns(all.filter(|(is_used, _)| *is_used).map(|(_, column)| column))
+    }
+
+    fn push<'c>(
+        &self,
+        table: &mut Table,
+        line: &Line<'_>,
+        columns: &[(bool, Column)],
+        cells: impl IntoIterator<Item = Cell<'c>>,
+    ) {
+        let (die, core) = line.group.and_then(|group| group.die_and_core).unzip();
+        let place = row![
+            self.time_ns.map(Cell::Time),
+            line.instance,
+            line.group.map(|group| group.socket),
+            die,
+            core,
+            line.group.map(|group| group.cpus.len()),
+            line.instance,
+            line.instance.map(|_| line.task),
+        ];
+        let place = place.into_iter().zip(self.place_columns()).filter(|(_, used)| used.0);
+        let cells = cells.into_iter().zip(columns).filter(|(_, used)| used.0);
+        table.push(place.map(|(cell, _)| cell).chain(cells.map(|(cell, _)| cell)));
+    }
+
+    fn metric_table(&self) -> Table {
+        let columns = [
+            (true, Column::key("name")),
+            (self.derived.iter().any(|one| one.metric.pmu.is_some()), Column::key("pmu")),
+            (true, Column::gauge("value")),
+            (true, Column::detail("unit")),
+            (true, Column::detail("status")),
+            (true, Column::gauge("running_share")),
+        ];
+        let mut table = self.table("metric", &columns);
+        for Derived { metric, line, value, running_share } in &self.derived {
+            let status = status(value.err().unwrap_or(Count::Value(0)));
+            let share = value.ok().map(|_| Cell::Share(*running_share));
+            let cells = row![metric.name, metric.pmu, value.ok(), metric.unit, status, share];
+            self.push(&mut table, &self.lines[*line], &columns, cells);
+        }
+        table
+    }
+
+    fn counter_table(&self) -> Table {
+        let has_cgroups = self.lines.iter().any(|line| line.counter.cgroup.is_some());
+        let has_filters = self.lines.iter().any(|line| line.counter.request.filter.is_some());
+        let columns = [
             (true, Column::key("event")),
             (has_filters, Column::key("filter")),
             (has_cgroups, Column::key("cgroup")),
@@ -144,31 +203,21 @@ impl<'a> Results<'a> {
             (self.runs > 1, Column::gauge("spread")),
             (self.has_slices, Column::detail("slices")),
         ];
-        let used = columns.iter().filter(|(is_used, _)| *is_used);
-        let mut table = Table::new("counter").with_columns(used.map(|(_, column)| column.clone()));
+        let mut table = self.table("counter", &columns);
         for line in &self.lines {
-            let (status, share) = match line.count {
-                Count::Value(_) => ("counted", Some(line.running_share)),
-                Count::NotCounted => ("not counted", Some(0.0)),
-                Count::NotSupported => ("not supported", None),
+            let share = match line.count {
+                Count::Value(_) => Some(line.running_share),
+                Count::NotCounted => Some(0.0),
+                Count::NotSupported => None,
             };
             let slices: Vec<Cell<'_>> =
                 line.slices.iter().map(|slice| slice.value().into()).collect();
-            let (die, core) = line.group.and_then(|group| group.die_and_core).unzip();
             let cells = row![
-                self.time_ns.map(Cell::Time),
-                line.instance,
-                line.group.map(|group| group.socket),
-                die,
-                core,
-                line.group.map(|group| group.cpus.len()),
-                line.instance,
-                line.instance.map(|_| line.task),
                 line.counter.name(),
                 line.counter.request.filter.as_ref(),
                 line.counter.cgroup.as_ref(),
                 line.count.value(),
-                status,
+                status(line.count),
                 line.value(),
                 &line.counter.unit,
                 share.map(Cell::Share),
@@ -177,11 +226,17 @@ impl<'a> Results<'a> {
                 line.spread.map(Cell::Share),
                 slices,
             ];
-            table.push(
-                cells.into_iter().zip(&columns).filter(|(_, used)| used.0).map(|(cell, _)| cell),
-            );
+            self.push(&mut table, line, &columns, cells);
         }
         table
+    }
+}
+
+fn status(count: Count) -> &'static str {
+    match count {
+        Count::Value(_) => "counted",
+        Count::NotCounted => "not counted",
+        Count::NotSupported => "not supported",
     }
 }
 

@@ -9,15 +9,17 @@ use crate::row;
 
 const TRACEPOINT: &str = "tracepoint";
 /// Each kind, and perf's word for it.
-const KINDS: [(&str, &str); 5] = [
+const KINDS: [(&str, &str); 7] = [
     ("hardware", "hw"),
     ("software", "sw"),
     ("cache", "hwcache"),
     ("pmu", "pmu"),
+    ("vendor", "vendor"),
+    ("metric", "metricgroup"),
     (TRACEPOINT, TRACEPOINT),
 ];
 
-/// What `perfscope list` shows: the tables `event`, `field` and `term`.
+/// What `perfscope list` shows: the tables `event`, `metric`, `field` and `term`.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct EventList {
@@ -34,6 +36,7 @@ fn kind_of(event: &ListedEvent) -> &'static str {
         EventClass::Hardware => "hardware",
         EventClass::Software => "software",
         EventClass::Cache => "cache",
+        EventClass::Vendor => "vendor",
         _ => "pmu",
     }
 }
@@ -64,21 +67,7 @@ impl EventList {
     /// Looks at the machine. `tell` hears of what is left out.
     pub fn report(&self, tell: &mut dyn FnMut(Notice)) -> Result<Report> {
         let pmus = Pmus::this_machine();
-        let mut events = Table::new("event").with_columns([
-            Column::key("name"),
-            Column::detail("kind"),
-            Column::detail("about"),
-        ]);
-        let mut unsupported = 0;
-        for event in pmus.events() {
-            let kind = kind_of(&event);
-            if !event.aliases.iter().chain([&event.name]).any(|name| self.wants(kind, name)) {
-            } else if pmus.is_supported(&event) {
-                events.push(row![&event.name, kind, about(&event)]);
-            } else {
-                unsupported += 1;
-            }
-        }
+        let (mut events, unsupported) = self.counters(&pmus);
         let may_be_tracepoint =
             |pattern: &String| kind_named(pattern).is_none_or(|kind| kind == TRACEPOINT);
         let (mut fields, mut typo) = (None, None);
@@ -97,20 +86,76 @@ impl EventList {
                 }
             }
         }
-        let terms = self.terms(&pmus);
+        let (metrics, terms) = (self.metrics(&pmus), self.terms(&pmus));
         if unsupported > 0 {
             tell(Notice::new(
                 "counter_unsupported",
                 format!("{unsupported} events are left out, as this machine cannot count them"),
             ));
-        } else if events.is_empty() && terms.is_none() {
-            let nothing = format!("no event matches {}", self.patterns.join(" or "));
+        } else if events.is_empty() && metrics.is_none() && terms.is_none() {
+            let mut nothing = format!("no event matches {}", self.patterns.join(" or "));
+            let near = self.patterns.iter().find_map(|pattern| pmus.nearest_event(pattern));
+            nothing.extend(near.map(|near| format!("; did you mean '{near}'?")));
             return Err(Error::new(
                 ErrorKind::Unsupported,
                 typo.map_or(nothing, |typo| typo.to_string()),
             ));
         }
-        Ok([Some(events), fields, terms].into_iter().flatten().fold(Report::new(), Report::with))
+        let events = Some(events).filter(|events| !events.is_empty() || metrics.is_none());
+        Ok([events, metrics, fields, terms].into_iter().flatten().fold(Report::new(), Report::with))
+    }
+
+    /// The table of events, and how many are left out of it.
+    fn counters(&self, pmus: &Pmus) -> (Table, usize) {
+        let mut listed = pmus.events();
+        listed.retain(|event| {
+            event.aliases.iter().chain([&event.name]).any(|name| self.wants(kind_of(event), name))
+        });
+        let wanted = listed.len();
+        let is_vendors = |event: &ListedEvent| event.class == EventClass::Vendor;
+        // Whoever types a vendor's name in full wants its encoding, with or without a PMU.
+        let is_typed = |event: &ListedEvent| {
+            self.patterns.iter().any(|it| it.eq_ignore_ascii_case(&event.name))
+        };
+        listed.retain(|event| is_vendors(event) && is_typed(event) || pmus.is_supported(event));
+        let mut table = Table::new("event").with_columns([
+            Column::key("name"),
+            Column::detail("kind"),
+            Column::detail("about"),
+        ]);
+        if listed.iter().any(is_vendors) {
+            table = table.with_columns([Column::key("pmu"), Column::detail("encoding")]);
+        }
+        for event in &listed {
+            let of_vendor = |text| is_vendors(event).then_some(text);
+            let cells = row![
+                &event.name,
+                kind_of(event),
+                about(event),
+                of_vendor(&event.pmu),
+                of_vendor(&event.terms)
+            ];
+            table.push(cells.into_iter().take(table.columns().len()));
+        }
+        (table, wanted - listed.len())
+    }
+
+    fn metrics(&self, pmus: &Pmus) -> Option<Table> {
+        let mut table = Table::new("metric")
+            .with_columns([Column::key("name"), Column::detail("group"), Column::key("pmu")])
+            .with_columns(["unit", "formula"].map(Column::detail));
+        for metric in pmus.metrics(false) {
+            if self.wants("metric", metric.name) || self.wants("metric", metric.group) {
+                table.push(row![
+                    metric.name,
+                    metric.group,
+                    metric.pmu,
+                    metric.unit,
+                    metric.formula
+                ]);
+            }
+        }
+        Some(table).filter(|table| !table.is_empty())
     }
 
     /// Gives the table of their fields, if that is wanted.
@@ -129,7 +174,8 @@ impl EventList {
             .with_columns(["offset", "size", "signed"].map(Column::detail));
         for (system, name) in &names {
             let event = format!("{system}:{name}");
-            events.push(row![&event, TRACEPOINT, ""]);
+            let cells = row![&event, TRACEPOINT, "", None::<&str>, None::<&str>];
+            events.push(cells.into_iter().take(events.columns().len()));
             if self.fields || names.len() == 1 || self.patterns.contains(&event) {
                 for field in tracefs.format(system, name)?.fields() {
                     fields.push(row![
@@ -163,6 +209,8 @@ impl EventList {
 
 fn about(event: &ListedEvent) -> String {
     match (&event.aliases[..], event.unit.as_str()) {
+        ([], "") if event.class == EventClass::Vendor => String::new(),
+        ([], unit) if event.class == EventClass::Vendor => format!("in {unit}"),
         ([], "") => event.terms.clone(),
         ([], unit) => format!("{}, in {unit}", event.terms),
         (aliases, _) => format!("or {}", aliases.join(", ")),

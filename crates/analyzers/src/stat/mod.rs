@@ -14,6 +14,7 @@
 //! # Ok::<(), perfscope_core::Error>(())
 //! ```
 
+mod derived;
 mod lines;
 mod list;
 mod metric;
@@ -23,7 +24,7 @@ mod topology;
 use std::collections::BTreeMap;
 
 use perfscope_core::attr::flag;
-use perfscope_core::counters::{Counter, CpuTimes, Reading, Tally};
+use perfscope_core::counters::{Counter, CpuTimes, Metric, Reading, Tally};
 use perfscope_core::{CpuSet, Event, Exclude, Notice, Result, Slot, Snapshot, Target};
 
 use self::lines::Results;
@@ -66,6 +67,7 @@ pub struct Stat {
     counters: Vec<Counter>,
     /// The catalog index of each slot.
     indexes: Vec<usize>,
+    metrics: Vec<Metric>,
     split: Split,
     /// If there are any, their places stand for CPUs.
     cpu_groups: Vec<CpuGroup>,
@@ -102,6 +104,7 @@ impl Stat {
             sampled: Vec::new(),
             counters: counters.into(),
             indexes: Vec::new(),
+            metrics: Vec::new(),
             split: Split::Event,
             cpu_groups: Vec::new(),
             period_ns: None,
@@ -123,6 +126,13 @@ impl Stat {
     #[must_use]
     pub fn split(self, split: Split) -> Self {
         Self { split, ..self }
+    }
+
+    /// Also gives these, in the table `metric`. [`Pmus::add_metrics`](perfscope_core::counters::Pmus::add_metrics)
+    /// chooses them together with their counters.
+    #[must_use]
+    pub fn metrics(self, metrics: Vec<Metric>) -> Self {
+        Self { metrics, ..self }
     }
 
     /// With [`Split::Cpu`], gives a row to each of these and not to each CPU.

@@ -3,6 +3,7 @@
 use perfscope_core::counters::Count;
 
 use super::Split;
+use super::derived::Derived;
 use super::lines::{Line, Mean, Results};
 use super::metric::Metric;
 use crate::render::printable;
@@ -31,6 +32,10 @@ impl Style {
                 None => self.aligned(results, line, name_width),
             })
             .collect();
+        let is_apart =
+            self.separator.is_none() && results.time_ns.is_none() && !results.derived.is_empty();
+        lines.extend(is_apart.then(String::new));
+        lines.extend(results.derived.iter().map(|derived| self.derived(results, derived)));
         if self.separator.is_none() && results.time_ns.is_none() {
             let runs =
                 if results.runs > 1 { format!(" ({} runs)", results.runs) } else { String::new() };
@@ -57,18 +62,33 @@ impl Style {
         text
     }
 
+    /// As bare fields it is a line with no event, as in perf, whose unit ends in the metric's name.
+    fn derived(&self, results: &Results<'_>, derived: &Derived<'_>) -> String {
+        let (line, unit, label) =
+            (&results.lines[derived.line], derived.metric.unit, derived.label());
+        let decimals = if unit == "%" { 2 } else { 3 };
+        let value = derived
+            .value
+            .map_or_else(|lack| lack.to_string(), |value| format!("{value:.decimals$}"));
+        let Some(separator) = &self.separator else {
+            let (before, after) = if unit == "%" { (unit, "") } else { ("", unit) };
+            let mut text =
+                format!("{}{value:>18} {before:<4} {label:<24} {after}", place(results, line));
+            if derived.value.is_ok() && derived.running_share < 0.99995 {
+                text += &format!("  ({:.2}%)", 100.0 * derived.running_share);
+            }
+            return text.trim_end().to_owned();
+        };
+        let mut fields: Vec<String> = results.time_ns.map(seconds).into_iter().collect();
+        fields.extend(instance(results, line).into_iter().chain(cpu_count(results, line)));
+        let blanks = 5 + usize::from(line.counter.cgroup.is_some()) + usize::from(results.runs > 1);
+        fields.extend(std::iter::repeat_n(String::new(), blanks));
+        fields.extend([value, format!("{unit}  {label}")]);
+        join(fields, separator)
+    }
+
     fn aligned(&self, results: &Results<'_>, line: &Line<'_>, name_width: usize) -> String {
-        let mut text =
-            results.time_ns.map(|time| format!("{:>16} ", seconds(time))).unwrap_or_default();
-        if let Some(instance) = instance(results, line) {
-            let width = match results.split {
-                Split::Cpu if results.cpu_groups.is_empty() => 7,
-                Split::Cpu => 12,
-                _ => 24,
-            };
-            text += &format!("{instance:<width$} ");
-        }
-        text.extend(cpu_count(results, line).map(|count| format!("{count:>4} ")));
+        let mut text = place(results, line);
         let (amount, unit) = (self.amount(line, line.count), &line.counter.unit);
         text += &format!("{amount:>18} {unit:<4} {:<name_width$}", name(line));
         if let Some((value, unit)) = line.metric.map(shortened) {
@@ -105,17 +125,37 @@ impl Style {
         let metric = line.metric.map(shortened).map(|(value, unit)| [format!("{value:.3}"), unit]);
         fields.extend(metric.unwrap_or_default());
         fields.extend(line.slices.iter().map(|&count| self.amount(line, count)));
-        for field in &mut fields {
-            // A task can name itself so that a spreadsheet would run it.
-            if field.starts_with(['=', '+', '-', '@']) {
-                field.insert(0, '\'');
-            }
-            if field.contains(separator) && !separator.trim().is_empty() || field.contains('"') {
-                *field = format!("\"{}\"", field.replace('"', "\"\""));
-            }
-        }
-        fields.join(separator)
+        join(fields, separator)
     }
+}
+
+fn join(mut fields: Vec<String>, separator: &str) -> String {
+    for field in &mut fields {
+        // A task can name itself so that a spreadsheet would run it.
+        if field.starts_with(['=', '+', '-', '@']) && field.parse::<f64>().is_err() {
+            field.insert(0, '\'');
+        }
+        if field.contains(separator) && !separator.trim().is_empty() || field.contains('"') {
+            *field = format!("\"{}\"", field.replace('"', "\"\""));
+        }
+    }
+    fields.join(separator)
+}
+
+/// The start of an aligned line: when and where.
+fn place(results: &Results<'_>, line: &Line<'_>) -> String {
+    let mut text =
+        results.time_ns.map(|time| format!("{:>16} ", seconds(time))).unwrap_or_default();
+    if let Some(instance) = instance(results, line) {
+        let width = match results.split {
+            Split::Cpu if results.cpu_groups.is_empty() => 7,
+            Split::Cpu => 12,
+            _ => 24,
+        };
+        text += &format!("{instance:<width$} ");
+    }
+    text.extend(cpu_count(results, line).map(|count| format!("{count:>4} ")));
+    text
 }
 
 fn name(line: &Line<'_>) -> String {

@@ -4,6 +4,7 @@ mod call_trace;
 mod demo;
 mod multi_trace;
 
+use perfscope_analyzers::export::ExportFormat;
 use perfscope_analyzers::views::LiveProfile;
 use perfscope_analyzers::{CpuProfile, Trace};
 
@@ -38,6 +39,9 @@ pub(crate) struct ProfileArgs {
     /// Samples a second
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = CpuProfile::DEFAULT_HZ, value_parser = clap::value_parser!(u64).range(1..))]
     freq: u64,
+    /// Sample this event in place of CPU time, as cache-misses or a vendor's name
+    #[arg(short, long, value_name = "EVENT", conflicts_with = "than")]
+    event: Option<String>,
     /// Count a CPU, or a target thread, only once it has been this busy within a second
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     than: Option<f64>,
@@ -58,8 +62,16 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 impl ProfileArgs {
     fn run(self) -> Outcome {
         let draws = self.shared.wants_stacks() || !self.shared.output.export.is_empty();
-        let profile = CpuProfile::new(self.freq).stacks(draws).busier_than(self.than);
-        match self.shared.screen(self.stdio || self.shared.interval.is_none()) {
+        let mut exports = self.shared.output.export.iter().flat_map(ExportFormat::of);
+        let shows_time = exports.any(|format| format == ExportFormat::Pprof);
+        let profile =
+            CpuProfile::new(self.freq).stacks(draws).busier_than(self.than).by_clock(shows_time);
+        let profile =
+            self.event.iter().try_fold(profile, |profile, event| profile.of_event(event))?;
+        match self
+            .shared
+            .screen(self.stdio || self.event.is_some() || self.shared.interval.is_none())
+        {
             Some(screen) => self.shared.run(LiveProfile::new(profile, screen).has_interval(true)),
             None => self.shared.run(profile),
         }

@@ -12,7 +12,7 @@ use perfscope_analyzers::render::Format;
 use perfscope_analyzers::report::Report;
 use perfscope_analyzers::stat::{CpuGroup, MAX_SLICES, Split, Stat, Style};
 use perfscope_analyzers::{Output, Run};
-use perfscope_core::counters::{Counter, CounterSource};
+use perfscope_core::counters::{Counter, CounterSource, Metric};
 use perfscope_core::{CpuSet, EventKind, Notice, Target};
 
 use super::events::EventArgs;
@@ -74,6 +74,8 @@ pub(crate) struct StatArgs {
     per_socket: bool,
     #[arg(skip)]
     cpu_groups: Vec<CpuGroup>,
+    #[arg(skip)]
+    named_metrics: Vec<Metric>,
     /// Give each thread of the target its own lines, with what it goes on to create
     #[arg(long, group = "split")]
     per_thread: bool,
@@ -138,7 +140,11 @@ impl StatArgs {
         // As in perf, CPUs and a command mean all that runs there while the command does.
         target.all_tasks |= target.cpus.is_some() && target.follows_command();
         let by_thread = target.is_tasks() && target.cgroups.is_empty();
-        let mut counters = self.events.counters(by_thread, self.target.exclude()?)?;
+        let is_by_cpu = self.no_aggr || self.perins || target.cpus.is_some();
+        let whole_cores = !target.is_tasks() && self.events.cgroup.is_empty() && !is_by_cpu;
+        let mut counters;
+        (counters, self.named_metrics) =
+            self.events.counters(by_thread, whole_cores, self.target.exclude()?)?;
         let split = match () {
             () if self.per_thread && !by_thread && self.files.input.is_none() => {
                 return Err(Failure::usage("--per-thread needs tasks: -p, -t or a command"));
@@ -245,6 +251,7 @@ impl StatArgs {
         style.group_digits = self.output.file.is_none() && std::io::stdout().is_terminal();
         style.by_interval = self.interval.is_some();
         stat.split(split)
+            .metrics(self.named_metrics.clone())
             .cpu_groups(self.cpu_groups.clone())
             .period_ns(self.period)
             .style((self.output.format == Format::Text).then_some(style))

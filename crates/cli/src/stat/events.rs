@@ -1,7 +1,7 @@
 //! Which events `stat` counts.
 
 use perfscope_core::Exclude;
-use perfscope_core::counters::{Counter, Pmus};
+use perfscope_core::counters::{Counter, Metric, Pmus};
 
 use crate::failure::Failure;
 
@@ -16,9 +16,12 @@ const DETAILS: [&str; 3] = [
 
 #[derive(clap::Args)]
 pub(super) struct EventArgs {
-    /// Events, as cycles:u, '{a,b}', r01c2, pmu/term=1/, 'sched:*' or sys:name/filter/; repeatable
+    /// Events, as cycles:u, a vendor's name, '{a,b}', r01c2, pmu/term=1/, 'sched:*' or sys:name/filter/; repeatable
     #[arg(short, long = "event", value_name = "LIST")]
     pub(super) events: Vec<String>,
+    /// Metrics, as ipc, branch_miss_rate, Cache or TopdownL1; `perfscope list metric` shows them
+    #[arg(short = 'M', long, value_name = "LIST", conflicts_with_all = ["input", "record"])]
+    metrics: Vec<String>,
     /// Count the last tracepoint of -e only where this holds
     #[arg(long, value_name = "FILTER", requires = "events")]
     filter: Option<String>,
@@ -34,11 +37,12 @@ impl EventArgs {
     pub(super) fn counters(
         &self,
         of_tasks: bool,
+        whole_cores: bool,
         exclude: Option<Exclude>,
-    ) -> Result<Vec<Counter>, Failure> {
+    ) -> Result<(Vec<Counter>, Vec<Metric>), Failure> {
         let usual = format!("{},{USUAL}", if of_tasks { "task-clock" } else { "cpu-clock" });
         let mut lists: Vec<&str> = self.events.iter().map(String::as_str).collect();
-        lists.extend(lists.is_empty().then_some(usual.as_str()));
+        lists.extend((lists.is_empty() && self.metrics.is_empty()).then_some(usual.as_str()));
         lists.extend(DETAILS.iter().take(self.detailed.into()));
         let (pmus, mut counters) = (Pmus::this_machine(), Vec::new());
         for (position, list) in lists.into_iter().enumerate() {
@@ -48,6 +52,13 @@ impl EventArgs {
             }
             counters.extend(parsed);
         }
+        let metrics = match self.metrics.is_empty() {
+            true => Vec::new(),
+            false if self.cgroup.len() > 1 => {
+                return Err(Failure::usage("with -M, -G takes one cgroup"));
+            }
+            false => pmus.add_metrics(&self.metrics.join(","), whole_cores, &mut counters)?,
+        };
         if self.cgroup.len() > counters.len() {
             return Err(Failure::usage(
                 "-G names more cgroups than there are events; name an event once for each",
@@ -61,7 +72,7 @@ impl EventArgs {
                 counter.request.exclude = exclude;
             }
         }
-        Ok(counters)
+        Ok((counters, metrics))
     }
 
     fn apply_filter(&self, counters: &mut [Counter]) -> Result<(), Failure> {

@@ -11,7 +11,7 @@ use crate::notices::{self, tell};
 
 #[derive(clap::Args)]
 pub(crate) struct ListArgs {
-    /// hw, sw, cache, pmu or tracepoint; a pattern such as 'sched:*'; or part of a name
+    /// hw, sw, cache, pmu, vendor, metric or tracepoint; a pattern such as 'sched:*'; or part of a name
     #[arg(value_name = "WHAT")]
     patterns: Vec<String>,
     /// Also show tracepoints' fields and PMUs' terms (always done for a single tracepoint)

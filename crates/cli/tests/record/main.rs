@@ -4,6 +4,7 @@
 mod against_perf;
 mod corpus;
 mod demo;
+mod folders;
 mod limits;
 mod narrowing;
 mod newer_perf;

@@ -4,6 +4,7 @@ mod browser;
 mod corpus;
 mod fields;
 mod live;
+mod pprof;
 mod recordings;
 mod terminal;
 mod text;

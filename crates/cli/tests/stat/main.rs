@@ -4,6 +4,8 @@
 mod counts;
 mod list;
 mod options;
+mod threads;
+mod vendors;
 
 use std::path::PathBuf;
 

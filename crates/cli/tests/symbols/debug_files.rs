@@ -10,7 +10,7 @@ use perfscope_testkit::{Run, TempDir, perfscope, require, scratch, wait_until};
 use crate::programs::{CHAIN, address_of_outer, chain_at, copy_to, nested, nested_as, open, shell};
 
 /// A folder with `app`, stripped, and `aside/debug`; the address of `outer`; and the build id.
-fn stripped() -> (TempDir, u64, String) {
+pub(crate) fn stripped() -> (TempDir, u64, String) {
     let (folder, program) = (scratch(), nested().build());
     copy_to(&program, folder.path(), "app");
     shell(folder.path(), "mkdir aside; objcopy --only-keep-debug app aside/debug; strip app");

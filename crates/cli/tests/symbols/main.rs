@@ -5,6 +5,7 @@ mod against_llvm;
 mod changed;
 mod commands;
 mod debug_files;
+mod debuginfod;
 mod everywhere;
 mod folded;
 #[cfg(target_arch = "x86_64")]

@@ -93,7 +93,8 @@ impl DebugSearch {
     }
 
     /// Asks these debuginfod servers for what is not on this machine. It needs the `debuginfod`
-    /// feature and a [`store`](Self::store).
+    /// feature and a [`store`](Self::store). The words are those of `DEBUGINFOD_URLS`; a server after
+    /// `ima:enforcing` is not asked, as no signatures are checked.
     #[must_use]
     pub fn debuginfod(self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { debuginfod_urls: urls.into_iter().map(Into::into).collect(), ..self }
@@ -246,9 +247,7 @@ impl DebugSearch {
             ));
         }
         let store = self.store.as_ref()?;
-        self.debuginfod_urls
-            .iter()
-            .find_map(|server| debuginfod::download(server, id, kind, store, notices))
+        debuginfod::download(&self.debuginfod_urls, id, kind, store, notices)
     }
 
     #[cfg(not(feature = "debuginfod"))]

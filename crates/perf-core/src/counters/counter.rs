@@ -23,6 +23,8 @@ pub struct Counter {
     pub(super) weak: bool,
     /// Empty if `request` says it all.
     pub(super) parts: Vec<Part>,
+    /// What the metrics that use it call it.
+    pub(super) operand: Option<String>,
 }
 
 /// One PMU's share of a counter: a kind of core of a hybrid CPU, or one of several memory controllers.
@@ -51,6 +53,7 @@ impl From<EventRequest> for Counter {
             cgroup: None,
             weak: false,
             parts: Vec::new(),
+            operand: None,
         }
     }
 }

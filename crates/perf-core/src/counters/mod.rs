@@ -15,9 +15,11 @@
 
 mod child_times;
 mod counter;
+mod farewell;
 mod generic;
 mod kvm_clock;
 mod listing;
+mod metrics;
 mod offspring;
 mod open;
 mod outfit;
@@ -28,10 +30,12 @@ mod sysfs;
 #[cfg(test)]
 mod tests;
 mod timebase;
+mod vendor;
 
 pub use self::child_times::CpuTimes;
 pub use self::counter::Counter;
 pub use self::listing::{EventClass, ListedEvent};
+pub use self::metrics::Metric;
 pub use self::reading::{Count, Reading, Tally};
 pub use self::source::{CounterBuilder, CounterSource};
 pub use self::sysfs::Pmus;

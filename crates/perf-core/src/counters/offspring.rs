@@ -1,11 +1,11 @@
 //! The counts of each thread that a launched command creates.
 //!
 //! An inherited counter reads as one sum. But the kernel writes a record of each thread's part as that thread ends.
-//! Some leave it out: Linux 6.12 does, and 5.10 and 7.3 do not.
+//! Where it leaves that record out, [`Farewells`] stand in.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use super::farewell::{Farewells, Parts, kernel_tells_parts};
 use super::open::Gauge;
 use super::outfit::Gauges;
 use crate::attr::{flag, pmu, software};
@@ -24,11 +24,16 @@ const PAGES: usize = 4;
 pub(super) struct Offspring {
     /// One for each of the command's gauges, with its place among them all.
     rings: Vec<(usize, Ring)>,
+    farewells: Option<Farewells>,
+    pid: u32,
+    has_gauges: bool,
     names: LiveSource,
     born: u64,
     ended: u64,
-    /// The count, time enabled and time running of each thread that has ended since the last reading, by gauge.
-    parts: BTreeMap<u32, Vec<[u64; 3]>>,
+    /// Those of the threads that have ended.
+    parts: Parts,
+    /// Why the threads' parts are not known, if that is known.
+    obstacle: Option<String>,
 }
 
 impl Offspring {
@@ -43,8 +48,18 @@ impl Offspring {
             let ring = Ring::open(&attr, gauge.place, PAGES)??;
             gauge.descriptor.set_output(&ring.owner).map(|()| ring)
         };
-        let mut rings = Vec::new();
-        for (at, gauge) in gauges.iter().enumerate() {
+        let (mut rings, mut farewells, mut obstacle) = (Vec::new(), None, None);
+        if kernel_tells_parts().is_ok_and(|tells| !tells) {
+            match Farewells::open(pid, gauges) {
+                Ok(opened) => farewells = Some(opened),
+                Err(error) => {
+                    obstacle = Some(format!(
+                        "sampling them takes Linux 6.12 and the right to trace ({error})"
+                    ));
+                }
+            }
+        }
+        for (at, gauge) in gauges.iter().enumerate().filter(|_| farewells.is_none()) {
             if gauge.place.subject == Subject::Thread(pid) {
                 let ring = open(gauge).map_err(|cause| Error::io("count each thread", cause))?;
                 rings.push((at, ring));
@@ -55,11 +70,28 @@ impl Offspring {
         let mut silent = EventRequest::pmu("dummy", Attr::new(pmu::SOFTWARE, software::DUMMY));
         silent.exclude.kernel = true;
         let names = builder.open(&[silent])?;
-        Ok(Self { rings, names, born: 0, ended: 0, parts: BTreeMap::new() })
+        let has_gauges = gauges.iter().any(|gauge| gauge.place.subject == Subject::Thread(pid));
+        Ok(Self {
+            rings,
+            farewells,
+            pid,
+            has_gauges,
+            names,
+            born: 0,
+            ended: 0,
+            parts: Parts::new(),
+            obstacle,
+        })
+    }
+
+    /// Whether records come at every switch, and so have to be gathered often.
+    pub(super) fn is_sampling(&self) -> bool {
+        self.farewells.is_some()
     }
 
     /// Takes the records so far, and tells of the threads' names as of `time_ns`. The first call begins to watch.
     pub(super) fn gather(&mut self, time_ns: u64, sink: &mut dyn Sink) -> Result<Progress> {
+        self.farewells.iter_mut().for_each(Farewells::gather);
         let width = self.rings.last().map_or(0, |&(at, _)| at + 1);
         for (number, (at, ring)) in self.rings.iter_mut().enumerate() {
             ring.exchange();
@@ -92,10 +124,16 @@ impl Offspring {
     /// Takes the parts of the threads that have ended out of the gauges' growth, and gives them as readings.
     #[allow(clippy::type_complexity, reason = "the key and value of a reading")]
     pub(super) fn split(&mut self, gauges: &mut Gauges) -> Vec<((usize, [u64; 2]), [u64; 3])> {
+        match self.farewells.take().map(|farewells| farewells.parts(self.pid, &gauges.all)) {
+            Some(Ok(parts)) => (self.ended, self.parts) = (parts.len() as u64, parts),
+            Some(Err(why)) => self.obstacle = Some(why.into()),
+            None => {}
+        }
         let mut readings = Vec::new();
         for (tid, part) in std::mem::take(&mut self.parts) {
-            for &(at, _) in &self.rings {
-                let gauge = &mut gauges.all[at];
+            let is_inherited =
+                |(_, gauge): &(usize, &mut Gauge)| gauge.place.subject == Subject::Thread(self.pid);
+            for (at, gauge) in gauges.all.iter_mut().enumerate().filter(is_inherited) {
                 gauge.growth = std::array::from_fn(|i| gauge.growth[i].saturating_sub(part[at][i]));
                 let [raw, enabled_ns, running_ns] = part[at];
                 let enabled_ns = gauge.witness.map_or(enabled_ns, |witness| part[witness][2]);
@@ -107,13 +145,17 @@ impl Offspring {
         readings
     }
 
-    /// A notice, if some threads' parts are not known.
+    /// After the split, a notice if some threads' parts are not known.
     pub(super) fn notice(&self) -> Option<Notice> {
         let left = self.born.saturating_sub(self.ended);
-        (left > 0 && !self.rings.is_empty()).then(|| {
+        let why = match &self.obstacle {
+            Some(obstacle) => format!("whose counts this kernel does not tell, and {obstacle}"),
+            None => "that had not ended".into(),
+        };
+        (left > 0 && self.has_gauges).then(|| {
             let text = format!(
-                "the command's line includes {left} threads that had not ended, or whose parts this kernel does \
-                 not tell; use -p once they exist, or for tracepoints add --record FILE"
+                "the command's line includes {left} threads {why}; use -p once they exist, or for tracepoints \
+                 add --record FILE"
             );
             Notice::new("threads_lumped", text)
         })

@@ -29,6 +29,8 @@ pub(super) struct Gauge {
     /// A task's event on one CPU is "enabled" wherever the task runs, which looks like multiplexing.
     /// A software event on the same place is never multiplexed, so its running time is the true one.
     pub(super) witness: Option<usize>,
+    /// The gauge whose group it is a member of.
+    pub(super) leader: Option<usize>,
     /// Members start with their leader, and a command's events with its exec.
     pub(super) needs_enabling: bool,
     /// Count, enabled and running time at the last reading.
@@ -351,13 +353,14 @@ impl<'a> Opening<'a> {
             Some(_) => attr.flags &= !(flag::PINNED | flag::EXCLUSIVE),
             None => attr.flags |= flag::DISABLED | if on_exec { flag::ENABLE_ON_EXEC } else { 0 },
         }
-        let leader = leader.map(|leader| &self.gauges[leader].descriptor);
+        let group = leader.map(|leader| &self.gauges[leader].descriptor);
         Ok(Gauge {
-            descriptor: Descriptor::open(&attr, place, leader)?,
+            descriptor: Descriptor::open(&attr, place, group)?,
             attr,
             place,
             index: None,
             witness: None,
+            leader,
             needs_enabling: leader.is_none() && !on_exec,
             last: [0; 3],
             growth: [0; 3],

@@ -228,6 +228,7 @@ impl CounterSource {
     fn sleep_until(&self, time_ns: u64) {
         let longest = match (&self.command_end, &self.watched.command) {
             (None, Some(_)) => MILLISECOND,
+            _ if self.offspring.as_ref().is_some_and(Offspring::is_sampling) => MILLISECOND,
             _ => 20 * MILLISECOND,
         };
         let wait_ns = time_ns.saturating_sub(monotonic_ns()).min(longest);
@@ -241,10 +242,11 @@ impl CounterSource {
         // The records come first, so that every part which they tell of is in the sums.
         if let Some(offspring) = &mut self.offspring {
             offspring.finish(now_ns - elapsed_ns, sink)?;
-            offspring.notice().iter().for_each(|notice| sink.notice(notice));
         }
         self.gauges.iter_mut().try_for_each(|gauges| gauges.read(elapsed_ns))?;
-        let parts = self.offspring.take().map(|mut all| all.split(&mut self.gauges[0]));
+        let mut offspring = self.offspring.take();
+        let parts = offspring.as_mut().map(|all| all.split(&mut self.gauges[0]));
+        offspring.and_then(|all| all.notice()).iter().for_each(|notice| sink.notice(notice));
         let readings =
             self.gauges.iter().flat_map(Gauges::readings).chain(parts.into_iter().flatten());
         for ((index, key), [raw, enabled_ns, running_ns]) in readings.chain(self.remains.drain()) {

@@ -5,7 +5,6 @@ use super::generic;
 use super::sysfs::{Pmu, Pmus, config_word};
 use crate::attr::events::Raw;
 use crate::attr::{flag, pmu, software};
-use crate::error::nearest;
 use crate::live::descriptor::{Descriptor, Place};
 use crate::{Attr, Error, EventKind, EventRequest, EventSpec, Rate, Result, SpecKind};
 
@@ -66,23 +65,40 @@ impl Pmus {
             // `migrations:u` is an event and its modifier, and `migrate:mm_migrate_pages` a tracepoint.
             if tail.is_empty() || generic::find(head).is_some() && !modifiers.contains('_') {
                 (self.by_name(head, "")?, modifiers)
-            } else if let Some(found) = self.by_name(head, "").ok().filter(|_| is_modifiers) {
-                (found, modifiers)
-            } else if is_modifiers && (1..3).contains(&modifiers.len()) {
-                return Err(self.unknown(head));
             } else {
-                tracepoint(text)?
+                let is_no_tracepoint = (1..3).contains(&modifiers.len()) || head.contains('.');
+                match is_modifiers.then(|| self.by_name(head, "")) {
+                    Some(Ok(found)) => (found, modifiers),
+                    Some(Err(why)) if is_no_tracepoint => return Err(why),
+                    _ => tracepoint(text)?,
+                }
             }
         };
         if matches!(counter.request.kind, EventKind::Pmu(_)) && counter.request.label.is_none() {
             let colon = if modifiers.is_empty() && !text.ends_with('/') { ":" } else { "" };
-            counter.request.label = Some(match group_modifiers {
+            let label = match group_modifiers {
                 "" => text.to_owned(),
                 _ => format!("{text}{colon}{group_modifiers}"),
+            };
+            counter.request.label = Some(match self.some_kinds_only(head, &counter) {
+                Some(kinds) => format!("{kinds}/{label}/"),
+                None => label,
             });
         }
         modify(&mut counter, &format!("{modifiers}{group_modifiers}"))?;
         Ok(counter)
+    }
+
+    /// The kinds of core that count a vendor's event, if others do not. Its name has to say so.
+    fn some_kinds_only(&self, name: &str, counter: &Counter) -> Option<String> {
+        let cores = self.hybrid_cores();
+        let is_partial =
+            (1..cores.len()).contains(&counter.parts.len()) && self.named(name).is_err();
+        let has = |core: &&&Pmu| {
+            is_partial && core.alias(name).is_none() && self.alias(core, name).is_some()
+        };
+        let kinds: Vec<_> = cores.iter().filter(has).map(|core| core.name.as_str()).collect();
+        (!kinds.is_empty()).then(|| kinds.join("+"))
     }
 
     fn with_terms(&self, head: &str, terms: &str) -> Parsed<Counter> {
@@ -97,11 +113,14 @@ impl Pmus {
     fn by_name(&self, name: &str, terms: &str) -> Parsed<Counter> {
         let raw = || Some(Attr::from(Raw::new(raw_config(name)?)));
         let Some(attr) = generic::find(name).or_else(raw) else {
-            let pmus: Vec<_> = self.all.iter().filter(|pmu| pmu.alias(name).is_some()).collect();
-            if pmus.is_empty() {
-                return Err(self.unknown(name));
+            let pmus: Vec<_> =
+                self.all.iter().filter(|pmu| self.alias(pmu, name).is_some()).collect();
+            let terms = format!("{name},{terms}");
+            if !pmus.is_empty() {
+                return self.on_pmus(&pmus, &terms);
             }
-            return self.on_pmus(&pmus, &format!("{name},{terms}"));
+            let stand_in = self.stand_in(name).unwrap_or_else(|| Err(self.unknown(name)))?;
+            return self.on_pmus(&[&stand_in], &terms);
         };
         let mut counter = of_attr(attr);
         if let Some((term, _)) = take_general_terms(&mut counter, terms)?.first() {
@@ -124,7 +143,7 @@ impl Pmus {
         Ok(counter)
     }
 
-    fn on_pmus(&self, pmus: &[&Pmu], typed: &str) -> Parsed<Counter> {
+    pub(super) fn on_pmus(&self, pmus: &[&Pmu], typed: &str) -> Parsed<Counter> {
         let mut counter = of_attr(Attr::default());
         let terms = take_general_terms(&mut counter, typed)?;
         let is_hybrid = !self.hybrid_cores().is_empty();
@@ -138,13 +157,18 @@ impl Pmus {
                     set_term(pmu, &mut attr, term)?;
                     continue;
                 };
-                if let Some(alias) = pmu.alias(name) {
+                if let Some(alias) = self.alias(pmu, name) {
                     for term in split_terms(&alias.terms) {
                         match term {
                             (needed, Some("?")) if terms.iter().any(|term| term.0 == needed) => {}
                             (needed, Some("?")) => return Err(format!("{name} needs {needed}=")),
                             ("period" | "freq", _) => {}
-                            _ => set_term(pmu, &mut attr, term)?,
+                            _ => set_term(pmu, &mut attr, term).map_err(|why| {
+                                format!(
+                                    "{name} is {}, which this kernel cannot take: {why}",
+                                    alias.terms
+                                )
+                            })?,
                         }
                     }
                     (counter.scale, counter.unit) = (alias.scale, alias.unit);
@@ -154,13 +178,21 @@ impl Pmus {
                     attr = if is_hybrid { on_core(found, pmu) } else { found };
                 } else if let Some(config) = raw_config(name) {
                     attr.config = config;
+                } else if pmu.term_layout(name).is_none()
+                    && name.contains(['.', '_'])
+                    && let Some(near) = self.nearest_of_vendor(pmu, name)
+                {
+                    return Err(format!(
+                        "{} has no event '{name}'; did you mean '{near}'?",
+                        pmu.name
+                    ));
                 } else {
                     set_term(pmu, &mut attr, term)?;
                 }
             }
             counter.parts.push(pmu.part(attr, is_hybrid));
         }
-        if !is_by_name(pmus, &terms) {
+        if !is_by_name(&terms, |name| self.alias(pmus[0], name).is_some()) {
             refuse_unrelated(pmus, &counter.parts, typed)?;
         }
         counter.request.kind = EventKind::Pmu(Box::new(counter.parts[0].attr));
@@ -168,11 +200,12 @@ impl Pmus {
     }
 
     fn unknown(&self, name: &str) -> String {
-        let listed = self.events();
-        let names = listed.iter().flat_map(|event| [&event.name].into_iter().chain(&event.aliases));
-        let short = names.map(|name| name.split('/').nth(1).unwrap_or(name));
-        match nearest(name, short) {
+        let no_table = || self.vendor().absence().filter(|_| name.contains(['.', '_']));
+        match self.nearest_event(name) {
             Some(near) => format!("there is no event '{name}'; did you mean '{near}'?"),
+            None if no_table().is_some() => {
+                format!("there is no event '{name}', and {}", no_table().unwrap_or_default())
+            }
             None => format!(
                 "there is no event '{name}'; `perfscope list` shows them, and a tracepoint is written system:name"
             ),
@@ -196,8 +229,9 @@ fn on_core(mut attr: Attr, core: &Pmu) -> Attr {
 }
 
 /// Whether a name chooses the event, which each PMU then numbers in its own way.
-fn is_by_name(pmus: &[&Pmu], terms: &[Term<'_>]) -> bool {
-    let is_name = |name: &str| generic::find(name).is_some() || pmus[0].alias(name).is_some();
+fn is_by_name(terms: &[Term<'_>], is_alias: impl Fn(&str) -> bool) -> bool {
+    let is_name =
+        |name: &str| generic::find(name).is_some() || number(name).is_err() && is_alias(name);
     let names = |&term: &Term<'_>| match term {
         ("event", Some(name)) | (name, None) => is_name(name),
         _ => false,

@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use perfscope_tracefs::glob_match;
 
 use super::counter::Part;
+use super::vendor::{Identity, Vendor};
 use crate::error::nearest;
 use crate::{Attr, CpuSet};
 
@@ -16,17 +18,28 @@ const DESCRIPTIONS: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
 #[derive(Clone, Debug)]
 pub struct Pmus {
     pub(super) all: Vec<Pmu>,
+    pub(super) identity: Identity,
+    pub(super) vendor: OnceLock<Vendor>,
+    pub(super) folder: PathBuf,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Pmu {
     pub(super) name: String,
     pub(super) number: u32,
-    folder: PathBuf,
+    described: Described,
     /// A core PMU that serves only some CPUs lists them in `cpus`.
     core_cpus: Option<CpuSet>,
     /// An uncore PMU names in `cpumask` one CPU for each package, to be read through.
     uncore_cpus: Option<CpuSet>,
+}
+
+/// What tells a PMU's terms and events.
+#[derive(Clone, Debug)]
+enum Described {
+    Sysfs(PathBuf),
+    /// The machine lacks the PMU. These are its terms and their layouts.
+    Absent(&'static [(&'static str, &'static str)]),
 }
 
 /// An event that a PMU names.
@@ -37,21 +50,39 @@ pub(super) struct Alias {
 }
 
 impl Pmus {
-    /// Those of the running kernel.
+    /// Those of the running kernel, with the vendor's names for its processor, or for the one in `$PERF_CPUID`.
     pub fn this_machine() -> Self {
-        Self::at("/sys/bus/event_source/devices")
+        let given = std::env::var("PERF_CPUID").ok().filter(|id| !id.is_empty());
+        let identity = given.map_or(Identity::ThisMachine, Identity::Given);
+        Self { identity, ..Self::at("/sys/bus/event_source/devices") }
     }
 
-    /// Those in a folder that is laid out as `/sys/bus/event_source/devices`.
+    /// Those in a folder that is laid out as `/sys/bus/event_source/devices`. For a vendor's names, see
+    /// [`with_cpuid`](Self::with_cpuid).
     pub fn at(folder: impl AsRef<Path>) -> Self {
         let describe = |name: String| {
             let folder = folder.as_ref().join(&name);
             let cpus = |file| read(&folder.join(file))?.parse().ok();
             let (core_cpus, uncore_cpus) = (cpus("cpus"), cpus("cpumask"));
             let number = read(&folder.join("type"))?.parse().ok()?;
-            Some(Pmu { name, number, folder, core_cpus, uncore_cpus })
+            Some(Pmu { name, number, described: Described::Sysfs(folder), core_cpus, uncore_cpus })
         };
-        Self { all: entries(folder.as_ref()).into_iter().filter_map(describe).collect() }
+        Self {
+            all: entries(folder.as_ref()).into_iter().filter_map(describe).collect(),
+            identity: Identity::Unknown,
+            vendor: OnceLock::new(),
+            folder: folder.as_ref().into(),
+        }
+    }
+
+    /// Whether some core runs several threads at once.
+    pub(super) fn cores_have_threads(&self) -> bool {
+        let cpus = self.folder.join("../../../devices/system/cpu");
+        let siblings = || read(&cpus.join("cpu0/topology/thread_siblings_list"));
+        match read(&cpus.join("smt/active")) {
+            Some(active) => active == "1",
+            None => siblings().is_some_and(|list| list.contains([',', '-'])),
+        }
     }
 
     /// The PMU of each kind of core, if there are several kinds.
@@ -91,6 +122,19 @@ impl Pmus {
 }
 
 impl Pmu {
+    pub(super) fn absent(
+        name: &str,
+        number: u32,
+        layouts: &'static [(&'static str, &'static str)],
+    ) -> Self {
+        let described = Described::Absent(layouts);
+        Self { name: name.into(), number, described, core_cpus: None, uncore_cpus: None }
+    }
+
+    fn subfolder(&self, name: &str) -> Option<PathBuf> {
+        if let Described::Sysfs(folder) = &self.described { Some(folder.join(name)) } else { None }
+    }
+
     pub(super) fn is_core(&self) -> bool {
         self.name == "cpu" || self.core_cpus.is_some()
     }
@@ -127,14 +171,14 @@ impl Pmu {
     }
 
     pub(super) fn alias_names(&self) -> Vec<String> {
-        let mut names = entries(&self.folder.join("events"));
+        let mut names = self.subfolder("events").as_deref().map(entries).unwrap_or_default();
         names.retain(|name| !DESCRIPTIONS.iter().any(|suffix| name.ends_with(suffix)));
         names
     }
 
     pub(super) fn alias(&self, name: &str) -> Option<Alias> {
         let name = self.alias_names().into_iter().find(|known| known.eq_ignore_ascii_case(name))?;
-        let file = |suffix: &str| read(&self.folder.join("events").join(format!("{name}{suffix}")));
+        let file = |suffix: &str| read(&self.subfolder("events")?.join(format!("{name}{suffix}")));
         Some(Alias {
             terms: file("")?,
             scale: file(".scale").and_then(|scale| scale.parse().ok()).unwrap_or(1.0),
@@ -143,12 +187,17 @@ impl Pmu {
     }
 
     pub(super) fn term_names(&self) -> Vec<String> {
-        entries(&self.folder.join("format"))
+        self.subfolder("format").as_deref().map(entries).unwrap_or_default()
     }
 
     /// Where a term's bits go, as `config:0-7,32-35`.
     pub(super) fn term_layout(&self, term: &str) -> Option<String> {
-        read(&self.folder.join("format").join(term))
+        match &self.described {
+            Described::Sysfs(folder) => read(&folder.join("format").join(term)),
+            Described::Absent(layouts) => {
+                layouts.iter().find(|known| known.0 == term).map(|known| known.1.into())
+            }
+        }
     }
 
     /// Spreads `value` over the term's bits, lowest first.

@@ -123,6 +123,16 @@ impl Descriptor {
         self.read_field(read::ID)
     }
 
+    /// The same for a member of a group, whose reading begins with its leader's id.
+    pub(crate) fn own_id(&self) -> io::Result<u64> {
+        let mut id = 0u64;
+        // SAFETY: the request writes one `u64`, which outlives the call.
+        check(unsafe {
+            libc::ioctl(self.fd.as_raw_fd(), libc::_IOR::<*mut u64>(MAGIC, 7), &raw mut id)
+        })?;
+        Ok(id)
+    }
+
     /// How many of its records did not fit in the ring.
     pub(crate) fn lost(&self) -> io::Result<u64> {
         self.read_field(read::LOST)

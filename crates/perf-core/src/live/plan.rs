@@ -149,15 +149,14 @@ impl Plan {
     }
 
     fn add_cpu_time(&mut self, request: &EventRequest, place: Place) -> Result<()> {
-        let cycles = self.add_event(
-            request,
-            CatalogEvent::new("cycles", Attr::from(Hardware::CPU_CYCLES)),
-            place,
-        );
         let needs_hardware =
             request.exclude.host || request.stack.is_some_and(|stack| stack.unwind == Unwind::Lbr);
-        if cycles.is_ok() || needs_hardware {
-            return cycles;
+        if needs_hardware || request.exclude.guest || !request.prefers_clock {
+            let cycles = CatalogEvent::new("cycles", Attr::from(Hardware::CPU_CYCLES));
+            let cycles = self.add_event(request, cycles, place);
+            if cycles.is_ok() || needs_hardware {
+                return cycles;
+            }
         }
         if request.exclude.guest {
             self.notice(Notice::new(

@@ -61,6 +61,13 @@ pub(crate) struct Description {
 }
 
 impl Description {
+    /// The notice for a folder's file `data`, when it is read alone.
+    pub(crate) fn lone_head() -> Notice {
+        let text = "this is one file of a `perf record --threads` folder, and the samples are in the others; \
+                    name the folder";
+        Notice::new("not_decoded", text)
+    }
+
     /// Adds what the features say to a catalog of attrs and ids. Returns the first that is damaged.
     pub(super) fn add_features(&mut self, features: &Features, foreign: bool) -> Option<u32> {
         let mut damaged = None;
@@ -116,14 +123,15 @@ impl Description {
                 let (first_ns, last_ns) = (fields.u64()?, fields.u64()?);
                 self.sample_times_ns =
                     (first_ns != 0 && last_ns < FIRST_MADE_UP_TIME).then_some((first_ns, last_ns));
-                for (name, time_ns) in [("time of first sample", first_ns), ("time of last sample", last_ns)] {
+                for (name, time_ns) in
+                    [("time of first sample", first_ns), ("time of last sample", last_ns)]
+                {
                     let micros = time_ns / 1000;
                     let seconds = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
                     self.facts.push((name, seconds));
                 }
             }
-            DIRECTORY => self.notices.push(Notice::new("not_decoded", "this is one file of a `perf record --threads` folder, and the samples are in the others; \
-                 `perf inject -i FOLDER -o FILE` joins them")),
+            DIRECTORY => self.notices.push(Self::lone_head()),
             COMPRESSED => {
                 let (_version, _method, level) = (fields.u32()?, fields.u32()?, fields.u32()?);
                 self.facts.push(("compressed", format!("Zstd, level = {level}")));

@@ -18,11 +18,11 @@ use std::path::Path;
 
 use rustix::fs::MemfdFlags;
 
-use crate::perf_data::read::{Reader, is_pipe_mode};
+use crate::perf_data::read::{Parts, Reader, is_pipe_mode};
 use crate::perf_data::{Description, is_perf_data};
 use crate::{Catalog, Error, Event, Loss, Progress, Result, SideBand, Sink, Source, Totals};
 
-/// Opens a recording. `-` is standard input.
+/// Opens a recording: a file, a folder that `perf record --threads` wrote, or `-` for standard input.
 pub fn open(path: impl AsRef<Path>) -> Result<Recording> {
     let path = path.as_ref();
     if path == "-" {
@@ -67,9 +67,7 @@ impl Recording {
         let mut start = Vec::new();
         let read = match file.metadata() {
             Ok(about) if about.is_dir() => {
-                return Err(Error::input(format!(
-                    "{name} is a folder; if `perf record --threads` wrote it, `perf inject -i {name} -o FILE` makes it one file"
-                )));
+                return Self::from_folder(&file, name).map_err(|error| error.about(name));
             }
             Ok(about) if about.is_file() => file.rewind(),
             _ => Ok(()),
@@ -79,7 +77,25 @@ impl Recording {
         Self::from_started(&start, file, name)
     }
 
-    /// The same, for a caller that has looked at the content: `start` is all that it has read of `file`.
+    fn from_folder(folder: &File, name: &str) -> Result<Self> {
+        let ((head, parts), mut start) = (Parts::open(folder)?, Vec::new());
+        (&head)
+            .take(16)
+            .read_to_end(&mut start)
+            .map_err(|cause| Error::io("read `data`", cause))?;
+        if !is_perf_data(&start) {
+            return Err(Error::input("it is a folder, and its file `data` is not perf.data"));
+        }
+        let mut recording = Self::read_head(&start, head, name)?;
+        recording.description.notices.retain(|notice| *notice != Description::lone_head());
+        recording.len = recording.len.map(|len| len.saturating_add(parts.waiting_bytes()));
+        if let Format::Perf(reader) = &mut recording.reader {
+            reader.add_parts(parts);
+        }
+        Ok(recording)
+    }
+
+    /// As `from_file`, for a caller that has looked at the content: `start` is all that it has read of `file`.
     #[doc(hidden)]
     pub fn from_started(start: &[u8], file: File, name: &str) -> Result<Self> {
         tracing::info!(name, "reading a recording");

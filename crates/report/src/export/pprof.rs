@@ -8,6 +8,22 @@ use super::pictures::Pictures;
 use super::protobuf::{Message, Numbering};
 use crate::model::{FrameId, FrameKind, Profile, Unit};
 
+const CPU_TIME: (&[u8], &[u8]) = (b"cpu", b"nanoseconds");
+/// A profile spans processes, which map a file at different addresses. So each file gets a range of this size.
+const MAPPING_SIZE: u64 = 1 << 40;
+
+/// A binary's path and build id.
+type Module<'a> = (&'a [u8], &'a str);
+
+/// What is known of the code in a binary.
+#[derive(Clone, Copy, Default)]
+struct Mapping {
+    /// The lowest and highest file offset that was seen.
+    offsets: Option<(u64, u64)>,
+    has_lines: bool,
+    has_inlines: bool,
+}
+
 pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> io::Result<()> {
     let comments: Vec<_> =
         run.notices.all().iter().map(|notice| format!("{notice} [{}]", notice.code())).collect();
@@ -20,11 +36,18 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
         Unit::Nanoseconds => (b"time", b"nanoseconds"),
         Unit::Bytes => (b"space", b"bytes"),
     };
-    let differential = profile.is_differential();
-    for kind in differential.then_some(&b"before"[..]).into_iter().chain([kind]) {
-        // sample_type: type, unit. pprof shows the last one by default.
-        message.nested(1, |m| _ = m.number(1, strings.of(kind)).number(2, strings.of(unit)));
+    let (differential, period_ns) = (profile.is_differential(), profile.period_ns());
+    let step_ns = period_ns.filter(|_| profile.unit() == Unit::Samples);
+    let mut types = vec![(kind, unit)];
+    types.splice(..0, differential.then_some((&b"before"[..], unit)));
+    types.extend(step_ns.map(|_| CPU_TIME));
+    // sample_type, of which pprof shows the last by default, and period_type: type, unit
+    let types = types.into_iter().map(|names| (1, names));
+    for (field, (kind, unit)) in types.chain(period_ns.map(|_| (11, CPU_TIME))) {
+        message.nested(field, |m| _ = m.number(1, strings.of(kind)).number(2, strings.of(unit)));
     }
+    // period
+    message.number(12, period_ns.unwrap_or(0));
 
     // A location is a real frame together with the functions inlined into it.
     let mut locations = Numbering::<&[FrameId]>::default();
@@ -39,6 +62,7 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
         };
         let groups = frames.split_inclusive(|&id| profile.resolve(id).kind != FrameKind::Inlined);
         let values = differential.then_some(stack.baseline).into_iter().chain([stack.weight]);
+        let values = values.chain(step_ns.map(|step_ns| stack.weight.saturating_mul(step_ns)));
         // sample: location_id, value, label (key, str)
         message.nested(2, |m| {
             m.packed(1, groups.map(|group| locations.of(group) + 1));
@@ -49,24 +73,49 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
         });
     }
 
-    let mut modules = Numbering::<&[u8]>::default();
+    let mut modules = Numbering::<Module<'_>>::default();
     // The first mapping is to be the main program's.
     main_program(profile).into_iter().for_each(|module| _ = modules.of(module));
+    let mut mappings = Vec::<Mapping>::new();
     let mut functions = Numbering::<(&[u8], &[u8])>::default();
     for (id, group) in (1u64..).zip(&locations.values) {
-        let module = group.last().map_or(&[][..], |&real| &profile.resolve(real).module);
-        // location: id, mapping_id, line (function_id, line)
+        let Some(real) = group.last().map(|&real| profile.resolve(real)) else { continue };
+        let number = modules.of((&real.module, &real.build_id));
+        mappings.resize(modules.values.len(), Mapping::default());
+        let (mapping, offset) =
+            (&mut mappings[number as usize], real.file_offset.filter(|&at| at < MAPPING_SIZE));
+        if let Some(at) = offset {
+            mapping.offsets =
+                Some(mapping.offsets.map_or((at, at), |(low, high)| (low.min(at), high.max(at))));
+        }
+        mapping.has_lines |= real.line > 0;
+        mapping.has_inlines |= group.len() > 1;
+        // location: id, mapping_id, address, line (function_id, line)
         message.nested(4, |m| {
-            m.number(1, id).number(2, modules.of(module) + 1);
+            m.number(1, id)
+                .number(2, number + 1)
+                .number(3, offset.map_or(0, |at| address(number + 1, at)));
             for frame in group.iter().map(|&frame| profile.resolve(frame)) {
                 let function = functions.of((&frame.name, &frame.file)) + 1;
                 m.nested(4, |m| _ = m.number(1, function).number(2, frame.line));
             }
         });
     }
-    for (id, &module) in (1u64..).zip(&modules.values) {
-        // mapping: id, filename, has_functions, which keeps pprof from looking for the binary
-        message.nested(3, |m| _ = m.number(1, id).number(5, strings.of(module)).number(7, true));
+    for (id, (&(path, build_id), mapping)) in (1u64..).zip(modules.values.iter().zip(mappings)) {
+        message.nested(3, |m| {
+            // mapping: id, filename, build_id
+            m.number(1, id).number(5, strings.of(path)).number(6, strings.of(build_id.as_bytes()));
+            if let Some((low, high)) = mapping.offsets {
+                // memory_start, memory_limit, file_offset, in whole pages
+                let (low, high) = (low & !0xfff, (high | 0xfff) + 1);
+                m.number(2, address(id, low)).number(3, address(id, high)).number(4, low);
+            }
+            // has_functions, which keeps pprof from naming them anew; has_filenames, has_line_numbers, has_inline_frames
+            m.number(7, true)
+                .number(8, mapping.has_lines)
+                .number(9, mapping.has_lines)
+                .number(10, mapping.has_inlines);
+        });
     }
     for (id, &(name, file)) in (1u64..).zip(&functions.values) {
         // function: id, name, filename. With a system_name too, pprof would shorten the name.
@@ -89,9 +138,13 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
     gzip.finish().map(drop)
 }
 
+fn address(mapping_id: u64, file_offset: u64) -> u64 {
+    mapping_id.wrapping_mul(MAPPING_SIZE).wrapping_add(file_offset)
+}
+
 /// The outermost module of the heaviest stack that has one which is no library or kernel.
-fn main_program(profile: &Profile) -> Option<&[u8]> {
-    let is_program = |module: &&[u8]| {
+fn main_program(profile: &Profile) -> Option<Module<'_>> {
+    let is_program = |(module, _): &Module<'_>| {
         let name = module.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let is_library = name.ends_with(b".so") || memchr::memmem::find(name, b".so.").is_some();
         !(name.is_empty() || name.starts_with(b"[") || is_library)
@@ -99,7 +152,10 @@ fn main_program(profile: &Profile) -> Option<&[u8]> {
     let programs = profile.stacks().iter().filter_map(|stack| {
         let frames = stack.frames.iter().rev().map(|&frame| profile.resolve(frame));
         let own = frames.filter(|frame| matches!(frame.kind, FrameKind::User | FrameKind::Go));
-        Some((stack.weight, own.map(|frame| &frame.module[..]).find(is_program)?))
+        Some((
+            stack.weight,
+            own.map(|frame| (&frame.module[..], &frame.build_id[..])).find(is_program)?,
+        ))
     });
     programs.max().map(|(_, module)| module)
 }

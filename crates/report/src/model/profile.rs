@@ -55,6 +55,10 @@ pub struct Frame {
     pub line: u32,
     /// Where the code comes from.
     pub kind: FrameKind,
+    /// Where in the binary's file the instruction is, if an export has a use for that.
+    pub file_offset: Option<u64>,
+    /// The binary's build id in hex, likewise; or nothing.
+    pub build_id: String,
 }
 
 impl Frame {
@@ -156,6 +160,7 @@ pub struct Sample {
 pub struct Profile {
     name: String,
     unit: Unit,
+    period_ns: Option<u64>,
     differential: bool,
     frames: Vec<Arc<Frame>>,
     frame_ids: FxHashMap<Arc<Frame>, FrameId>,
@@ -172,6 +177,7 @@ impl Profile {
         Self {
             name: name.into(),
             unit,
+            period_ns: None,
             differential: false,
             frames: Vec::new(),
             frame_ids: FxHashMap::default(),
@@ -180,6 +186,17 @@ impl Profile {
             samples: Vec::new(),
             untimed_samples: 0,
         }
+    }
+
+    /// Says how much CPU time lies between two samples, so that an export can show time.
+    #[must_use]
+    pub fn sampled_every_ns(self, period_ns: impl Into<Option<u64>>) -> Self {
+        Self { period_ns: period_ns.into().filter(|&period| period > 0), ..self }
+    }
+
+    /// The CPU time between two samples, if a clock took them.
+    pub fn period_ns(&self) -> Option<u64> {
+        self.period_ns
     }
 
     /// Interns a frame.
@@ -265,6 +282,11 @@ impl Profile {
 
     /// Adds the stacks and samples of another profile.
     pub fn merge(&mut self, other: &Profile) {
+        if self.is_empty() {
+            self.period_ns = other.period_ns;
+        } else if self.period_ns != other.period_ns && !other.is_empty() {
+            self.period_ns = None;
+        }
         let ids = self.adopt(other);
         for (&id, stack) in ids.iter().zip(&other.stacks) {
             self.add(id, stack.weight);
@@ -280,6 +302,7 @@ impl Profile {
 
     /// Makes this profile differential, with `before` as the run compared against.
     pub fn compare_with(&mut self, before: &Profile) {
+        self.period_ns = self.period_ns.filter(|_| self.period_ns == before.period_ns);
         for (id, stack) in self.adopt(before).into_iter().zip(&before.stacks) {
             self.add_baseline(id, stack.weight);
         }

@@ -4,6 +4,7 @@ mod counts;
 mod dates;
 mod deferred;
 mod deliver;
+mod folder;
 mod head;
 mod off_cpu;
 mod records;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use self::dates::Dates;
 use self::deliver::{Courier, Halt};
+pub(crate) use self::folder::Parts;
 use self::head::Head;
 pub(crate) use self::head::is_pipe_mode;
 pub(super) use self::off_cpu::FIRST_MADE_UP_TIME;
@@ -44,6 +46,7 @@ enum State {
 
 pub(crate) struct Reader {
     records: Records,
+    parts: Parts,
     /// `None` if the file's order is the one to deliver in.
     sorter: Option<Sorter>,
     courier: Courier,
@@ -68,6 +71,7 @@ impl Reader {
             .all(|event| event.attr.samples(sample::TIME) && event.attr.has(flag::SAMPLE_ID_ALL));
         let reader = Self {
             records,
+            parts: Parts::default(),
             sorter: (all_timed && !is_ours).then(|| Sorter::new(catalog)),
             courier: Courier::new(catalog, is_ours, foreign, dates)?,
             state: if is_ours { State::Starting } else { State::Reading },
@@ -94,8 +98,13 @@ impl Reader {
             (true, self.sorter.is_some());
     }
 
+    /// Goes on through the other files of its folder.
+    pub(crate) fn add_parts(&mut self, parts: Parts) {
+        self.parts = parts;
+    }
+
     pub(crate) fn offset(&self) -> u64 {
-        self.records.offset()
+        self.parts.earlier_bytes.saturating_add(self.records.offset())
     }
 
     /// Delivers what was there before one of our recordings started, and says when it did.
@@ -128,7 +137,9 @@ impl Reader {
 
     fn step(&mut self, sink: &mut dyn Sink) -> ControlFlow<()> {
         let drained = match &mut self.sorter {
-            Some(sorter) => sorter.drain(&self.records.file, &mut self.courier, sink),
+            Some(sorter) => {
+                sorter.drain((&self.parts.earlier, &self.records.file), &mut self.courier, sink)
+            }
             None => ControlFlow::Continue(()),
         };
         let flow = match drained {
@@ -138,7 +149,8 @@ impl Reader {
                 return ControlFlow::Continue(());
             }
             ControlFlow::Continue(()) => {
-                self.read(sink).unwrap_or_else(|error| ControlFlow::Break(Halt::Failed(error)))
+                let read = self.read(sink).map_err(|error| self.parts.locate(error));
+                read.unwrap_or_else(|error| ControlFlow::Break(Halt::Failed(error)))
             }
             halted => halted,
         };
@@ -154,6 +166,13 @@ impl Reader {
     }
 
     fn end_of_records(&mut self) {
+        if let Some(part) = self.parts.waiting.pop_front() {
+            self.parts.earlier_bytes = self.offset();
+            self.parts.earlier.push(self.records.go_on_in(part.file, part.len));
+            self.parts.name = Some(part.name);
+            self.sorter.iter_mut().for_each(|sorter| sorter.part += 1);
+            return;
+        }
         self.state = State::Draining;
         if let Some(sorter) = &mut self.sorter {
             sorter.due_ns = Some(u64::MAX);
@@ -187,7 +206,10 @@ impl Reader {
                 }
             }
             (Item::User { kind: user_kind::FINISHED_ROUND, .. }, Some(sorter)) => {
-                sorter.end_round()
+                // A round orders only the records of its own file.
+                if !self.parts.are_several() {
+                    sorter.end_round();
+                }
             }
             (Item::User { kind: user_kind::FINISHED_ROUND, body, offset, .. }, None) => {
                 match Note::read(body).map_err(|error| damage(offset, error))? {

@@ -106,6 +106,16 @@ impl Records {
         }
     }
 
+    /// Turns to a file of bare records, and gives back the one that it leaves.
+    pub(super) fn go_on_in(&mut self, file: File, len: u64) -> File {
+        (self.position, self.limit, self.payload_left) = (0, Some(len), 0);
+        (self.inflater, self.compressed_at, self.tracing_data) = (None, None, None);
+        for window in [&mut self.outer, &mut self.inflated, &mut self.swapped] {
+            window.at = window.end;
+        }
+        std::mem::replace(&mut self.file, file)
+    }
+
     /// The offset of the first byte that has not been used.
     pub(super) fn offset(&self) -> u64 {
         self.position - self.outer.unread().len() as u64

@@ -32,6 +32,8 @@ struct Run {
     /// What follows `held`, in the recording or in the spill file.
     stored: Range<u64>,
     spilled: bool,
+    /// Which file of a folder it is in.
+    part: usize,
     /// Where in the recording its next record is, or came from.
     offset: u64,
     /// A gap is a run of its own, so that it is delivered at its start.
@@ -67,6 +69,8 @@ pub(super) struct Sorter {
     cpu_at: Option<usize>,
     last_on_cpu: Box<[u64; CPU_SLOTS]>,
     previous_ns: u64,
+    /// Which file of a folder is being read.
+    pub(super) part: usize,
 }
 
 impl Sorter {
@@ -92,6 +96,7 @@ impl Sorter {
             cpu_at: places.next().flatten().filter(|&at| places.all(|other| other == Some(at))),
             last_on_cpu: Box::new([0; CPU_SLOTS]),
             previous_ns: 0,
+            part: 0,
         }
     }
 
@@ -141,12 +146,14 @@ impl Sorter {
             self.runs.last_mut().filter(|_| verbatim && is_in_order && !window.may_be_held)
             && run.next_ns.is_some()
             && !run.spilled
+            && run.part == self.part
             && run.stored.end == offset
         {
             (run.stored.end, window.at) = (end, window.at + len);
             return Ok(());
         }
         let mut run = Run { next_ns: first_ns, offset, spilled: !verbatim, ..Run::default() };
+        run.part = self.part;
         if window.may_be_held {
             (run.block, run.held) = (Some(Arc::clone(&window.block)), window.at..window.at + len);
         } else if verbatim {
@@ -180,10 +187,10 @@ impl Sorter {
         self.runs.push(Run { next_ns: Some(start_ns), loss, ..Run::default() });
     }
 
-    /// Delivers what is due.
+    /// Delivers what is due. `earlier` are the files of a folder that came before the `current` one.
     pub(super) fn drain(
         &mut self,
-        file: &File,
+        (earlier, current): (&[File], &File),
         courier: &mut Courier,
         sink: &mut dyn Sink,
     ) -> ControlFlow<Halt> {
@@ -191,6 +198,7 @@ impl Sorter {
         let piece_size = (PIECES_SIZE / self.runs.len().max(1)).min(128 << 10);
         let spill = &mut self.spill;
         self.merger.drain_bursts(&mut self.runs, due_ns, |run, last_ns| {
+            let file = earlier.get(run.part).unwrap_or(current);
             if let Some(loss) = run.loss.take() {
                 courier.deliver_loss(*loss, sink);
                 run.next_ns = None;
