@@ -14,7 +14,7 @@ const FLAGS: &str =
 
 /// The sources of the engine's programs, each of which has its object in `objects` beside them.
 const PROGRAMS: &str = "crates/perf-core/src/bpf/programs";
-/// The runtimes' walkers are one program, with a header in each runtime's folder.
+/// The runtimes' walkers are headers in their folders, which the programs in `walker` include.
 const RUNTIMES: &str = "crates/runtimes/src";
 
 /// The files of that extension in a folder of the workspace and in those just below it.

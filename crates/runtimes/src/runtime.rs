@@ -53,7 +53,7 @@ pub(crate) struct Process<'a> {
 
 #[allow(dead_code, reason = "CPython always walks")]
 pub(crate) enum Attach {
-    /// Run the walker of this number in `walker/walker.c` at each sample, with these words as its settings.
+    /// Run the walker of this number in `walker/walkers.h` at each sample, with these words as its settings.
     Walk { walker: u32, settings: Vec<u64> },
     /// The sample's copy of the stack is enough.
     Plain,

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use perfscope_testkit::need::which;
 use perfscope_testkit::{Run, Running};
 
 use crate::measure::{Bench, Cmd, close_answer, inputs, median};
@@ -68,6 +69,10 @@ pub(super) fn run(bench: &mut Bench) -> Result<()> {
     let attach = bench.time(&profile.words("-N 1"))?;
     bench.at_most("python: attach, take one stack and report", 1e3 * attach.wall, 200.0, "ms");
     for (name, command) in [("perfscope", ours), ("py-spy", peer)] {
+        if name == "py-spy" && which(name).is_none() {
+            bench.note("python at 99 Hz, py-spy", "it is not installed; run `pip install py-spy`");
+            continue;
+        }
         let mut figures = Vec::new();
         for _ in 0..bench.runs() {
             let (alone, _) = pace(&server, || idle.time_once())?;

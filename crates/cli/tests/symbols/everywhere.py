@@ -26,7 +26,7 @@ def compute() -> None:
 
 
 def nap() -> None:
-    time.sleep(0.001)
+    time.sleep(0.002)
 
 
 def often() -> None:
@@ -64,6 +64,13 @@ def hang() -> None:
 
 def mark() -> None:
     os.getpgid(0)
+
+
+def mark_twice() -> None:
+    """Each batch of a link defines its own frames, and these calls are in two."""
+    mark()
+    time.sleep(0.1)
+    mark()
 
 
 def leak() -> None:

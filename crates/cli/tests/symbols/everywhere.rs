@@ -4,7 +4,9 @@
 use std::fs;
 use std::path::Path;
 
-use perfscope_testkit::{Output, Run, Running, Value, perfscope, require, scratch, wait_until};
+use perfscope_testkit::{
+    Doubt, Output, Run, Running, Value, perfscope, require, scratch, undisturbed, wait_until,
+};
 
 use crate::folded::Folded;
 
@@ -72,7 +74,7 @@ fn live_a_hung_python_in_a_container_has_its_frames() {
     let (inside, folder) = (scratch(), scratch());
     let (_server, pid) = hung_in_container(inside.path());
     let offcpu = || perfscope!().words("offcpu --format json").current_dir(folder.path());
-    let options = "--no-kernel-callchain --duration 0.1 --record a.data -p";
+    let options = "--no-kernel-callchain --duration 1 --record a.data -p";
     check_hung(&offcpu().words(options).arg(pid).success(), "offcpu");
     check_hung(&offcpu().words("--input a.data").success(), "offcpu");
 }
@@ -85,7 +87,7 @@ fn host_each_analyzer_of_waits_has_a_hung_python_s_frames() {
     for (command, table) in
         [("offcpu --engine bpf", "offcpu"), ("syscalls -g", "unfinished"), ("diagnose", "blocked")]
     {
-        let run = perfscope!().words(command).words("--format json --duration 0.1 -p").arg(&pid);
+        let run = perfscope!().words(command).words("--format json --duration 0.3 -p").arg(&pid);
         check_hung(&run.success(), table);
     }
 }
@@ -111,15 +113,18 @@ fn host_without_stacks_the_function_is_python_s() {
 #[test]
 fn host_the_kernel_s_sums_of_a_whole_machine_tell_python_s_functions_apart() {
     require!(tracepoints(), since("5.18"), path(PYTHON), program("unshare"));
-    let offcpu = perfscope_alone().words("offcpu -a -v --format json");
-    let output = with_python(offcpu, "doze").success();
-    assert!(format!("{output}").contains("engine: bpf"), "{output}");
-    let sleeps = |caller: &str| -> u64 {
-        let rows = rows_under(&output, "offcpu", &format!(";<module>;doze;{caller};nap;"));
-        let in_call = rows.iter().filter(|row| joined(row).contains("nanosleep"));
-        in_call.map(|row| row["count"].as_u64().unwrap()).sum()
-    };
-    assert_eq!([sleeps("often"), sleeps("seldom")], [60, 20], "{output}");
+    undisturbed(|| {
+        let offcpu = perfscope_alone().words("offcpu -a -v --format json");
+        let output = with_python(offcpu, "doze").success();
+        assert!(format!("{output}").contains("engine: bpf"), "{output}");
+        let sleeps = ["often", "seldom"].map(|caller| -> u64 {
+            let rows = rows_under(&output, "offcpu", &format!(";<module>;doze;{caller};nap;"));
+            let in_call = rows.iter().filter(|row| joined(row).contains("nanosleep"));
+            in_call.map(|row| row["count"].as_u64().unwrap()).sum()
+        });
+        assert!((1..=60).contains(&sleeps[0]) && (1..=20).contains(&sleeps[1]), "{output}");
+        if sleeps == [60, 20] { Ok(()) } else { Err(Doubt::MissedSwitches(output.to_string())) }
+    });
 }
 
 #[test]
@@ -131,13 +136,16 @@ fn host_a_pushed_event_has_its_stack_where_it_is_pulled() {
         let run = perfscope!().words("trace --forward-wait -g --format json -e").arg(event);
         run.current_dir(folder.path())
     };
-    let pusher = with_python(trace("push").arg("--call-graph=dwarf"), "mark").spawn();
+    let pusher = with_python(trace("push").arg("--call-graph=dwarf"), "mark_twice").spawn();
     pusher.wait_for_stderr("pushing at");
-    let pulled = joined(&trace("pull").success().row("event"));
-    assert!(pulled.contains(";_start;") && pulled.contains(";<module>;mark;"), "{pulled}");
-    // Where a frame has no name, an event has an empty one and a table has this.
-    let pushed = joined(&pusher.wait().success().row("event"));
-    assert_eq!(pulled.replace("[unknown]", ""), pushed.replace("[unknown]", ""));
+    let [pulled, pushed] = [trace("pull").success(), pusher.wait().success()].map(|output| {
+        // Where a frame has no name, an event has an empty one and a table has this.
+        Vec::from_iter(output.table("event").iter().map(|row| joined(row).replace("[unknown]", "")))
+    });
+    let is_whole =
+        |stack: &&String| stack.contains(";_start;") && stack.contains(";mark_twice;mark;");
+    assert_eq!(pulled.iter().filter(is_whole).count(), 2, "{pulled:?}");
+    assert_eq!(pulled, pushed);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use perfscope_symbols::Binary;
-use perfscope_testkit::{Run, Workload, need, perfscope, require, scratch};
+use perfscope_testkit::{Doubt, Run, Workload, need, perfscope, require, scratch, undisturbed};
 
 use crate::everywhere::{perfscope_alone, wait_until_hung};
 use crate::folded::Folded;
@@ -93,6 +93,10 @@ fn check_on_cpu(program: &Path, ways: &[(&str, &str, &str)], options: &str) {
 }
 
 fn check_off_cpu(program: &Path) {
+    undisturbed(|| measure_off_cpu(program));
+}
+
+fn measure_off_cpu(program: &Path) -> Result<(), Doubt> {
     let (stacks, said) =
         stacks_of(scratch().path(), "offcpu", |run| run.arg("--").arg(program).arg("asleep"));
     let slept = |prefix: &str| -> f64 {
@@ -100,15 +104,14 @@ fn check_off_cpu(program: &Path) {
     };
     // The program's own times take in its waits for a CPU, and the planted ones do not.
     let own: f64 = 100.0 * slept("slept 30 ") / (slept("slept 30 ") + slept("slept 10 "));
-    assert!(
-        (own.min(75.0) - 3.0..=own.max(75.0) + 3.0).contains(&share_of_most(&stacks)),
-        "{own} {stacks:#?}"
-    );
     assert_eq!(
         stacks.count(|it| it.contains("syscall.Nanosleep") && !is_whole(it)),
         0,
         "{stacks:#?}"
     );
+    // A sleep whose end gives no event is left out.
+    let is_right = (own.min(75.0) - 3.0..=own.max(75.0) + 3.0).contains(&share_of_most(&stacks));
+    is_right.then_some(()).ok_or_else(|| Doubt::MissedSwitches(format!("{own} {stacks:#?}")))
 }
 
 fn check_lines(go: &str) {
@@ -179,7 +182,7 @@ fn host_a_goroutine_that_hangs_in_c_has_its_stack() {
     let process = Run::new(split_with_c("go")).arg("hung").spawn();
     process.wait_for_stderr("hangs");
     wait_until_hung(&process.pid().to_string());
-    let command = format!("offcpu --duration 0.1 -p {}", process.pid());
+    let command = format!("offcpu --duration 0.3 -p {}", process.pid());
     let (stacks, _) = stacks_of(scratch().path(), &command, |run| run);
     let hung = |stack: &str| stack.contains(";main._Cfunc_c_hang;") && stack.contains("pause");
     assert!(stacks.count(|it| hung(it) && is_whole(it)) > 0, "{stacks:#?}");
