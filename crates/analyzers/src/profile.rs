@@ -138,6 +138,11 @@ impl CpuProfile {
         table
     }
 
+    #[inline]
+    pub(crate) fn weight_of(&self, event: &Event<'_>) -> u64 {
+        if self.by_period { event.period } else { 1 }
+    }
+
     fn add(&mut self, number: u32, weight: u64) {
         let sum = &mut self.counts[number as usize].1;
         *sum = sum.saturating_add(weight);
@@ -222,7 +227,7 @@ impl Analyzer for CpuProfile {
             self.counts.push((key, 0));
             self.counts.len() as u32 - 1
         });
-        let weight = if self.by_period { event.period } else { 1 };
+        let weight = self.weight_of(event);
         if cx.wants().sample_times && self.timed.len() < MAX_TIMED_SAMPLES {
             self.timed.push(TimedSample {
                 number,

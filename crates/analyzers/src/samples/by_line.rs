@@ -40,10 +40,11 @@ impl Annotate {
         let source = SourceText::read(&String::from_utf8_lossy(&function.file));
         let mut table = Table::new("line")
             .title(format!(
-                "{} in {}: {} samples, with what it calls",
+                "{} in {}: {:.2}% of {}, with what it calls",
                 printable(&function.name),
                 printable(file_name(&function.module)),
-                total.samples
+                100.0 * total.share_of(samples.whole()),
+                printable(samples.event().as_bytes())
             ))
             .with_columns([Column::gauge("share"), Column::counter("samples")])
             .with_columns([Column::key("line"), Column::detail("source")]);

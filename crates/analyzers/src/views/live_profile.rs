@@ -14,7 +14,7 @@ use super::display::Display;
 use super::whole_run::WholeRun;
 use super::{Key, Screen};
 use crate::render::{Format, Renderer, time_of};
-use crate::report::{FrameKind, Item, Profile, Report, Table};
+use crate::report::{FrameKind, Item, Profile, Report, Table, Unit};
 use crate::samples::{Annotate, Filter, SampledThread, Samples, SamplesBuilder, View, Weight};
 use crate::{Analyzer, Context, CpuProfile, Gives, Needs, StackEntry, StackId};
 
@@ -67,6 +67,8 @@ enum News {
 struct Refresh {
     /// The latest interval and the whole run, each with its length.
     spans: [(Profile, u64); 2],
+    /// What their weights count.
+    what: &'static str,
     lost: u64,
 }
 
@@ -119,7 +121,9 @@ impl LiveProfile {
                         let spans = [(&recent, since_ns), (&self.whole.profile, start_ns)];
                         let spans =
                             spans.map(|(it, from_ns)| (it.clone(), now_ns.saturating_sub(from_ns)));
-                        let refresh = Refresh { spans, lost: cx.totals().lost };
+                        let what =
+                            if recent.unit() == Unit::Samples { "samples" } else { "events" };
+                        let refresh = Refresh { spans, what, lost: cx.totals().lost };
                         *browsing.mailbox.lock() = Some(News::Samples(Box::new(refresh)));
                     }
                     report.push(recent);
@@ -145,9 +149,10 @@ impl LiveProfile {
         let table = self.profile.table(&self.whole.profile, self.whole.cut, self.passed_over);
         // The hottest rows come first, and must not scroll out of view.
         let mut table = table.top(self.height.saturating_sub(LINES_AROUND_ROWS).max(5));
-        if let samples @ 1.. = self.whole.shortened {
+        if let weight @ 1.. = self.whole.shortened {
+            let share = 100.0 * weight as f64 / self.whole.profile.total() as f64;
             table.note(format!(
-                "there were too many distinct stacks, so callers' totals lack {samples} samples"
+                "there were too many distinct stacks, so {share:.1}% count for no caller"
             ));
         }
         table
@@ -192,7 +197,7 @@ impl Analyzer for LiveProfile {
         let place = cx.stack_entries(leaf)[0];
         let has_room = self.places.len() < MAX_PLACES || self.places.contains_key(&place);
         if has_room && self.profile.passed_over() == passed_over {
-            *self.places.entry(place).or_default() += Weight::new(1, 1);
+            *self.places.entry(place).or_default() += Weight::new(1, self.profile.weight_of(event));
         }
     }
 
@@ -283,7 +288,7 @@ fn browse(
                 let (count, length) = (profile.total(), time_of(*length_ns));
                 (
                     samples_of(profile),
-                    format!("{lost}{count} samples of {sampled} in {span} {length}"),
+                    format!("{lost}{count} {} of {sampled} in {span} {length}", refresh.what),
                 )
             }
             None => (

@@ -62,19 +62,22 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 impl ProfileArgs {
     fn run(self) -> Outcome {
         let draws = self.shared.wants_stacks() || !self.shared.output.export.is_empty();
-        let mut exports = self.shared.output.export.iter().flat_map(ExportFormat::of);
-        let shows_time = exports.any(|format| format == ExportFormat::Pprof);
-        let profile =
-            CpuProfile::new(self.freq).stacks(draws).busier_than(self.than).by_clock(shows_time);
+        let profile = CpuProfile::new(self.freq).stacks(draws).busier_than(self.than);
         let profile =
             self.event.iter().try_fold(profile, |profile, event| profile.of_event(event))?;
-        match self
-            .shared
-            .screen(self.stdio || self.event.is_some() || self.shared.interval.is_none())
-        {
-            Some(screen) => self.shared.run(LiveProfile::new(profile, screen).has_interval(true)),
-            None => self.shared.run(profile),
+        run_profile(profile, &self.shared, self.stdio || self.shared.interval.is_none())
+    }
+}
+
+/// On a terminal it redraws in place, unless it `prints`.
+pub(crate) fn run_profile(profile: CpuProfile, shared: &Shared, prints: bool) -> Outcome {
+    let mut exports = shared.output.export.iter().flat_map(ExportFormat::of);
+    let profile = profile.by_clock(exports.any(|format| format == ExportFormat::Pprof));
+    match shared.screen(prints) {
+        Some(screen) => {
+            shared.run(LiveProfile::new(profile, screen).has_interval(shared.interval.is_some()))
         }
+        None => shared.run(profile),
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use perfscope_analyzers::query::{Expr, NumDist, Python, Sql, Top};
 use perfscope_analyzers::render::Format;
-use perfscope_analyzers::views::{LiveProfile, LiveTop};
+use perfscope_analyzers::views::LiveTop;
 use perfscope_analyzers::{CpuProfile, TypedEvent};
 use perfscope_core::{EventKind, EventRequest, Selection, Source, Target, TargetTasks};
 use perfscope_tracefs::{EventFormat, TraceFs};
@@ -17,7 +17,7 @@ use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Watch the hottest functions live; with -e, count and sum events by any key
+    /// Watch the hottest functions live; with tracepoints in -e, count and sum them by any key
     Top(TopArgs),
     /// Show the distribution of a number in events
     NumDist(NumDistArgs),
@@ -77,14 +77,14 @@ pub(crate) struct TopArgs {
     #[command(flatten)]
     events: EventLists,
     /// The key of events that have no key= [default: the thread]
-    #[arg(short, long, value_name = "EXPR", requires = "events")]
+    #[arg(short, long, value_name = "EXPR")]
     key: Option<String>,
     /// Have a row for each name, not for each key
-    #[arg(long, requires = "events")]
+    #[arg(long)]
     only_comm: bool,
-    /// Samples a second, without -e
-    #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "events", default_value_t = CpuProfile::DEFAULT_HZ, value_parser = clap::value_parser!(u64).range(1..))]
-    freq: u64,
+    /// Samples a second, where functions are ranked [default: 997]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..))]
+    freq: Option<u64>,
     /// Print plain tables, even on a terminal
     #[arg(long)]
     stdio: bool,
@@ -95,22 +95,34 @@ pub(crate) struct TopArgs {
 impl TopArgs {
     fn run(self) -> Outcome {
         let shared = &self.shared;
-        let (screen, has_interval) = (shared.screen(self.stdio), shared.interval.is_some());
-        if self.events.events.is_empty() {
-            let profile = CpuProfile::new(self.freq).stacks(true);
-            return match screen {
-                Some(screen) => {
-                    shared.run(LiveProfile::new(profile, screen).has_interval(has_interval))
-                }
-                None => shared.run(profile),
-            };
+        if let Some(profile) = self.profile() {
+            if self.key.is_some() || self.only_comm {
+                return Err(Failure::usage("-k and --only-comm need tracepoints or probes in -e"));
+            }
+            return crate::basic::run_profile(profile?.stacks(true), shared, self.stdio);
+        } else if self.freq.is_some() {
+            return Err(Failure::usage(
+                "every occurrence of these events is counted, so -F does not apply",
+            ));
         }
         let events = self.events.read(shared, "top", Top::ATTRIBUTES)?;
         let top = Top::new(events).key(self.key).only_comm(self.only_comm);
-        match screen {
-            Some(screen) => shared.run(LiveTop::new(top, screen).has_interval(has_interval)),
+        match shared.screen(self.stdio) {
+            Some(screen) => {
+                shared.run(LiveTop::new(top, screen).has_interval(shared.interval.is_some()))
+            }
             None => shared.run(top),
         }
+    }
+
+    /// As perf's `top`, it ranks functions by CPU time, or by one counter such as `cache-misses:u`.
+    fn profile(&self) -> Option<perfscope_core::Result<CpuProfile>> {
+        let new = || CpuProfile::new(self.freq.unwrap_or(CpuProfile::DEFAULT_HZ));
+        let [event] = &self.events.events[..] else {
+            return self.events.events.is_empty().then(|| Ok(new()));
+        };
+        let name = event.trim_end_matches(['u', 'k', 'p', 'P']).strip_suffix(':').unwrap_or(event);
+        (!name.contains(':') && new().of_event(name).is_ok()).then(|| new().of_event(event))
     }
 }
 

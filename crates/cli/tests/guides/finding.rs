@@ -58,6 +58,7 @@ fn another_tool_s_name_gets_our_command_lines() {
         assert!(!lines.is_empty() && given.eq(lines), "{output}");
     }
     for (name, line) in [
+        ("strace", "trace -p"),
         ("biolatency", "blktrace"),
         ("runqlat.bt", "rundelay"),
         ("offcputime-bpfcc", "offcpu"),

@@ -59,7 +59,9 @@ fn the_view_sorts_scrolls_and_gives_the_terminal_back() {
         });
     }
     assert!(frame(&running)[0].contains("sample 1001 events"), "{:?}", frame(&running));
-    keyboard.write_all(b"q").unwrap();
+    keyboard.write_all(b"?").unwrap();
+    running.wait_for_stdout("Reverse the order");
+    keyboard.write_all(b"qq").unwrap();
     let stdout = running.wait_for_stdout("restored");
     let after = stdout.rsplit_once(LEAVE).unwrap().1;
     assert!(

@@ -45,7 +45,8 @@ fn host_top_prints_the_same_functions_live_and_from_a_recording() {
     );
     let text = perfscope!("top", "--input", data).success().stdout;
     assert!(place(&text, "hot") == Some(4) && !text.contains('\x1b'), "{text}");
-    perfscope!("top", "-k", "pid").exits(2).says("--event");
+    perfscope!("top", "-k", "pid").exits(2).says("need tracepoints");
+    perfscope!("top", "-e", "a:b", "-F", "9").exits(2).says("-F does not apply");
 }
 
 #[test]
@@ -94,6 +95,27 @@ fn profile_redraws_at_each_interval_and_leaves_one_table() {
 
     let plain = Terminal::run("profile -i 50ms --stdio --duration 175ms --", spinner());
     assert_eq!(plain.ends("", 0).matches("samples of").count(), 4);
+}
+
+#[test]
+fn top_ranks_functions_by_a_counter() {
+    require!(root(), program("tmux"), program("cc"));
+    let source = "#include <sys/mman.h>
+        #include <unistd.h>
+        volatile char *memory;
+        void touch(void) { for (long page = 0; page < 700; page++) memory[page << 16] = 1; }
+        int main(void) {
+            memory = mmap(0, 1 << 26, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            madvise((void *)memory, 1 << 26, MADV_NOHUGEPAGE);
+            touch();
+            pause();
+        }";
+    let program = Workload::c("waiting-toucher", source).flag("-O0").build();
+    let terminal = Terminal::run("top -e faults/period=1/u --call-graph fp -i 50ms --", program);
+    terminal.expect("", " events of faults");
+    terminal.until("t", |screen| place(screen, "touch") == Some(2));
+    terminal.expect("Enter", "touch in waiting-toucher: 700 samples");
+    terminal.expect("q", "700 700 waiting-toucher touch|");
 }
 
 #[test]
