@@ -8,7 +8,6 @@ pub mod hardware;
 #[cfg(feature = "bpf")]
 pub mod in_kernel;
 mod lock_model;
-mod locks;
 mod machine;
 pub mod memory;
 pub mod pairing;
@@ -35,8 +34,6 @@ pub use engine::{
     Analyzer, Collected, Context, Decoration, Finished, Gives, HeldEvent, Needs, Output, Run,
     StackEntry, StackId, StackOptions, Tap, TaskName, TypedEvent, Wants,
 };
-pub use lock_model::LockFamily;
-pub use locks::Locks;
 pub use perfscope_core::Notice;
 pub use perfscope_report::{export, model as report, render, row};
 pub use profile::CpuProfile;

@@ -58,6 +58,8 @@ pub struct UnderWay<'a> {
     pub mixed_stack: crate::Words<'a>,
     /// How often it has left a CPU, or 0. Only a live source that takes user stacks tells.
     pub switches: u64,
+    /// The thread of its process that holds the mutex that it waits for, where the mutex says so.
+    pub lock_owner: Option<u32>,
 }
 
 /// A change to tasks or address spaces. What exists when a live source starts comes first, in the same form.

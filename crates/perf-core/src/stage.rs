@@ -21,6 +21,9 @@ pub trait Stage<S: Source + ?Sized> {
     /// Just after, with what [`Source::start`] gave.
     fn started(&mut self, _start_ns: Option<u64>) {}
 
+    /// Before each batch.
+    fn advancing(&mut self, _sink: &mut dyn Sink) {}
+
     /// Just before the source is stopped.
     fn stopping(&mut self) {}
 
@@ -98,6 +101,7 @@ impl<S: Source + ?Sized, T: Stage<S>> Source for Staged<'_, S, T> {
     }
 
     fn advance(&mut self, sink: &mut dyn Sink, wanted_ns: u64) -> Result<Progress> {
+        self.stage.advancing(sink);
         let progress = self.through(sink, |source, sink| source.advance(sink, wanted_ns))?;
         self.stage.advanced(self.source, progress, sink);
         self.stage.check().map(|()| progress)

@@ -11,6 +11,7 @@ mod image;
 mod launchers;
 mod memory;
 mod mixer;
+mod parked;
 mod processes;
 mod python;
 mod runtime;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use perfscope_core::attr::flag;
 use perfscope_core::bpf::{Hook, Reading};
 use perfscope_core::{
-    Event, Notice, Privilege, Progress, SideBand, Sink, Snapshot, Source, Stage, Words,
+    Event, Notice, Privilege, Progress, SideBand, Sink, Snapshot, Source, Stage, Target, Words,
 };
 use rustc_hash::FxHashSet;
 
@@ -54,15 +54,28 @@ pub(crate) struct Mixer {
     tally: Tally,
     blocked: Blocked,
     expects_blocked: bool,
+    /// A goroutine belongs to no one thread or CPU.
+    has_whole_processes: bool,
+    just_started_ns: Option<u64>,
     /// Whether no event wants frames.
     is_idle: bool,
 }
 
 impl Mixer {
-    pub(crate) fn new(processes: Processes, expects_blocked: bool) -> Self {
+    pub(crate) fn new(processes: Processes, target: &Target, expects_blocked: bool) -> Self {
+        let has_whole_processes = target.tids.is_empty() && target.cpus.is_none();
         let is_idle = processes.events.iter().all(Option::is_none);
         let (frames, tally, blocked) = Default::default();
-        Self { processes, frames, tally, blocked, expects_blocked, is_idle }
+        Self {
+            processes,
+            frames,
+            tally,
+            blocked,
+            expects_blocked,
+            has_whole_processes,
+            just_started_ns: None,
+            is_idle,
+        }
     }
 
     fn tell(&mut self, sink: &mut dyn Sink) {
@@ -178,6 +191,16 @@ impl<S: Source + ?Sized> Stage<S> for Mixer {
 
     fn starting(&mut self, sink: &mut dyn Sink) {
         self.tell(sink);
+    }
+
+    fn started(&mut self, start_ns: Option<u64>) {
+        self.just_started_ns = start_ns.filter(|_| self.has_whole_processes);
+    }
+
+    fn advancing(&mut self, sink: &mut dyn Sink) {
+        if let Some(start_ns) = self.just_started_ns.take() {
+            crate::parked::tell(start_ns, &mut self.processes, sink);
+        }
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use perfscope_core::Notice;
 use crate::frames::MixedStack;
 use crate::image::Image;
 use crate::memory::Memory;
+use crate::parked::Parked;
 use crate::sample::Sample;
 
 /// Recognizes a runtime's files.
@@ -35,6 +36,11 @@ pub(crate) trait Runtime {
     /// Whether its innermost frame can differ from the native one. If not, a run that takes no stacks leaves it alone.
     fn names_leaves(&self) -> bool {
         true
+    }
+
+    /// Those of its own threads that wait for a mutex, and have none of the kernel's meanwhile.
+    fn parked(&mut self, _process: Process<'_>) -> Vec<Parked> {
+        Vec::new()
     }
 
     /// What stacks lack without its walker, if that is not all its frames.

@@ -85,6 +85,6 @@ impl Languages {
             processes
                 .foresee(&self.target, catalog.origin.target_tids.as_deref().unwrap_or_default());
         }
-        Ok(Staged::new(source, Mixer::new(processes, self.under_way)))
+        Ok(Staged::new(source, Mixer::new(processes, &self.target, self.under_way)))
     }
 }

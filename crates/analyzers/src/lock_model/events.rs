@@ -115,7 +115,10 @@ fn wanted(families: &[LockFamily], target: &Target) -> Vec<Wanted> {
     );
 
     let [wait_end, release, wait] = go_locks::EVENTS;
-    add(LockFamily::Go, true, end(probe(wait_end)), |it| field(it, "g").map(Role::GoWaitEnd));
+    // A goroutine may go on in any thread.
+    let wait_end =
+        if target.tids.is_empty() { end(probe(wait_end)) } else { probe(wait_end).machine_wide() };
+    add(LockFamily::Go, true, wait_end, |it| field(it, "g").map(Role::GoWaitEnd));
     add(LockFamily::Go, false, probe(release).with_stack(user), |it| {
         field(it, "address").map(Role::GoRelease)
     });

@@ -68,7 +68,7 @@ impl Waiter {
     fn blame(&mut self, holder: Option<Holder>, time_ns: u64, waits: &mut Waits) {
         if let Some(holder) = holder {
             let held_ns = time_ns.saturating_sub(self.since_ns);
-            waits.blame(Who::Thread(self.tid), self.lock, held_ns, holder);
+            waits.blame(Who::Thread(self.tid), Some(self.lock), held_ns, holder);
             self.is_blamed = true;
         }
     }

@@ -57,6 +57,10 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    pub(crate) fn is_kernel(self) -> bool {
+        self >= Self::KernelMutex
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Mutex => "mutex",

@@ -136,11 +136,18 @@ impl LockModel {
         // The calls of a 32-bit program fire no events, so the end would not be seen.
         let call = cx.syscall_name(number).filter(|_| !cx.is_32_bit(thread.pid));
         let (waits, has) = (&mut self.waits, |family| self.families.contains(&family));
+        if has(LockFamily::Futex) && thread.state != b'R' {
+            let is_futex = (thread.state, call) == (b'S', Some("futex"));
+            self.futexes.found(
+                is_futex.then_some([first, second, third]),
+                thread,
+                since_ns,
+                waits,
+                cx,
+            );
+        }
         match (thread.state, call) {
             (b'D', _) if has(LockFamily::Kernel) => self.kernel.found(thread, since_ns, cx),
-            (b'S', Some("futex")) if has(LockFamily::Futex) => {
-                self.futexes.found([first, second, third], thread, since_ns, waits, cx);
-            }
             (b'S', Some("flock")) if has(LockFamily::File) => {
                 self.files.found(Kind::Flock, thread, since_ns, waits, cx);
             }
@@ -166,15 +173,15 @@ impl LockModel {
         let span = cx.span();
         self.seen_since_ns = self.seen_since_ns.max(Some(span.end));
         self.files.flush(span.end, &mut self.waits);
+        self.futexes.flush(span.end, &mut self.waits);
         self.waits.flush(span.end);
-        let recognizer = &self.futexes.recognizer;
-        if let Some(language) = recognizer.unsure_of {
+        if let Some(language) = self.futexes.unsure_of {
             let text = format!(
                 "some waits of {language} threads are left out: without {language}'s frames, a lock cannot be told from an idle thread"
             );
             cx.notice(Notice::loss("locks_unseen", text));
         }
-        if recognizer.has_met_go && self.lacks_go {
+        if self.futexes.recognizer.has_met_go && self.lacks_go {
             let text = "Go's mutexes are left out: that takes uprobes, and a program of Go 1.18 or later that runs or is named when the run begins";
             cx.notice(Notice::loss("locks_unseen", text));
         }
@@ -192,6 +199,7 @@ impl LockModel {
     /// As [`Analyzer::release_stacks`](crate::Analyzer::release_stacks).
     pub(crate) fn release_stacks(&mut self) -> impl Iterator<Item = StackId> {
         self.futexes.recognizer.forget_stacks();
-        self.waits.stacks().chain(self.files.stacks()).chain(self.kernel.stacks())
+        let others = self.futexes.stacks().chain(self.files.stacks()).chain(self.kernel.stacks());
+        self.waits.stacks().chain(others)
     }
 }

@@ -48,7 +48,7 @@ impl FutexCall {
     }
 
     /// `FUTEX_LOCK_PI` and `FUTEX_LOCK_PI2`.
-    fn is_pi_wait(self) -> bool {
+    pub(super) fn is_pi_wait(self) -> bool {
         matches!(self.operation(), 6 | 13)
     }
 
@@ -70,6 +70,18 @@ pub(crate) struct Recognized {
     pub(crate) is_parked: bool,
     /// Whether the lock is being taken back after a wait on a condition variable.
     pub(crate) is_retaken: bool,
+    /// Whether only the word's value says so. A word whose waiters are then all woken at once is no mutex.
+    pub(crate) is_guess: bool,
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Verdict {
+    Lock(Recognized),
+    /// Work, another thread, or the time to pass.
+    Other,
+    /// The frames of this language would tell, and are missing.
+    Unsure(&'static str),
 }
 
 #[derive(Debug, Default)]
@@ -78,8 +90,6 @@ pub(crate) struct Recognizer {
     signs: Vec<Option<Sign>>,
     interpreters: Interpreters,
     words: Futexes,
-    /// A language whose frames were missing where they would have decided.
-    pub(super) unsure_of: Option<&'static str>,
     pub(super) has_met_go: bool,
 }
 
@@ -94,44 +104,44 @@ impl Recognizer {
         &mut self,
         (call, tid): (FutexCall, u32),
         stack: Option<StackId>,
-        stack_pointer: impl FnOnce() -> Option<u64>,
+        stack_pointer: Option<u64>,
         cx: &mut Context<'_>,
-    ) -> Option<Recognized> {
-        let plain = |kind| Some(Recognized { kind, is_parked: false, is_retaken: false });
+    ) -> Verdict {
+        let plain =
+            |kind| Recognized { kind, is_parked: false, is_retaken: false, is_guess: false };
+        let guess = |kind| Verdict::Lock(Recognized { is_guess: true, ..plain(kind) });
         if self.interpreters.is_gil(call.pid, call.address(), cx) {
-            return plain(Kind::Gil);
+            return Verdict::Lock(plain(Kind::Gil));
         } else if call.is_pi_wait() {
-            return plain(Kind::PriorityMutex);
+            return Verdict::Lock(plain(Kind::PriorityMutex));
         }
         let is_own_word =
-            || stack_pointer().map(|top| call.address().wrapping_sub(top) < OWN_FRAME_BYTES);
+            stack_pointer.map(|top| call.address().wrapping_sub(top) < OWN_FRAME_BYTES);
         let sign = stack.map_or(Sign::Silent, |stack| self.sign(stack, cx));
         match (sign, call.operation(), call.value()) {
             (Sign::Lock { kind, is_parked, is_retaken }, ..) => {
-                Some(Recognized { kind, is_parked, is_retaken })
+                Verdict::Lock(Recognized { is_parked, is_retaken, ..plain(kind) })
             }
-            (Sign::Condition, FutexCall::WAIT, FutexCall::CONTENDED) => {
-                let retaken = Recognized { kind: Kind::Mutex, is_parked: false, is_retaken: true };
-                (is_own_word() == Some(false)).then_some(retaken)
+            (Sign::Condition, FutexCall::WAIT, FutexCall::CONTENDED)
+                if is_own_word == Some(false) =>
+            {
+                Verdict::Lock(Recognized { is_retaken: true, ..plain(Kind::Mutex) })
             }
-            (Sign::Unsure(language), ..) => {
-                self.unsure_of = Some(language);
-                None
-            }
-            (Sign::Condition | Sign::Idle, ..) => None,
-            (_, FutexCall::WAIT, FutexCall::CONTENDED) => {
-                plain(Kind::Mutex).filter(|_| is_own_word() != Some(true))
+            (Sign::Unsure(language), ..) => Verdict::Unsure(language),
+            (Sign::Condition | Sign::Idle, ..) => Verdict::Other,
+            (_, FutexCall::WAIT, FutexCall::CONTENDED) if is_own_word == Some(true) => {
+                Verdict::Other
             }
             // musl's locks and the robust ones hold their owner or their readers, under a bit for waiters.
-            (_, FutexCall::WAIT, 0x8000_0001..=0xbfff_ffff) => plain(Kind::Mutex),
+            (_, FutexCall::WAIT, 0x8000_0001..=0xbfff_ffff) => Verdict::Lock(plain(Kind::Mutex)),
             // Rust's `RwLock`, held by a writer.
-            (_, FutexCall::WAIT_BITSET, 0x7fff_ffff) => plain(Kind::ReadWrite),
+            (_, FutexCall::WAIT_BITSET, 0x7fff_ffff) => Verdict::Lock(plain(Kind::ReadWrite)),
             // Semaphores, and threads that are parked.
-            (_, _, 0 | 0x8000_0000 | u32::MAX) => None,
-            _ => {
-                let wait = FutexWait::new(call.pid, call.arguments);
-                plain(Kind::Mutex).filter(|_| self.words.is_lock(&wait, tid))
+            (_, _, 0 | 0x8000_0000 | u32::MAX) => Verdict::Other,
+            _ if self.words.is_lock(&FutexWait::new(call.pid, call.arguments), tid) => {
+                guess(Kind::Mutex)
             }
+            _ => Verdict::Other,
         }
     }
 

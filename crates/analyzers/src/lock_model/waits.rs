@@ -252,9 +252,10 @@ impl Waits {
         }
     }
 
-    /// Says who has held a lock that has no word, and for how much of the wait.
-    pub(super) fn blame(&mut self, who: Who, lock: Lock, held_ns: u64, holder: Holder) {
-        if let Some(wait) = self.all.get_mut(&who).filter(|wait| wait.about.lock == lock) {
+    /// Says who has held a lock, and for how much of the wait. With a `lock`, the wait must be for that one.
+    pub(super) fn blame(&mut self, who: Who, lock: Option<Lock>, held_ns: u64, holder: Holder) {
+        let is_meant = |wait: &&mut Wait| lock.is_none_or(|lock| wait.about.lock == lock);
+        if let Some(wait) = self.all.get_mut(&who).filter(is_meant) {
             wait.blame(Some((held_ns, holder)));
         }
     }

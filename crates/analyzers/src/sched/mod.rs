@@ -1,4 +1,4 @@
-//! Where the waiting goes: analyzers of the scheduler, all on one model of task state.
+//! Where the waiting goes: analyzers of the scheduler, all on one model of task state, and of locks.
 //!
 //! ```no_run
 //! use perfscope_analyzers::sched::TaskState;
@@ -18,6 +18,7 @@ mod caches;
 mod idle_causes;
 mod latency;
 mod ledger;
+mod locks;
 mod map;
 mod migrate;
 mod off_cpu;
@@ -32,6 +33,7 @@ mod tracks;
 
 pub use caches::Caches;
 pub use latency::{Latency, LatencyOrder};
+pub use locks::Locks;
 pub use map::SwitchMap;
 pub use migrate::Migrations;
 pub use off_cpu::OffCpu;
@@ -40,3 +42,5 @@ pub use replay::{Replay, Replayed};
 pub use run_delay::RunDelay;
 pub use task_state::{States, TaskState};
 pub use timehist::TimeHistory;
+
+pub use crate::lock_model::LockFamily;

@@ -8,8 +8,8 @@ const FLOORS: [&[&str]; 8] = [
     &["session"],
     &["diagnose", "views"],
     &[
-        "ftrace", "hardware", "locks", "memory", "profile", "query", "record", "requests",
-        "samples", "sched", "stat", "system", "trace",
+        "ftrace", "hardware", "memory", "profile", "query", "record", "requests", "samples",
+        "sched", "stat", "system", "trace",
     ],
     &["in_kernel"],
     &["lock_model", "system_calls"],

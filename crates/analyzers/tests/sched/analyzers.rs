@@ -185,6 +185,23 @@ fn timehist_has_a_line_for_each_run() {
 }
 
 #[test]
+fn idle_time_is_put_down_to_the_thread_that_left_the_cpu() {
+    let mut scene = Scene::new();
+    scene.switch(100, 0, 1, S, 0).switch(130, 0, 0, R, 2).switch(140, 0, 2, S, 1);
+    scene
+        .switch(150, 0, 1, S, 0)
+        .switch(200, 0, 0, R, 2)
+        .switch(210, 0, 2, S, 0)
+        .switch(215, 0, 0, R, 1);
+    let rows = scene.run(TimeHistory::new().summary(true).only_idle(true));
+    assert_eq!(
+        rows.of("idle_summary", "tid count idle_ns min_ns max_ns"),
+        "1 2 80 30 50; 2 1 5 5 5"
+    );
+    assert_eq!(rows.of("idle", "cpu idle_ns"), "0 85");
+}
+
+#[test]
 fn the_map_has_a_column_for_each_cpu() {
     let text = contended().render(Run::new(Target::machine()), SwitchMap::new(), Format::Text);
     let columns: Vec<_> = text.lines().skip(1).take(6).map(|line| &line[..7]).collect();

@@ -1,6 +1,6 @@
 //! `perfscope locks`.
 
-use perfscope_analyzers::{LockFamily, Locks};
+use perfscope_analyzers::sched::{LockFamily, Locks};
 
 use crate::analyze::Shared;
 use crate::failure::Outcome;
@@ -25,6 +25,7 @@ pub(crate) struct Args {
 impl Args {
     pub(super) fn run(self) -> Outcome {
         self.shared.filters.refuse("a wait is timed from both its events")?;
-        self.shared.run(Locks::new().only(&self.only).slower_than_ns(self.than))
+        let locks = Locks::new().only(&self.only).slower_than_ns(self.than);
+        self.shared.run(locks.whole_stacks(self.shared.stacks.take_stacks))
     }
 }

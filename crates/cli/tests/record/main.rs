@@ -9,6 +9,7 @@ mod limits;
 mod narrowing;
 mod newer_perf;
 mod options;
+mod other_records;
 mod properties;
 mod reader;
 mod replay;

@@ -159,6 +159,11 @@ impl Survey {
             self.memory = self.memory.take().or_else(|| Memory::open(pid, tid));
             let copy = self.memory.as_ref().and_then(|it| it.copy_stack(thread.stack_pointer));
             user_stack = copy.unwrap_or_default();
+            let owner =
+                self.memory.as_ref().zip(thread.call).and_then(|(it, call)| it.lock_owner(call));
+            let is_sibling =
+                |owner: &u32| fs::exists(format!("/proc/{pid}/task/{owner}")).unwrap_or(false);
+            thread.lock_owner = owner.filter(is_sibling);
         }
         if thread.stack_pointer != 0 {
             thread.switches = switches_of_blocked(tid).unwrap_or(0);
@@ -211,6 +216,27 @@ impl Memory {
     fn region(&self, address: u64) -> Option<&(Range<u64>, bool)> {
         let place = self.regions.partition_point(|(range, _)| range.end <= address);
         self.regions.get(place).filter(|(range, _)| range.contains(&address))
+    }
+
+    /// The thread that the word of a `futex` call, or the mutex around it, may name.
+    fn lock_owner(
+        &self,
+        (number, [address, operation, value, ..]): (i64, [u64; 6]),
+    ) -> Option<u32> {
+        const TID_BITS: u32 = 0x3fff_ffff;
+        #[allow(clippy::useless_conversion, reason = "it is 32 bits wide on some targets")]
+        let is_futex = number == i64::from(libc::SYS_futex);
+        let offset = match (operation & 127, value as u32) {
+            _ if !is_futex => return None,
+            // A mutex that lends its priority, or a robust one.
+            (6 | 13, _) | (0, 0x8000_0000..) => 0,
+            // glibc's ordinary mutex, whose third number is its owner.
+            (0, 2) => 8,
+            _ => return None,
+        };
+        let mut bytes = [0; 4];
+        self.file.read_exact_at(&mut bytes, address.checked_add(offset)?).ok()?;
+        Some(u32::from_ne_bytes(bytes) & TID_BITS)
     }
 
     /// It keeps only what an unwinder needs, so the program's data stays out of recordings.

@@ -87,7 +87,8 @@ impl<'a> Note<'a> {
             Self::Notice(notice) => (10, content.bytes(&notice.to_bytes(MAX_PIECE))),
             Self::UnderWay(time_ns, thread) => {
                 let (number, arguments) = thread.call.unwrap_or((-1, [0; 6]));
-                content.u64(*time_ns).u32(thread.pid).u32(thread.tid).u32(thread.state.into());
+                content.u64(*time_ns).u32(thread.pid).u32(thread.tid);
+                content.u32(u32::from(thread.state) | (thread.lock_owner.unwrap_or(0) << 8));
                 content.u32(thread.cpu).u64(number as u64).words(arguments);
                 content.words([thread.stack_pointer, thread.program_counter]);
                 content.u32(thread.kernel_frames.len() as u32).bytes(thread.kernel_frames);
@@ -156,6 +157,7 @@ fn read_under_way(mut content: Fields<'_>) -> Option<UnderWay<'_>> {
         words.try_into().ok()?;
     let call = (number as i64 >= 0).then_some((number as i64, arguments));
     let len = content.u32()?;
+    let lock_owner = Some(state >> 8).filter(|&tid| tid != 0);
     let (state, kernel_frames, user_stack) = (state as u8, content.bytes(len)?, content.rest);
     Some(UnderWay {
         pid,
@@ -167,6 +169,7 @@ fn read_under_way(mut content: Fields<'_>) -> Option<UnderWay<'_>> {
         program_counter,
         kernel_frames,
         user_stack,
+        lock_owner,
         ..UnderWay::default()
     })
 }

@@ -12,7 +12,7 @@ pub(super) struct Layout {
     /// `m.curg`
     current: u64,
     /// `g.sched.pc`, `g.sched.sp` and `g.sched.bp`
-    saved: [u64; 3],
+    pub(super) saved: [u64; 3],
 }
 
 impl Layout {

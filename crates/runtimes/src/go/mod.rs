@@ -6,6 +6,7 @@
 
 mod capture;
 mod layout;
+mod parked;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,6 +18,7 @@ use self::capture::{Capture, Stack};
 use self::layout::Layout;
 use crate::frames::MixedStack;
 use crate::image::Image;
+use crate::parked::Parked;
 use crate::runtime::{Attach, Detected, Detector, Process, Runtime};
 use crate::sample::Sample;
 
@@ -56,6 +58,31 @@ impl Runtime for Go {
 
     fn names_leaves(&self) -> bool {
         false
+    }
+
+    fn parked(&mut self, Process { memory, bias }: Process<'_>) -> Vec<Parked> {
+        /// The runtime's own frames above that of the function that `sync` called.
+        const INNER_FRAMES: usize = 4;
+        let (binary, _) = &mut *self.shared.borrow_mut();
+        let Some((semaphores, table)) = semaphores(binary).zip(binary.go_table()) else {
+            return Vec::new();
+        };
+        let is_mutex = |address: &u64| {
+            let name = table.function_at(address.wrapping_sub(bias)).map_or(&[][..], |it| it.name);
+            let waits: [&[u8]; 3] =
+                [b"_SemacquireMutex", b"_SemacquireRWMutex", b"_SemacquireRWMutexR"];
+            waits.iter().any(|wait| name.ends_with(wait))
+        };
+        let read = |[goroutine, address]: [u64; 2]| {
+            let mut frames = parked::returns(memory, goroutine.checked_add(self.layout.saved[2])?)?;
+            let leaf = frames.iter().take(INNER_FRAMES).position(is_mutex)?;
+            frames.drain(..leaf);
+            Some(Parked { goroutine, address, frames })
+        };
+        parked::waiters(memory, semaphores.wrapping_add(bias))
+            .into_iter()
+            .filter_map(read)
+            .collect()
     }
 
     fn shortfall(&self) -> Option<&'static str> {
@@ -99,6 +126,19 @@ impl Runtime for Go {
             out.cut();
         }
     }
+}
+
+/// The address of `runtime.semtable`: the one variable without initial data that both its users take the address of.
+fn semaphores(binary: &mut Binary) -> Option<u64> {
+    let mut taken_by = |name: &[u8]| {
+        let function = binary.go_table()?.functions().find(|it| it.name == name)?;
+        let (address, size) = (function.address, usize::try_from(function.size).ok()?);
+        let offset = usize::try_from(binary.offset_of_address(address)?).ok()?;
+        let code = binary.bytes().get(offset..)?.get(..size)?;
+        Some(parked::addresses_taken(address, code).collect::<Vec<_>>())
+    };
+    let (waiting, waking) = (taken_by(b"runtime.semacquire1")?, taken_by(b"runtime.semrelease1")?);
+    waiting.into_iter().find(|it| waking.contains(it) && binary.offset_of_address(*it).is_none())
 }
 
 /// An instruction, with the registers as they are there.

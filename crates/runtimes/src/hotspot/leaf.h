@@ -93,8 +93,12 @@ CHECKED_ONCE int hotspot_search(u32 slot, u64 start, u64 size)
 		u64 pc = USER(u64, own->sp + at);
 
 		if (hotspot_follows_call(slot, pc, start, size)) {
+			u64 sp = own->sp + at + 8;
+			/* Where a library has put the register to another use, the callee has saved it first of all. */
+			u64 fp = at && (own->fp < sp || own->fp >= own->stack_base) ? USER(u64, sp - 16) : own->fp;
+
 			own->is_guess |= at > 8;
-			return hotspot_go_to(own, pc, own->sp + at + 8, own->fp, HOTSPOT_IN_LEAF);
+			return hotspot_go_to(own, pc, sp, fp, HOTSPOT_IN_LEAF);
 		}
 	}
 	return 0;

@@ -47,7 +47,8 @@ impl Unmoved {
             SideBand::UnderWay(found) if found.state != b'R' => {
                 let mut thread = UnderWay::default();
                 (thread.pid, thread.tid, thread.state) = (found.pid, found.tid, found.state);
-                (thread.cpu, thread.call) = (found.cpu, found.call);
+                (thread.cpu, thread.call, thread.lock_owner) =
+                    (found.cpu, found.call, found.lock_owner);
                 (thread.stack_pointer, thread.program_counter) =
                     (found.stack_pointer, found.program_counter);
                 let (kernel_frames, user_stack) =

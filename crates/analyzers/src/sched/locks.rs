@@ -6,13 +6,17 @@ use std::collections::BTreeMap;
 use perfscope_core::{Event, Loss, Result, SideBand, Slot, Target};
 use rustc_hash::FxHashMap;
 
+use super::short_stack;
 use crate::lock_model::{self, Kind, Lock, LockFamily, LockModel, Object};
-use crate::report::{Cell, Column, Frame, Profile, Report, Table, Unit};
+use crate::report::{Cell, Column, Frame, FrameKind, Profile, Report, Table, Unit};
 use crate::{Analyzer, Context, Gives, Needs, StackId, TaskName, row};
 
 /// Past this many in one report, further locks are not told apart. Past twice as many, nor are stacks.
 const MAX_PLACES: usize = 1 << 17;
-const ROWS_IN_TEXT: usize = 5;
+const LOCKS_IN_TEXT: usize = 5;
+const STACKS_IN_TEXT: usize = 4;
+/// Any program meets the kernel's locks for a moment now and then. Below this in one report, that is no contention.
+const SLIGHT_NS: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 struct Place {
@@ -54,7 +58,7 @@ impl Waited {
 /// lock. A thread that waits for work, as on a condition variable, is in neither.
 ///
 /// ```no_run
-/// use perfscope_analyzers::{Collected, Locks, Run};
+/// use perfscope_analyzers::{Collected, Run, sched::Locks};
 /// use perfscope_core::Target;
 ///
 /// let mut output = Collected::default();
@@ -66,6 +70,7 @@ impl Waited {
 pub struct Locks {
     families: Vec<LockFamily>,
     than_ns: Option<u64>,
+    whole_stacks: bool,
     model: LockModel,
     places: FxHashMap<Place, Waited>,
 }
@@ -80,7 +85,7 @@ impl Locks {
     /// Every wait for every kind of lock.
     pub fn new() -> Self {
         let (model, places) = Default::default();
-        Self { families: LockFamily::ALL.into(), than_ns: None, model, places }
+        Self { families: LockFamily::ALL.into(), than_ns: None, whole_stacks: false, model, places }
     }
 
     /// Watches only these, and all if none is given.
@@ -94,6 +99,12 @@ impl Locks {
     #[must_use]
     pub fn slower_than_ns(self, than_ns: impl Into<Option<u64>>) -> Self {
         Self { than_ns: than_ns.into(), ..self }
+    }
+
+    /// Text shows stacks whole, and not in two lines each.
+    #[must_use]
+    pub fn whole_stacks(self, whole_stacks: bool) -> Self {
+        Self { whole_stacks, ..self }
     }
 
     fn count(&mut self, cx: &mut Context<'_>) {
@@ -150,7 +161,7 @@ fn frames(stack: Option<StackId>, cx: &mut Context<'_>) -> Vec<Frame> {
 fn totals_table(totals: BTreeMap<Lock, (TaskName, Waited)>) -> Table {
     let mut table = Table::new("lock_total")
         .title("Contended locks")
-        .top(ROWS_IN_TEXT)
+        .top(LOCKS_IN_TEXT)
         .with_columns(["kind", "pid", "comm", "object"].map(Column::key))
         .with_columns(Waited::columns());
     for (Lock { kind, pid, object }, (name, waited)) in totals {
@@ -161,27 +172,75 @@ fn totals_table(totals: BTreeMap<Lock, (TaskName, Waited)>) -> Table {
     table
 }
 
+/// Whether every wait for such a lock, or every release, goes through this function.
+fn is_machinery(frame: &Frame) -> bool {
+    const IN_KERNEL: [&str; 6] = ["_lock", "_unlock", "rwsem", "mutex", "down_", "up_"];
+    const IN_RUNTIMES: [&str; 7] = [
+        "java.util.concurrent.locks.",
+        "jdk.internal.misc.Unsafe.",
+        "sync.",
+        "internal/sync.",
+        "std::sys::",
+        "<std::sys::",
+        "runtime.futex",
+    ];
+    match frame.kind {
+        FrameKind::Kernel => IN_KERNEL
+            .iter()
+            .any(|part| memchr::memmem::find(&frame.name, part.as_bytes()).is_some()),
+        _ => IN_RUNTIMES.iter().any(|start| frame.name.starts_with(start.as_bytes())),
+    }
+}
+
+/// A stack in two lines, from the function that the program or the kernel called for the lock.
+fn brief(lead: &str, frames: &[Frame]) -> Vec<String> {
+    const DEEPEST: usize = 8;
+    let first = frames.iter().take(DEEPEST).position(is_machinery).unwrap_or(0);
+    let end = first + frames[first..].iter().take_while(|frame| is_machinery(frame)).count();
+    let is_in_kernel = frames.first().is_some_and(|frame| frame.kind == FrameKind::Kernel);
+    short_stack::lines(lead, &frames[if is_in_kernel { end } else { end.saturating_sub(1) }..])
+}
+
 /// Stacks that differ only within functions are one row, whichever lock they meet at.
 type RowKey = (Kind, TaskName, Option<TaskName>, [Vec<Vec<u8>>; 2]);
 
-fn stacks_table(rows: BTreeMap<RowKey, (Waited, BTreeMap<Lock, u64>)>) -> Table {
+#[derive(Debug, Default)]
+struct StackRow {
+    waited: Waited,
+    locks: BTreeMap<Lock, u64>,
+    stacks: [Option<StackId>; 2],
+}
+
+fn stacks_table(rows: BTreeMap<RowKey, StackRow>, is_brief: bool, cx: &mut Context<'_>) -> Table {
+    let how = if is_brief { ", with short stacks (-g prints them whole)" } else { "" };
     let mut table = Table::new("lock")
-        .title("Who waits, and who holds")
-        .top(ROWS_IN_TEXT)
+        .title(format!("Who waits, and who holds{how}"))
+        .top(STACKS_IN_TEXT)
         .with_columns(["kind", "comm"].map(Column::key))
-        .with_columns([Column::detail("object"), Column::gauge("locks")])
+        .with_columns(
+            [Column::detail("object"), Column::gauge("locks")].map(Column::hidden_in_text),
+        )
         .with_columns(Waited::columns())
         .with_columns(["holder_comm", "waiter", "holder"].map(Column::detail));
-    for ((kind, name, holder_name, [waiter, holder]), (waited, locks)) in rows {
-        let first = locks.iter().min_by_key(|(_, total_ns)| Reverse(**total_ns));
+    let columns = ["waiter", "holder"].map(|name| table.column_index(name));
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_key(|(_, row)| Reverse(row.waited.total_ns));
+    for (rank, ((kind, name, holder_name, [waiter, holder]), row)) in rows.into_iter().enumerate() {
+        let first = row.locks.iter().min_by_key(|(_, total_ns)| Reverse(**total_ns));
         let object = first.map_or(Object::Unknown, |(lock, _)| lock.object);
-        let count = (object != Object::Unknown).then_some(locks.len());
+        let count = (object != Object::Unknown).then_some(row.locks.len());
         let mut cells = row![kind.name(), name, object_cell(object), count];
-        cells.extend(waited.cells());
+        cells.extend(row.waited.cells());
         cells.extend(row![holder_name, Cell::stack(waiter), Cell::stack(holder)]);
-        table.push(cells);
+        let added = table.push(cells);
+        if rank < STACKS_IN_TEXT && is_brief {
+            let [waiter, holder] = row.stacks.map(|stack| frames(stack, cx));
+            let lines = [brief("waits in ", &waiter), brief("held in ", &holder)].concat();
+            for (column, lines) in columns.into_iter().flatten().zip([lines, Vec::new()]) {
+                added.show_in_text(column, Cell::stack(lines));
+            }
+        }
     }
-    table.sort_descending("total_ns");
     table
 }
 
@@ -228,15 +287,24 @@ impl Analyzer for Locks {
         let mut places: Vec<_> = self.places.drain().collect();
         places.sort_unstable_by_key(|&(place, _)| place);
         let mut profile = Profile::new("Time spent waiting for locks", Unit::Nanoseconds);
-        let (mut totals, mut rows) =
-            (BTreeMap::new(), BTreeMap::<_, (Waited, BTreeMap<_, u64>)>::new());
-        for (Place { lock, name, holder_name, stacks }, waited) in places {
-            totals.entry(lock).or_insert((name, Waited::default())).1.add(waited);
-            let stacks = stacks.map(|stack| frames(stack, cx));
+        let mut totals = BTreeMap::new();
+        for (place, waited) in &places {
+            totals.entry(place.lock).or_insert((place.name, Waited::default())).1.add(*waited);
+        }
+        let lists_all = self.families == [LockFamily::Kernel] || self.than_ns.is_some();
+        let found = totals.len();
+        totals.retain(|lock, (_, waited)| {
+            lists_all || !lock.kind.is_kernel() || waited.total_ns >= SLIGHT_NS
+        });
+        places.retain(|(place, _)| totals.contains_key(&place.lock));
+        let mut rows = BTreeMap::<RowKey, StackRow>::new();
+        for (Place { lock, name, holder_name, stacks: ids }, waited) in places {
+            let stacks = ids.map(|stack| frames(stack, cx));
             let names = stacks.each_ref().map(|all| all.iter().map(|it| it.name.clone()).collect());
-            let (sum, locks) = rows.entry((lock.kind, name, holder_name, names)).or_default();
-            sum.add(waited);
-            let total_ns = locks.entry(lock).or_default();
+            let row = rows.entry((lock.kind, name, holder_name, names)).or_default();
+            row.waited.add(waited);
+            row.stacks = ids;
+            let total_ns = row.locks.entry(lock).or_default();
             *total_ns = total_ns.saturating_add(waited.total_ns);
 
             // The holder's stack stands on the waiter's upside down, with the lock between them.
@@ -246,6 +314,13 @@ impl Analyzer for Locks {
             let root = Frame::task(name.or_unknown());
             profile.add_frames(above.chain(waiter).chain([root]), waited.total_ns);
         }
-        Report::new().with(totals_table(totals)).with(stacks_table(rows)).with(profile)
+        let slight = found - totals.len();
+        let mut totals = totals_table(totals);
+        if slight > 0 {
+            totals.note(format!(
+                "{slight} of the kernel's locks cost under 1 ms each; --only kernel lists them"
+            ));
+        }
+        Report::new().with(totals).with(stacks_table(rows, !self.whole_stacks, cx)).with(profile)
     }
 }

@@ -1,0 +1,79 @@
+//! As `contend turns` of contend.c, for Rust.
+
+use std::sync::{Condvar, Mutex, RwLock, mpsc};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+static MUTEX: Mutex<()> = Mutex::new(());
+static TABLE: RwLock<()> = RwLock::new(());
+
+#[inline(never)]
+fn hold_mutex(keep: &mut dyn FnMut()) {
+    let _held = MUTEX.lock();
+    keep();
+}
+
+#[inline(never)]
+fn wait_mutex() {
+    drop(MUTEX.lock());
+}
+
+#[inline(never)]
+fn hold_reader(keep: &mut dyn FnMut()) {
+    let _held = TABLE.write();
+    keep();
+}
+
+#[inline(never)]
+fn wait_reader() {
+    drop(TABLE.read());
+}
+
+#[inline(never)]
+fn hold_writer(keep: &mut dyn FnMut()) {
+    let _held = TABLE.read();
+    keep();
+}
+
+#[inline(never)]
+fn wait_writer() {
+    drop(TABLE.write());
+}
+
+fn idle_on_condition() {
+    let queue = Mutex::new(());
+    drop(Condvar::new().wait_while(queue.lock().unwrap(), |()| true));
+}
+
+fn take(name: &str, hold: fn(&mut dyn FnMut()), wait: fn(), pool: &mpsc::Sender<()>) {
+    let mut waited = Duration::ZERO;
+    for _ in 0..5 {
+        let mut waiter = None;
+        hold(&mut || {
+            let (tell, task) = mpsc::channel();
+            waiter = Some(thread::spawn(move || {
+                tell.send(fs::canonicalize("/proc/thread-self").unwrap()).unwrap();
+                let start = Instant::now();
+                wait();
+                start.elapsed()
+            }));
+            let place = task.recv().unwrap().join("wchan");
+            while !fs::read_to_string(&place).unwrap().contains("futex") {
+                thread::sleep(Duration::from_micros(200));
+            }
+            thread::sleep(Duration::from_millis(4));
+        });
+        waited += waiter.unwrap().join().unwrap();
+        pool.send(()).unwrap();
+    }
+    println!(r#"{{"table":"planted","name":"{name}","waited_ns":{}}}"#, waited.as_nanos());
+}
+
+fn main() {
+    let (pool, idle_on_channel) = mpsc::channel();
+    thread::spawn(move || idle_on_channel.iter().count());
+    thread::spawn(idle_on_condition);
+    take("mutex", hold_mutex, wait_mutex, &pool);
+    take("reader", hold_reader, wait_reader, &pool);
+    take("writer", hold_writer, wait_writer, &pool);
+}
