@@ -38,7 +38,7 @@ pub use elf::digest::{file_digest, rewritten_unix_ns};
 pub use elf::sdt::SdtProbe;
 pub use error::Error;
 #[cfg(feature = "disassemble")]
-pub use flow::{Destination, Endings, Entry, Jump};
+pub use flow::{Destination, Endings, Entry, Jump, LastJump};
 pub use frame::{Frame, Frames};
 pub use go::{GoCall, GoFunction, GoTable};
 #[doc(hidden)]
@@ -50,4 +50,4 @@ pub use process::mapping::{Mapping, executable_mappings};
 pub use search::DebugSearch;
 pub use store::{FileKind, Store, StoredFile};
 pub use symbolizer::{Symbolizer, SymbolizerBuilder};
-pub use unwind::{NativeFrame, Registers, Unwound};
+pub use unwind::{FrameRule, NativeFrame, Registers, Unwound};

@@ -254,6 +254,11 @@ impl EventRequest {
         Self { program: Some(Program { code: program, junction: None }), ..self }
     }
 
+    /// Whether it has been given an eBPF program.
+    pub fn has_program(&self) -> bool {
+        self.program.is_some()
+    }
+
     /// Takes a stack with each sample, or none.
     #[must_use]
     pub fn with_stack(self, stack: Option<StackRequest>) -> Self {

@@ -16,7 +16,7 @@ mod tracefs;
 
 pub use error::{Error, Result};
 pub use expr::{Environment, EvalError, Expression, Input, NoEnvironment, Scope};
-pub use format::{EventFormat, Field, IntArray, IntField, Layout, TextField, Value};
+pub use format::{EventFormat, Field, Float, IntArray, IntField, Layout, TextField, Value};
 pub use glob::glob_match;
 pub use leftovers::Leftovers;
 pub use print::Printer;

@@ -1,6 +1,6 @@
 //! The workloads, and recordings of them that perf makes once.
 //!
-//! Both C workloads pin themselves to [`WORKLOAD_CPU`], take an optional count, and end by printing
+//! The C workloads pin themselves to [`WORKLOAD_CPU`], take an optional count, and end by printing
 //! `{"table":"workload","count":N,"wall_ns":N,"cpu_ns":N}`.
 
 use std::path::PathBuf;
@@ -20,6 +20,8 @@ pub const TOOL_CPU: usize = 0;
 pub const STORM_CALLS: u64 = 3_000_000;
 /// Round trips that [`pingpong`] makes by default.
 pub const PINGPONG_ROUNDS: u64 = 300_000;
+/// Blocks that [`churn`] allocates by default.
+pub const CHURN_BLOCKS: u64 = 500_000;
 /// The options of `perf record` that make [`sched_data`].
 pub const SCHED_EVENTS: &str =
     "-R -c 1 -e sched:sched_switch -e sched:sched_wakeup -e sched:sched_wakeup_new";
@@ -34,6 +36,11 @@ pub fn storm() -> PathBuf {
 /// A program whose two threads, on one CPU, pass a byte back and forth through pipes.
 pub fn pingpong() -> PathBuf {
     workload("pingpong", include_str!("workloads/pingpong.c"), PINGPONG_ROUNDS)
+}
+
+/// A program that allocates, fills and frees blocks from ten frames down, and leaks one in a thousand.
+pub fn churn() -> PathBuf {
+    workload("churn", include_str!("workloads/churn.c"), CHURN_BLOCKS)
 }
 
 fn workload(name: &str, source: &str, count: u64) -> PathBuf {

@@ -78,6 +78,8 @@ pub struct Needs {
     pub prefers_dwarf: bool,
     /// Its stacks come in bursts, so where rings are small, less of each is copied.
     pub(crate) copies_in_bursts: bool,
+    /// Set if it follows a heap.
+    pub(crate) heap: Option<HeapWishes>,
     /// Follow code mappings although no event takes a stack.
     pub mappings: bool,
     /// Deliver mappings of data too.
@@ -91,6 +93,14 @@ pub struct Needs {
     /// The requests with `pull=`, and those with `push=`.
     pub(super) pulled: Vec<(usize, Pull)>,
     pub(super) pushed: Vec<(usize, Endpoint)>,
+}
+
+/// How a heap is to be followed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct HeapWishes {
+    /// Whether by eBPF, if that is not left to the run.
+    pub(crate) in_kernel: Option<bool>,
+    pub(crate) sample_bytes: Option<u32>,
 }
 
 impl Needs {

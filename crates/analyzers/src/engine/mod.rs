@@ -20,6 +20,7 @@ mod stacks;
 mod tasks;
 mod typed;
 
+pub(crate) use analyzer::HeapWishes;
 pub use analyzer::{Analyzer, Needs};
 pub(crate) use calls::{CallAbi, abi_registers, syscall_name};
 pub use context::Context;

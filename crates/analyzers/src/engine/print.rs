@@ -98,6 +98,7 @@ impl SlotPrinter {
             match field.value(event.payload) {
                 Value::Signed(number) => sink.field(name, number.into()),
                 Value::Unsigned(number) => sink.field(name, number.into()),
+                Value::Float(number) => sink.field(name, Cell::Float(number.get())),
                 Value::Text(text) => sink.field(name, text.into()),
                 Value::Array(array) if array.is_signed() => {
                     sink.list(name, &mut array.iter().map(Cell::Int))

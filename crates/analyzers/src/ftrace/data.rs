@@ -30,6 +30,7 @@ fn typed_fields(format: &EventFormat, payload: &[u8], sink: &mut dyn FieldSink) 
             Value::Signed(value) => sink.field(name, Cell::Int(value)),
             Value::Unsigned(value) if field.is_pointer() => sink.field(name, Cell::Address(value)),
             Value::Unsigned(value) => sink.field(name, Cell::UInt(value)),
+            Value::Float(value) => sink.field(name, Cell::Float(value.get())),
             Value::Text(text) => sink.field(name, Cell::Text(text.into())),
             Value::Bytes(bytes) => {
                 sink.list(name, &mut bytes.iter().map(|&byte| Cell::UInt(byte.into())))

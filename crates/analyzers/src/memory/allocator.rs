@@ -5,9 +5,9 @@ use perfscope_core::{
 };
 use perfscope_tracefs::Expression;
 
-use crate::engine::compile;
+use crate::engine::{HeapWishes, compile};
 use crate::probes::{Heap, HeapChange, HeapMatcher};
-use crate::{Context, Needs, TypedEvent};
+use crate::{Context, Needs, TaskName, TypedEvent};
 
 /// `ZERO_SIZE_PTR`, which `kmalloc(0)` gives to every caller.
 const EMPTY_BLOCK: u64 = 16;
@@ -17,6 +17,7 @@ const EMPTY_BLOCK: u64 = 16;
 pub struct Allocator {
     kind: Kind,
     free_stacks: bool,
+    wishes: HeapWishes,
     readers: Vec<Reader>,
     pub(super) matcher: Option<HeapMatcher>,
     failed: u64,
@@ -45,6 +46,10 @@ pub(super) enum Change {
         process: Option<u32>,
         address: u64,
         size: u64,
+        time_ns: u64,
+        name: TaskName,
+        /// It was sampled once in so many bytes, unless that is 0.
+        taken: u32,
     },
     Free {
         process: Option<u32>,
@@ -53,6 +58,7 @@ pub(super) enum Change {
     /// Some of its blocks were freed, and it is not known which.
     Discard {
         process: Option<u32>,
+        time_ns: u64,
     },
 }
 
@@ -66,7 +72,8 @@ impl Allocator {
     pub const ATTRIBUTES: &[&str] = &["key", "ptr", "size"];
 
     fn of(kind: Kind) -> Self {
-        Self { kind, free_stacks: false, readers: Vec::new(), matcher: None, failed: 0 }
+        let wishes = HeapWishes::default();
+        Self { kind, free_stacks: false, wishes, readers: Vec::new(), matcher: None, failed: 0 }
     }
 
     /// The kernel's slab allocator: `kmalloc` and the object caches.
@@ -112,6 +119,28 @@ impl Allocator {
         Self { free_stacks, ..self }
     }
 
+    /// Follows only some of a [heap](Self::heap)'s blocks: one in so many bytes on average, and every block of that
+    /// size or more. The tables then hold unbiased estimates, and say so.
+    #[must_use]
+    pub fn sample_bytes(mut self, bytes: impl Into<Option<u32>>) -> Self {
+        self.wishes.sample_bytes = bytes.into().filter(|&bytes| bytes > 0);
+        self
+    }
+
+    /// Where a [heap](Self::heap)'s calls are matched and its blocks kept, in a live run.
+    #[cfg(feature = "bpf")]
+    #[must_use]
+    pub fn engine(mut self, engine: crate::in_kernel::Engine) -> Self {
+        use crate::in_kernel::Engine;
+        self.wishes.in_kernel = (engine != Engine::Auto).then_some(engine == Engine::Bpf);
+        self
+    }
+
+    /// The bytes for each block that is to be followed, or 0.
+    pub(super) fn period(&self) -> u32 {
+        self.wishes.sample_bytes.filter(|_| matches!(self.kind, Kind::Heap(_))).unwrap_or(0)
+    }
+
     pub(super) fn needs(&self) -> Needs {
         let stack = Some(StackRequest::default());
         let free_stack = stack.filter(|_| self.free_stacks);
@@ -143,6 +172,7 @@ impl Allocator {
             Kind::Heap(heap) => {
                 needs.requests = heap.requests(stack, free_stack);
                 (needs.prefers_dwarf, needs.copies_in_bursts) = (true, true);
+                needs.heap = Some(self.wishes);
             }
         }
         needs
@@ -218,43 +248,46 @@ impl Allocator {
         self.matcher.is_some() || self.readers.iter().any(|reader| reader.size.is_some())
     }
 
-    /// Tells `each` what an event changed, frees first.
+    /// What an event changed, frees first.
     #[inline]
     pub(super) fn event(
         &mut self,
         slot: &Slot,
         event: &Event<'_>,
         cx: &mut Context<'_>,
-        mut each: impl FnMut(Change, &mut Context<'_>),
-    ) {
-        if let Some(matcher) = &mut self.matcher {
-            let process = Some(event.pid);
-            for change in matcher.event(slot, event) {
-                match change {
-                    HeapChange::Allocate { address, size } => {
-                        each(Change::Allocate { process, address, size }, cx);
-                    }
-                    HeapChange::Free { address } => each(Change::Free { process, address }, cx),
-                    HeapChange::Discard => each(Change::Discard { process }, cx),
+    ) -> [Option<Change>; 3] {
+        let Some(matcher) = &mut self.matcher else {
+            return [self.read(slot, event, cx), None, None];
+        };
+        let process = Some(event.pid);
+        matcher.event(slot, event).map(|change| {
+            Some(match change? {
+                HeapChange::Allocate { address, size } => {
+                    allocation(process, address, size, event, cx)
                 }
-            }
-            return;
-        }
+                HeapChange::Free { address } => Change::Free { process, address },
+                HeapChange::Discard => Change::Discard { process, time_ns: event.time_ns },
+            })
+        })
+    }
+
+    #[inline]
+    fn read(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) -> Option<Change> {
         let reader = &self.readers[slot.number];
-        let Some(address) = cx.eval(&reader.address, event).map(|a| a as u64) else { return };
+        let address = cx.eval(&reader.address, event)? as u64;
         let process =
             (reader.is_system_call || event.privilege == Privilege::User).then_some(event.pid);
         if !reader.allocates {
-            return each(Change::Free { process, address }, cx);
+            return Some(Change::Free { process, address });
         }
-        let size = reader.size.as_ref().map_or(Some(0), |size| cx.eval(size, event));
-        let Some(size) = size.map(|size| size.max(0) as u64) else { return };
+        let size = reader.size.as_ref().map_or(Some(0), |size| cx.eval(size, event))?.max(0) as u64;
         // Null, or an errno: a failed page allocation has the frame number -1.
         if (-4095..=0).contains(&(address as i64)) {
             self.failed += 1;
-        } else if address != EMPTY_BLOCK || size != 0 || reader.size.is_none() {
-            each(Change::Allocate { process, address, size }, cx);
+            return None;
         }
+        let is_block = address != EMPTY_BLOCK || size != 0 || reader.size.is_none();
+        is_block.then(|| allocation(process, address, size, event, cx))
     }
 
     pub(super) fn lost(&mut self) {
@@ -273,6 +306,17 @@ impl Allocator {
         });
         [failed, slab].into_iter().flatten()
     }
+}
+
+fn allocation(
+    process: Option<u32>,
+    address: u64,
+    size: u64,
+    event: &Event<'_>,
+    cx: &Context<'_>,
+) -> Change {
+    let (time_ns, name) = (event.time_ns, cx.task_name(event.tid));
+    Change::Allocate { process, address, size, time_ns, name, taken: 0 }
 }
 
 /// Whether an event speaks of its own process's memory, by the names that uprobes' groups go by.

@@ -66,6 +66,9 @@ impl Kmemleak {
                 cx.stack_cell(Some(self.ledger.sites.stack(block.site))),
             ]);
         }
+        if self.ledger.is_estimate() {
+            table.note("these are only the blocks that were sampled");
+        }
         table
     }
 }
@@ -92,7 +95,7 @@ impl Analyzer for Kmemleak {
     }
 
     fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
-        self.ledger.snapshot(snapshot, cx);
+        self.ledger.snapshot(snapshot, cx, |_, _, _| {});
     }
 
     fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {
@@ -106,7 +109,9 @@ impl Analyzer for Kmemleak {
     fn tick(&mut self, cx: &mut Context<'_>) -> Report {
         let flows = self.ledger.take_flows();
         let mut leaks = self.ledger.leaks(self.latest_ns(cx), self.task_names, cx);
-        let count = |latest_ns| self.ledger.blocks(latest_ns).count();
+        let count = |latest_ns| -> u64 {
+            self.ledger.blocks(latest_ns).map(|(_, block)| Amount::of(block).objects).sum()
+        };
         if self.least_age_ns > 0
             && let young @ 1.. = count(Some(u64::MAX)) - count(self.latest_ns(cx))
         {

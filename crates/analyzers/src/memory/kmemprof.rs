@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::Allocator;
 use super::gaps::Gaps;
 use super::ledger::{Amount, Entry, Ledger, TOP_SITES};
-use super::sites::SiteName;
+use super::sites::{SiteName, Sites};
 use crate::report::{Cell, Column, Report, Table};
 use crate::stack_counts::name_with_room;
 use crate::{Analyzer, Context, Needs, StackId, TaskName, row};
@@ -56,19 +56,36 @@ impl Kmemprof {
             .column(Column::counter("objects"))
             .column(Column::gauge("objects_share").heading("objects%"))
             .column(Gaps::column(is_partial))
+            .column(self.ledger.estimate_column())
             .with_columns(SiteName::columns())
             .top(TOP_SITES);
-        for (site, Amount { bytes, objects }) in rows {
+        for (site, Amount { bytes, objects, .. }) in rows {
             let cells = row![
                 self.ledger.bytes_cell(bytes),
                 Cell::share(bytes, total.bytes),
                 objects,
                 Cell::share(objects, total.objects),
                 is_partial,
+                self.ledger.is_estimate(),
             ];
             table.push(cells.into_iter().chain(site.cells()));
         }
         table
+    }
+}
+
+fn adder(
+    allocated: &mut Amounts,
+    freed: &mut Amounts,
+) -> impl FnMut(Entry<'_>, &mut Sites, &mut Context<'_>) {
+    move |entry, sites, cx| match entry {
+        Entry::Allocated { name, site, amount } => {
+            let name = name_with_room(allocated, name, site);
+            allocated.entry((name, site)).or_default().add(amount);
+        }
+        Entry::Freed(origin, amount) => {
+            freed.entry((TaskName::default(), sites.of(origin, cx))).or_default().add(amount);
+        }
     }
 }
 
@@ -86,16 +103,7 @@ impl Analyzer for Kmemprof {
     }
 
     fn event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) {
-        self.ledger.event(slot, event, cx, |entry, sites, cx| match entry {
-            Entry::Allocated(block) => {
-                let name = name_with_room(&self.allocated, block.name, block.site);
-                self.allocated.entry((name, block.site)).or_default().add(Amount::of(&block));
-            }
-            Entry::Freed(block) => {
-                let key = (TaskName::default(), sites.of(slot, event, cx));
-                self.freed.entry(key).or_default().add(Amount::of(&block));
-            }
-        });
+        self.ledger.event(slot, event, cx, adder(&mut self.allocated, &mut self.freed));
     }
 
     fn side_band(&mut self, _time_ns: u64, record: &SideBand<'_>, _cx: &mut Context<'_>) {
@@ -103,7 +111,7 @@ impl Analyzer for Kmemprof {
     }
 
     fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &mut Context<'_>) {
-        self.ledger.snapshot(snapshot, cx);
+        self.ledger.snapshot(snapshot, cx, adder(&mut self.allocated, &mut self.freed));
     }
 
     fn lost(&mut self, loss: &Loss, _cx: &mut Context<'_>) {

@@ -5,7 +5,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocator::{Allocator, Change};
 use super::gaps::Gaps;
-use super::sites::{SiteName, Sites};
+use super::sampling;
+use super::sites::{Origin, SiteName, Sites};
+use super::told::Telling;
 use crate::report::{Cell, Column, Profile, Table, Unit};
 use crate::{Context, StackId, TaskName, row};
 
@@ -20,28 +22,34 @@ pub(super) struct Block {
     pub(super) time_ns: u64,
     pub(super) site: u32,
     pub(super) name: TaskName,
+    /// The number of blocks that it stands for.
+    weight: u32,
 }
 
 /// A change, once it is in the ledger.
-pub(super) enum Entry {
-    Allocated(Block),
-    Freed(Block),
+pub(super) enum Entry<'a> {
+    Allocated { name: TaskName, site: u32, amount: Amount },
+    Freed(Origin<'a>, Amount),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Amount {
     pub(super) bytes: u64,
     pub(super) objects: u64,
+    /// The blocks that were followed, of which the other two may be estimates.
+    pub(super) samples: u64,
 }
 
 impl Amount {
     pub(super) fn of(block: &Block) -> Self {
-        Self { bytes: block.size, objects: 1 }
+        let objects = block.weight.into();
+        Self { bytes: block.size.saturating_mul(objects), objects, samples: 1 }
     }
 
     pub(super) fn add(&mut self, other: Self) {
         self.bytes = self.bytes.saturating_add(other.bytes);
-        self.objects += other.objects;
+        self.objects = self.objects.saturating_add(other.objects);
+        self.samples = self.samples.saturating_add(other.samples);
     }
 
     /// What orders rows, largest first.
@@ -83,12 +91,17 @@ pub(super) struct Ledger {
     discarded_ns: FxHashMap<Option<u32>, u64>,
     pub(super) gaps: Gaps,
     /// Since the last report: allocations, frees of those, and blocks that were replaced.
-    flows: [Amount; 3],
+    pub(super) flows: [Amount; 3],
+    pub(super) telling: Telling,
+    /// The bytes for each block that is followed, or 0 if all are.
+    period: u32,
 }
 
 impl Ledger {
     pub(super) fn new(allocator: Allocator) -> Self {
         Self {
+            period: allocator.period(),
+            telling: Telling::default(),
             allocator,
             sites: Sites::default(),
             spaces: FxHashMap::default(),
@@ -119,15 +132,37 @@ impl Ledger {
         slot: &Slot,
         event: &Event<'_>,
         cx: &mut Context<'_>,
-        mut each: impl FnMut(Entry, &mut Sites, &mut Context<'_>),
+        mut each: impl FnMut(Entry<'_>, &mut Sites, &mut Context<'_>),
+    ) {
+        if self.is_told() {
+            return self.take_sample(slot, event, cx, &mut each);
+        }
+        for change in self.allocator.event(slot, event, cx).into_iter().flatten() {
+            self.enter(change, Origin::Event(slot, event), cx, &mut each);
+        }
+    }
+
+    #[inline]
+    pub(super) fn enter(
+        &mut self,
+        change: Change,
+        origin: Origin<'_>,
+        cx: &mut Context<'_>,
+        each: &mut impl FnMut(Entry<'_>, &mut Sites, &mut Context<'_>),
     ) {
         let [allocated, freed, replaced] = &mut self.flows;
-        self.allocator.event(slot, event, cx, |change, cx| match change {
-            Change::Allocate { process, address, size } => {
-                let (site, name) = (self.sites.of(slot, event, cx), cx.task_name(event.tid));
-                let block = Block { size, time_ns: event.time_ns, site, name };
-                allocated.add(Amount::of(&block));
-                each(Entry::Allocated(block), &mut self.sites, cx);
+        match change {
+            Change::Allocate { process, address, size, time_ns, name, taken } => {
+                self.period = self.period.max(taken);
+                let Some(weight) = sampling::weight(size, taken, self.period, time_ns, address)
+                else {
+                    return;
+                };
+                let site = self.sites.of(origin, cx);
+                let block = Block { size, time_ns, site, name, weight };
+                let amount = Amount::of(&block);
+                allocated.add(amount);
+                each(Entry::Allocated { name, site, amount }, &mut self.sites, cx);
                 let blocks = self.spaces.entry(process).or_default();
                 if self.len >= MAX_BLOCKS && !blocks.contains_key(&address) {
                     self.unfollowed += 1;
@@ -145,11 +180,11 @@ impl Ledger {
                 if let Some(block) = blocks.and_then(|blocks| blocks.remove(&address)) {
                     self.len -= 1;
                     freed.add(Amount::of(&block));
-                    each(Entry::Freed(block), &mut self.sites, cx);
+                    each(Entry::Freed(origin, Amount::of(&block)), &mut self.sites, cx);
                 }
             }
-            Change::Discard { process } => _ = self.discarded_ns.insert(process, event.time_ns),
-        });
+            Change::Discard { process, time_ns } => _ = self.discarded_ns.insert(process, time_ns),
+        }
     }
 
     /// An exec gives up a heap. What a process still holds when it exits stays listed.
@@ -177,10 +212,37 @@ impl Ledger {
         }
     }
 
-    pub(super) fn snapshot(&mut self, snapshot: &Snapshot<'_>, cx: &Context<'_>) {
-        if let Some((pid, gap)) = self.allocator.matcher.as_ref().and_then(|it| it.gap(snapshot)) {
+    /// As [`event`](Self::event).
+    pub(super) fn snapshot(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        cx: &mut Context<'_>,
+        mut each: impl FnMut(Entry<'_>, &mut Sites, &mut Context<'_>),
+    ) {
+        let Some(matcher) = &self.allocator.matcher else { return };
+        if let Some(told) = matcher.told(snapshot) {
+            self.take_told(told, cx, &mut each);
+        } else if let Some((pid, gap)) = matcher.gap(snapshot) {
             self.gaps.add(pid, cx.task_name(pid), gap);
         }
+    }
+
+    fn is_told(&self) -> bool {
+        self.allocator.matcher.as_ref().is_some_and(|matcher| matcher.is_told())
+    }
+
+    pub(super) fn note_sampling(&mut self, period: u32) {
+        self.period = self.period.max(period);
+    }
+
+    pub(super) fn is_estimate(&self) -> bool {
+        self.period > 0
+    }
+
+    /// The column that says whether a row's numbers are estimates.
+    pub(super) fn estimate_column(&self) -> Column {
+        let column = Column::detail("estimated");
+        if self.is_estimate() { column } else { column.hidden_in_text() }
     }
 
     /// Marks the sites of the blocks that may have been among those freed wholesale.
@@ -193,6 +255,10 @@ impl Ledger {
     }
 
     pub(super) fn lost(&mut self, loss: &Loss) {
+        // A CPU's ring then holds only stacks.
+        if self.is_told() && loss.cpu != Event::UNKNOWN && !loss.unwatched {
+            return;
+        }
         self.gaps.lost();
         self.gap_end_ns = self.gap_end_ns.max(Some(loss.end_ns));
         self.allocator.lost();
@@ -202,7 +268,8 @@ impl Ledger {
     pub(super) fn release_stacks(&mut self, also: impl Iterator<Item = u32>) -> Vec<StackId> {
         let blocks = self.spaces.values().chain(&self.orphans).flat_map(Blocks::values);
         let used = blocks.map(|block| block.site).chain(self.untraced.iter().copied());
-        self.sites.keep_only(used.chain(also))
+        let learnt = self.telling.learnt.values().map(|learnt| learnt.1);
+        self.sites.keep_only(used.chain(learnt).chain(also))
     }
 
     pub(super) fn describe(&self) -> String {
@@ -223,16 +290,19 @@ impl Ledger {
     /// The table `flow`: what was allocated and freed since the last call. A report begins with it.
     pub(super) fn take_flows(&mut self) -> Table {
         self.doubt_discarded();
-        self.gaps.end_interval(self.allocator.matcher.as_ref().map_or(0, |it| it.unseen()));
+        let unseen = self.allocator.matcher.as_ref().map_or(0, |it| it.unseen());
+        self.gaps.end_interval(unseen.saturating_add(self.telling.unseen));
         let is_partial = self.gaps.is_interval_partial();
         let mut table = Table::new("flow")
             .column(Column::key("change"))
             .with_columns(["bytes", "objects"].map(Column::counter))
-            .column(Gaps::column(is_partial));
+            .column(Gaps::column(is_partial))
+            .column(self.estimate_column());
         let flows = std::mem::take(&mut self.flows);
         for (change, amount) in ["allocated", "freed", "freed unseen"].into_iter().zip(flows) {
             if amount.objects > 0 || change != "freed unseen" {
-                table.push(row![change, self.bytes_cell(amount.bytes), amount.objects, is_partial]);
+                let bytes = self.bytes_cell(amount.bytes);
+                table.push(row![change, bytes, amount.objects, is_partial, self.is_estimate()]);
             }
         }
         if self.unfollowed > 0 {
@@ -253,8 +323,9 @@ impl Ledger {
         cx: &mut Context<'_>,
     ) -> Profile {
         let has_sizes = self.allocator.has_sizes();
+        let what = if self.is_estimate() { &format!("{what} (estimated)") } else { what };
         let mut profile = Profile::new(what, if has_sizes { Unit::Bytes } else { Unit::Count });
-        let weighted = amounts.map(|(name, site, Amount { bytes, objects })| {
+        let weighted = amounts.map(|(name, site, Amount { bytes, objects, .. })| {
             (Some(name), self.sites.stack(site), if has_sizes { bytes } else { objects })
         });
         cx.add_stacks(&mut profile, weighted);
@@ -290,13 +361,16 @@ impl Ledger {
         leaks.iter().for_each(|(_, leak)| total.add(leak.amount));
         let bytes = self.allocator.has_sizes().then(|| format!("{} bytes in ", total.bytes));
         let is_partial = self.gaps.is_run_partial() || self.unfollowed > 0;
-        let amount = format!("{}{} objects", bytes.unwrap_or_default(), total.objects);
+        let about = if self.is_estimate() { "about " } else { "" };
+        let amount = format!("{about}{}{} objects", bytes.unwrap_or_default(), total.objects);
         let amount =
             if is_partial { format!("unknown; of those that were seen, {amount}") } else { amount };
         let mut table = Table::new("leak")
             .title(format!("not freed: {amount}"))
             .with_columns(["bytes", "objects", "oldest_ns"].map(Column::gauge))
             .column(Gaps::column(is_partial))
+            .column(self.estimate_column())
+            .column(shown_if(self.is_estimate(), Column::detail("samples")))
             .column(Column::detail("doubtful").hidden_in_text())
             .column(shown_if(!doubts.is_empty(), Column::key("doubt")))
             .with_columns(names.then(|| Column::detail("comms")))
@@ -308,10 +382,11 @@ impl Ledger {
                 Some(Doubt::LostEvents) => "doubtful: lost events",
                 Some(Doubt::UntracedFrees) => "doubtful: untraced frees",
             };
-            let Amount { bytes, objects } = leak.amount;
+            let Amount { bytes, objects, samples } = leak.amount;
             let oldest = Cell::Nanos(leak.oldest_ns);
             let mut cells =
-                row![self.bytes_cell(bytes), objects, oldest, is_partial, doubt.is_some(), reason];
+                row![self.bytes_cell(bytes), objects, oldest, is_partial, self.is_estimate()];
+            cells.extend(row![samples, doubt.is_some(), reason]);
             cells.extend(names.then(|| self.names_cell(leak.by_name)));
             table.push(cells.into_iter().chain(site.cells()));
         }
@@ -323,6 +398,18 @@ impl Ledger {
                 "untraced frees: other blocks from this stack were handed out again with no free between, \
                  or their process destroyed a whole heap",
             );
+        }
+        if self.is_estimate() {
+            table.note(format!(
+                "estimated: one block was followed in every {} bytes, and each of that size or more; \
+                 a row of 100 samples is good to about 10%",
+                self.period
+            ));
+        }
+        if let blocks @ 1.. = self.telling.stackless {
+            table.note(format!(
+                "the stacks of {blocks} allocations were lost; they are counted, under their callers alone"
+            ));
         }
         self.allocator.notes().chain(self.gaps.notes()).for_each(|text| table.note(text));
         table

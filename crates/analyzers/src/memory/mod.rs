@@ -19,7 +19,9 @@ mod kmemleak;
 mod kmemprof;
 mod ledger;
 mod page_faults;
+mod sampling;
 mod sites;
+mod told;
 
 pub use allocator::Allocator;
 pub use kmemleak::Kmemleak;

@@ -20,6 +20,18 @@ struct Site {
     caller: Option<Location>,
 }
 
+/// What is known of where a change was made.
+#[derive(Clone, Copy)]
+pub(super) enum Origin<'a> {
+    Event(&'a Slot, &'a Event<'a>),
+    /// The site with this number.
+    Known(u32),
+    /// Only the process, and an address in the allocator.
+    Function(u32, u64),
+    /// Only the process, and the address that the allocator returns to.
+    Caller(u32, u64),
+}
+
 /// A site as a report shows it. Sites that differ only within their functions are one.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub(super) struct SiteName {
@@ -44,9 +56,26 @@ impl Sites {
         self.slots.push((label.into(), call_site, caller));
     }
 
-    /// The number of the site that fired an event.
+    /// The number of a site.
     #[inline]
-    pub(super) fn of(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) -> u32 {
+    pub(super) fn of(&mut self, origin: Origin<'_>, cx: &mut Context<'_>) -> u32 {
+        let stack = match origin {
+            Origin::Event(slot, event) => return self.of_event(slot, event, cx),
+            Origin::Known(number) => return number,
+            Origin::Function(pid, address) => {
+                let entry = StackEntry::new(cx.symbolizer().locate(pid, address), false);
+                cx.store_stack(&[entry])
+            }
+            Origin::Caller(pid, address) => {
+                let entry = StackEntry::new(cx.symbolizer().locate(pid, address), true);
+                cx.store_stack(&[entry, StackEntry::CUT])
+            }
+        };
+        self.number(Site { slot: 0, stack, call_site: 0, caller: None }, cx)
+    }
+
+    #[inline]
+    fn of_event(&mut self, slot: &Slot, event: &Event<'_>, cx: &mut Context<'_>) -> u32 {
         /// aarch64 signs a return address in the bits above these.
         const ADDRESS_BITS: u64 = (1 << 48) - 1;
         let caller =
@@ -57,6 +86,11 @@ impl Sites {
             stack: cx.slot_stack(slot, event).unwrap_or_else(|| cx.leaf(event)),
             call_site: self.slots[slot.number].1.map_or(0, |at| at.read(event.payload) as u64),
         };
+        self.number(site, cx)
+    }
+
+    #[inline]
+    fn number(&mut self, site: Site, cx: &mut Context<'_>) -> u32 {
         *self.numbers.entry(site).or_insert_with(|| {
             let stack =
                 site.caller.map_or(site.stack, |caller| from_caller(site.stack, caller, cx));

@@ -227,7 +227,7 @@ impl Watch<'_> {
     /// Passes on the gaps that are due at `time_ns`. Time 0 stands for before the start, where they have no place.
     fn tell_gaps(&mut self, time_ns: u64, sink: &mut dyn Sink) {
         for (_, position, pid, gap) in self.gaps.extract_if(.., |gap| gap.0.max(1) <= time_ns) {
-            if let Some(Subject::Heap(_)) = self.probes.placed[position].subject {
+            if let Some(Subject::Heap(..)) = self.probes.placed[position].subject {
                 sink.snapshot(&Snapshot::new(
                     self.indexes[position],
                     time_ns,
@@ -342,6 +342,8 @@ impl Following<'_, '_> {
 
     /// Gives the time from which the files are probed.
     fn place(&mut self, position: usize, found: Vec<Found>) -> Result<u64> {
+        #[cfg(feature = "bpf")]
+        let hooks = self.watch.probes.heap_hooks.clone();
         let InstalledProbes { placed, group: Some(group), .. } = self.watch.probes else {
             return Ok(0);
         };
@@ -355,7 +357,11 @@ impl Following<'_, '_> {
         let pairs = placed.parts[0].events.iter().zip(&part.events);
         let pairs: Vec<_> =
             pairs.map(|(model, event)| (model.tracepoint, event.tracepoint)).collect();
-        if let Err(error) = self.source.open_alike(&pairs) {
+        #[cfg(feature = "bpf")]
+        let hooked = placed.hook(&part, hooks.as_ref());
+        #[cfg(not(feature = "bpf"))]
+        let hooked = Ok(());
+        if let Err(error) = hooked.and_then(|()| self.source.open_alike(&pairs)) {
             group.remove(part.events);
             return Err(error);
         }

@@ -19,6 +19,8 @@ pub struct InstalledProbes {
     /// Whether every file that the target mapped was seen.
     pub(super) is_followed: bool,
     has_kprobes: bool,
+    #[cfg(feature = "bpf")]
+    pub(super) heap_hooks: Option<perfscope_core::bpf::HeapHooks>,
 }
 
 impl InstalledProbes {
@@ -152,6 +154,8 @@ impl InstalledProbes {
             |placed| {
                 let files = match (&placed.subject, placed.parts[0].files.first()) {
                     (Some(Subject::Named { .. }), Some(file)) => file.name.display().to_string(),
+                    // Its file has been taken out of it, for being written to.
+                    (Some(Subject::Named { name, .. }), None) => name.clone(),
                     _ => "a file with a malloc".into(),
                 };
                 (&*placed.title, files)
@@ -165,14 +169,14 @@ impl InstalledProbes {
             return self.add_go_locks(event, target);
         }
         let of_heap = heap::parse(text);
-        let (title, event) = of_heap.as_ref().map_or((text, 0), |(event, _)| ("--malloc", *event));
+        let (title, event) = of_heap.as_ref().map_or((text, 0), |(event, ..)| ("--malloc", *event));
         if let Some(placed) = self.placed.iter().find(|placed| placed.title == title) {
             return Ok(placed.parts[0].events[event].name.clone());
         }
         let mut notices = Vec::new();
         let placed = match of_heap {
-            Some((_, files)) => {
-                self.in_programs(title, target, &mut notices, |_| Subject::Heap(files))
+            Some((_, files, layout)) => {
+                self.in_programs(title, target, &mut notices, |_| Subject::Heap(files, layout))
             }
             None => self.typed(title, ProbeSpec::parse(text)?.among(all), target, &mut notices),
         };

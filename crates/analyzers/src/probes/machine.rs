@@ -2,7 +2,7 @@
 
 /// An instruction set. Only x86-64 can be run by the tests; the others follow their ABI documents.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Machine {
+pub(crate) enum Machine {
     X86_64,
     X86,
     Aarch64,
@@ -73,6 +73,31 @@ impl Machine {
         })
     }
 
+    /// Where a 64-bit kernel saves the register with this DWARF number, in words from the start of `struct pt_regs`.
+    pub(super) fn saved_register(self, number: u16) -> Option<u64> {
+        const X86_64_SAVED: [&str; 20] = [
+            "%r15", "%r14", "%r13", "%r12", "%bp", "%bx", "%r11", "%r10", "%r9", "%r8", "%ax",
+            "%cx", "%dx", "%si", "%di", "", "", "", "", "%sp",
+        ];
+        let name = self.register(number)?;
+        match self {
+            Self::X86_64 | Self::X86 => {
+                X86_64_SAVED.iter().position(|it| *it == name).map(|it| it as u64)
+            }
+            Self::Aarch64 => Some(number.into()),
+            Self::Arm | Self::Other(_) => None,
+        }
+    }
+
+    /// The same for the program counter.
+    pub(super) fn saved_program_counter(self) -> Option<u64> {
+        match self {
+            Self::X86_64 | Self::X86 => Some(16),
+            Self::Aarch64 => Some(32),
+            Self::Arm | Self::Other(_) => None,
+        }
+    }
+
     /// The DWARF number of a register as the assembler spells it, at any width.
     pub(super) fn register_named(self, name: &str) -> Option<u16> {
         let position = |names: &[&str], name| {
@@ -94,6 +119,8 @@ impl Machine {
                     .or_else(|| numbered(&['r'], name.trim_end_matches(['d', 'w', 'b'])))
             }
             Self::Aarch64 if name == "sp" => Some(31),
+            Self::Aarch64 if name == "fp" => Some(29),
+            Self::Aarch64 if name == "lr" => Some(30),
             Self::Aarch64 => numbered(&['x', 'w'], name),
             Self::Arm => position(&ARM_HIGH_REGISTERS, name)
                 .map(|index| index + 11)

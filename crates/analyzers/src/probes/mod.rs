@@ -38,7 +38,7 @@ mod value_spec;
 
 pub use self::explore::{Lines, Variables};
 pub use self::heap::Heap;
-pub(crate) use self::heap::{HeapChange, HeapGap, HeapMatcher};
+pub(crate) use self::heap::{HeapChange, HeapEngine, HeapGap, HeapMatcher, Step, Told};
 pub use self::install::InstalledProbes;
 pub use self::lasting::LastingProbes;
 pub use self::resolve::ResolvedProbe;

@@ -61,7 +61,7 @@ impl ResolvedProbe {
                             semaphore.unwrap_or_default()
                         )
                     };
-                    let fields = usdt::fields(binary, &sites, spec.values.as_deref());
+                    let fields = usdt::fields(binary, &sites, spec);
                     (sites.iter().map(location).collect(), fields)
                 }
                 _ => {
@@ -187,6 +187,7 @@ impl ResolvedProbe {
     /// Adds it until it is removed, in all its places or in none. If its name is taken, `may_rename`
     /// lets it have a number added.
     pub fn add(&self, tracefs: &TraceFs, may_rename: bool) -> Result<Vec<Probe>> {
+        usdt::check_lasting(&self.places)?;
         let is_taken =
             |name: &str| tracefs.path().join("events").join(&self.group).join(name).exists();
         // The kernel would add our places to the other event.

@@ -15,7 +15,7 @@ pub(super) enum Subject {
     /// A place in the file that the user named.
     Named { spec: Box<ProbeSpec>, name: String, wanted: Wanted },
     /// Every allocator, and these files beside the target's.
-    Heap(Vec<CodeFile>),
+    Heap(Vec<CodeFile>, heap::Layout),
     /// The mutexes of every Go program.
     GoLocks,
 }
@@ -42,7 +42,7 @@ impl Subject {
     pub(super) fn choose(&self, code: &TargetCode) -> Result<Choice> {
         let (mut choice, mut spare) = (Choice::default(), Vec::new());
         match self {
-            Self::Heap(given) => {
+            Self::Heap(given, _) => {
                 choice.files.clone_from(&code.used);
                 spare.extend(given.iter().chain(&code.foreseen).cloned());
                 spare.extend(code.roots.iter().flat_map(heap::installed));
@@ -104,10 +104,11 @@ impl Subject {
 
     /// The places of each of its events in `file`, or `None` if it has no business there.
     pub(super) fn resolve(&self, file: &CodeFile) -> Result<Option<Vec<ResolvedProbe>>> {
-        if matches!(self, Self::GoLocks) {
-            return super::go_locks::resolve(file);
-        }
-        let Self::Named { spec, wanted, name } = self else { return heap::resolve(file) };
+        let (spec, wanted, name) = match self {
+            Self::Named { spec, wanted, name } => (spec, wanted, name),
+            Self::Heap(_, layout) => return heap::resolve(file, *layout),
+            Self::GoLocks => return super::go_locks::resolve(file),
+        };
         let is_by_number =
             matches!(spec.place, Place::Address(_) | Place::Offset { offset: 1.., .. });
         let is_other_build = |named: &CodeFile| match named.is(file) {

@@ -5,7 +5,7 @@ use perfscope_core::{LiveSource, Result, Unwind};
 use perfscope_runtimes::Languages;
 
 use super::calls::Calls;
-use crate::probes::InstalledProbes;
+use crate::probes::{HeapEngine, InstalledProbes};
 use crate::{Analyzer, Finished, Output, Run};
 
 impl Run {
@@ -22,8 +22,11 @@ impl Run {
         if local.is_empty() && !numbers.is_empty() {
             return self.pull_alone(&needs, analyzer, output);
         }
+        let heap = HeapEngine::choose(&self, &needs, &mut local, output)?;
         // Declared before the source, so that the events are closed before their probes are removed.
         let mut probes = InstalledProbes::install_for(&mut local, &self.target)?;
+        #[cfg(feature = "bpf")]
+        heap.attach(&mut probes)?;
         for (&position, request) in places.iter().zip(&local) {
             needs.requests[position] = request.clone();
         }
@@ -44,7 +47,7 @@ impl Run {
             .data_mappings(needs.data_mappings || copies_stacks && !self.taps.is_empty());
         #[cfg(feature = "bpf")]
         let builder = calls.probe.iter().fold(builder, |builder, probe| probe.prepare(builder));
-        let mut source = builder.open(&local)?;
+        let mut source = heap.open(builder, &local)?;
         #[cfg(feature = "bpf")]
         let probe =
             calls.probe.map(|mut probe| probe.follow(&source).map(|()| probe)).transpose()?;
@@ -55,13 +58,15 @@ impl Run {
                 perfscope_core::bpf::CallProbe::over(probe, &mut source, self.duration_ns);
             #[cfg(feature = "bpf")]
             let finished = match languages {
-                Some(languages) => self.drive_with_peers(
-                    &mut languages.over(&mut source)?,
-                    &needs,
-                    analyzer,
-                    output,
-                ),
-                None => self.drive_with_peers(&mut source, &needs, analyzer, output),
+                Some(languages) => {
+                    let mut source = languages.over(&mut source)?;
+                    let mut source = heap.over(&mut source, &self);
+                    self.drive_with_peers(&mut source, &needs, analyzer, output)
+                }
+                None => {
+                    let mut source = heap.over(&mut source, &self);
+                    self.drive_with_peers(&mut source, &needs, analyzer, output)
+                }
             };
             #[cfg(not(feature = "bpf"))]
             let finished = self.drive_with_peers(&mut source, &needs, analyzer, output);

@@ -141,8 +141,8 @@ impl<'a> Chosen<'a> {
             let (event, SdtProbe { provider, name, .. }) = (event_of(site), site);
             let text = format!("{event}=%{provider}:{name} {fields}");
             let spec = ProbeSpec::parse_definition(&text, Code::User(self.path.into()))?;
-            let probe =
-                ResolvedProbe::new(&spec.only_site(self.address)).map_err(|e| e.about(&event))?;
+            let probe = ResolvedProbe::new(&spec.only_site(self.address).lasting())
+                .map_err(|e| e.about(&event))?;
             probe.notices().iter().for_each(|line| tell(line.about(&event)));
             probes.push(probe);
         }

@@ -1,12 +1,14 @@
 //! The commands `kmemleak`, `kmemprof` and `page-faults`.
 
 use perfscope_analyzers::TypedEvent;
+use perfscope_analyzers::in_kernel::Engine;
 use perfscope_analyzers::memory::{Allocator, FaultGrouping, Kmemleak, Kmemprof, PageFaults};
 use perfscope_analyzers::probes::Heap;
 
 use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
-use crate::values::nanoseconds;
+use crate::in_kernel::EngineName;
+use crate::values::{nanoseconds, size};
 
 #[derive(clap::Args)]
 struct AllocatorArgs {
@@ -19,6 +21,18 @@ struct AllocatorArgs {
     /// Follow the target's malloc and free, in place of the kernel's
     #[arg(long, conflicts_with_all = ["alloc", "free", "key"])]
     malloc: bool,
+    /// With --malloc, follow one block in this many bytes, such as 512K, and estimate the rest
+    #[arg(long, value_name = "SIZE", value_parser = period, requires = "malloc")]
+    sample_bytes: Option<u32>,
+    /// With --malloc, where blocks are kept: in the kernel, or read from every call [default: auto]
+    #[arg(
+        long,
+        value_enum,
+        requires = "malloc",
+        hide_possible_values = true,
+        value_name = "auto|bpf|ring"
+    )]
+    engine: Option<EngineName>,
     /// The block's address, for events with no ptr= or key= [default: ptr]
     #[arg(short, long, value_name = "EXPR")]
     key: Option<String>,
@@ -27,7 +41,19 @@ struct AllocatorArgs {
 impl AllocatorArgs {
     fn allocator(self, analyzer: &str, shared: &Shared) -> Result<Allocator, Failure> {
         if self.malloc {
-            return Ok(Allocator::heap(heap(shared)?));
+            let engine = match self.engine.unwrap_or_default() {
+                EngineName::Bpf if shared.files.input.is_some() => {
+                    return Err(Failure::usage(
+                        "eBPF runs in a live kernel, so it cannot read --input",
+                    ));
+                }
+                EngineName::Auto => Engine::Auto,
+                EngineName::Bpf => Engine::Bpf,
+                EngineName::Ring => Engine::Ring,
+            };
+            return Ok(Allocator::heap(heap(shared)?)
+                .sample_bytes(self.sample_bytes)
+                .engine(engine));
         }
         if self.alloc.is_empty() && self.key.is_none() {
             return Ok(Allocator::kernel());
@@ -40,6 +66,10 @@ impl AllocatorArgs {
         };
         Ok(Allocator::events(parse(&self.alloc)?, parse(&self.free)?, self.key)?)
     }
+}
+
+fn period(text: &str) -> perfscope_core::Result<u32> {
+    size(text)?.try_into().map_err(|_| perfscope_core::Error::usage("it must be below 4G"))
 }
 
 fn heap(shared: &Shared) -> Result<Heap, Failure> {

@@ -136,6 +136,9 @@ fn host_each_entry_point_of_a_preloaded_allocator_counts_once() {
         let output = heap("kmemprof").args(["--", "env", &preload]).arg(&program).success();
         assert_eq!(check_cases(&output), cases, "{name}");
     }
+    let preload = format!("LD_PRELOAD={}", library("libmimalloc.so.2").display());
+    let by_rings = heap("kmemprof").args(["--engine", "ring", "--", "env", &preload]);
+    assert_eq!(check_cases(&by_rings.arg(&program).success()), 24);
 }
 
 #[test]

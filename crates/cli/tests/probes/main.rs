@@ -9,12 +9,16 @@ mod boundaries;
 mod files;
 mod go;
 mod heap;
+#[cfg(target_arch = "x86_64")]
+mod heap_engines;
 mod kernel;
 mod kills;
 mod limits;
 mod listing;
 #[cfg(target_arch = "x86_64")]
 mod returns;
+#[cfg(target_arch = "x86_64")]
+mod static_operands;
 mod static_probes;
 mod values;
 

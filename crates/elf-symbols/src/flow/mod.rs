@@ -6,6 +6,7 @@
 
 mod aarch64;
 mod body;
+mod emulated;
 mod patches;
 mod step;
 mod tables;
@@ -14,6 +15,7 @@ mod x86;
 
 use self::body::Body;
 pub(crate) use self::body::Linkage;
+pub use self::emulated::LastJump;
 use self::step::{Isa, Kind, Step};
 use self::walk::Walk;
 use crate::{Binary, Error};

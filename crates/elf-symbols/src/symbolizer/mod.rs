@@ -4,6 +4,7 @@ mod blocked;
 mod builder;
 mod content;
 mod files;
+mod frame_rule;
 mod guide;
 
 use std::collections::VecDeque;

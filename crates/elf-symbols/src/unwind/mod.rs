@@ -4,12 +4,14 @@ mod call_frames;
 #[cfg(feature = "disassemble")]
 mod derive;
 mod go;
+mod plain;
 mod registers;
 mod rule;
 
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::call_frames::CallFrames;
+pub use self::plain::FrameRule;
 pub use self::registers::Registers;
 use self::registers::Roles;
 pub(crate) use self::rule::Rule;

@@ -10,18 +10,23 @@ mod call_probe;
 mod collector;
 mod companion;
 mod filter;
+mod heap;
 mod layout;
 mod loader;
 mod maps;
+pub(crate) mod operands;
 mod relay;
 mod source;
 mod summary;
+mod uprobes;
 
 pub use self::call_probe::CallProbe;
 pub use self::companion::{Companion, Hook};
 pub use self::filter::{Filter, SampleTests};
+pub use self::heap::{FrameStep, HeapHooks, HeapPrograms, HeapRecord, HeapShortfall, HeapStep};
 #[doc(hidden)]
 pub use self::layout::{Pair, Reading, Subject, Sum, Tally, What};
+pub use self::operands::check_recipes;
 pub use self::relay::Relay;
 #[doc(hidden)]
 pub use self::source::SummarySource;

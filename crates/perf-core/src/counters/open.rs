@@ -128,7 +128,8 @@ fn kernel_filter(event: &CatalogEvent) -> Result<Option<CString>> {
     let format = event.format.as_ref().ok_or_else(|| refuse("needs a tracepoint"))?;
     let compiled =
         Expression::filter(filter, format).map_err(|e| Error::from(e).about(&event.name))?;
-    let text = compiled.kernel_filter().and_then(|text| CString::new(text).ok());
+    let text = compiled.kernel_filter().filter(|_| !format.names_recipe(filter));
+    let text = text.and_then(|text| CString::new(text).ok());
     text.map(Some).ok_or_else(|| {
         refuse("is more than the kernel can apply to a count; compare fields with constants, or use `perfscope top`")
     })

@@ -43,6 +43,8 @@ impl LiveSource {
             return Ok(());
         }
         self.take_news();
+        #[cfg(feature = "bpf")]
+        self.operands.iter_mut().try_for_each(|operands| operands.attach(pairs))?;
         let mut wires = Vec::new();
         for &(model, tracepoint) in pairs {
             for model in self.alike.models.iter().filter(|wire| wire.tracepoint() == Some(model)) {
@@ -118,6 +120,8 @@ impl LiveSource {
             wire.cpus = Some(CpuSet::default());
         }
         self.take_news();
+        #[cfg(feature = "bpf")]
+        self.operands.iter_mut().for_each(|operands| operands.detach(tracepoint));
         for lane in &mut self.lanes {
             let own = lane.writers.iter_mut().filter(|it| it.tracepoint == Some(tracepoint));
             own.for_each(|writer| writer.serial = CLOSED);

@@ -227,6 +227,8 @@ impl LiveBuilder {
             _command_end: command_end,
             groups: Groups::of(&catalog),
             follower: crate::calls::Follower::of(&catalog),
+            #[cfg(feature = "bpf")]
+            operands: crate::bpf::operands::Operands::of(&catalog)?,
             catalog,
             decoder,
             first_decoder,

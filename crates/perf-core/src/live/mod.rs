@@ -108,6 +108,8 @@ pub struct LiveSource {
     features: features::Features,
     groups: Option<groups::Groups>,
     follower: Option<Follower>,
+    #[cfg(feature = "bpf")]
+    operands: Option<crate::bpf::operands::Operands>,
     is_prepared: bool,
     state: State,
     /// The time in which every event was enabled. Outside it one end of a pair could be missing.
@@ -222,6 +224,17 @@ impl LiveSource {
             Some(follower) => {
                 following = Following(follower, first);
                 &mut following
+            }
+            None => first,
+        };
+        #[cfg(feature = "bpf")]
+        let mut filling;
+        #[cfg(feature = "bpf")]
+        let first: &mut dyn Sink = match &mut self.operands {
+            Some(operands) => {
+                operands.keep_up(self.delivered_ns);
+                filling = crate::bpf::operands::Filling(operands, first);
+                &mut filling
             }
             None => first,
         };

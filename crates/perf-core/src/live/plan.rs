@@ -399,6 +399,9 @@ pub(super) fn kernel_filter(event: &CatalogEvent, filter: &str) -> Result<Option
         format.ok_or_else(|| Error::usage(format!("{} has no fields to filter on", event.name)))?;
     let compiled = Expression::filter(filter, format)
         .map_err(|cause| Error::from(cause).about(&event.name))?;
+    if format.names_recipe(filter) {
+        return Ok(None);
+    }
     Ok(compiled.kernel_filter().and_then(|text| CString::new(text).ok()))
 }
 

@@ -26,7 +26,8 @@ const BREAKPOINT: usize =
 /// Keep it for as long as the event is in use: when an event's last descriptor closes, the kernel takes long.
 #[derive(Debug)]
 pub struct UprobeTrial {
-    _descriptor: Option<Descriptor>,
+    #[cfg_attr(not(feature = "bpf"), allow(dead_code))]
+    descriptor: Option<Descriptor>,
     refused: Vec<usize>,
 }
 
@@ -44,18 +45,28 @@ impl UprobeTrial {
             let memory = File::open("/proc/self/mem").ok()?;
             let is_refused = |&index: &usize| is_taken(places[index], &memory) == Some(false);
             let refused = (0..places.len()).filter(is_refused).collect();
-            Some(Self { _descriptor: Some(descriptor), refused })
+            Some(Self { descriptor: Some(descriptor), refused })
         };
         // Once this thread has ended, the event concerns no address space.
         let tried = std::thread::scope(|scope| {
             std::thread::Builder::new().spawn_scoped(scope, run).ok()?.join().ok()?
         });
-        tried.unwrap_or(Self { _descriptor: None, refused: Vec::new() })
+        tried.unwrap_or(Self { descriptor: None, refused: Vec::new() })
     }
 
     /// The positions of the places that got no breakpoint.
     pub fn refused(&self) -> &[usize] {
         &self.refused
+    }
+
+    /// Runs an eBPF program at each hit of the event, for as long as this is kept. An event on one of our living
+    /// threads would do that too, but would put the breakpoints in our own code.
+    #[cfg(feature = "bpf")]
+    pub(crate) fn run(&self, program: &std::os::fd::OwnedFd) -> crate::Result<()> {
+        let descriptor =
+            self.descriptor.as_ref().ok_or(std::io::ErrorKind::PermissionDenied.into());
+        let attached = descriptor.and_then(|descriptor| descriptor.set_program(program));
+        attached.map_err(|cause| crate::Error::io("attach an eBPF program", cause))
     }
 }
 

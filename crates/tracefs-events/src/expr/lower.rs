@@ -222,6 +222,7 @@ impl<'a> Compiler<'a> {
                 Some(&(_, value)) => Typed::Int(Int::Const(value), handle.into()),
                 None => Typed::Int(Int::Field(handle), handle.into()),
             },
+            Shape::Float(_) => return None,
             Shape::Text(text) => Typed::Pointer(
                 Place::start_of(text.0),
                 Width { size: 1, signed: field.is_signed() },

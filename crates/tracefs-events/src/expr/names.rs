@@ -73,6 +73,11 @@ impl Compiler<'_> {
         if self.dialect == Dialect::Kernel {
             return Fault::new(at, "unknown field");
         }
+        if self.scope.format.is_some_and(|format| format.find_field(name).is_some()) {
+            let text =
+                format!("`{name}` is a floating-point number, and expressions have only integers");
+            return Fault::new(at, text);
+        }
         let mut offered: Vec<(String, &str)> =
             self.scope.variables.iter().map(|name| (name.clone(), "long")).collect();
         for field in self

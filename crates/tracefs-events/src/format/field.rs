@@ -17,6 +17,8 @@ pub struct Field {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shape {
     Int(IntField),
+    /// The `IntField` reads its bits.
+    Float(IntField),
     Text(TextField),
     /// The `IntField` reads one element at offset 0.
     Array(Extent, IntField),
@@ -30,12 +32,41 @@ pub enum Value<'a> {
     Signed(i64),
     /// An unsigned integer or a pointer.
     Unsigned(u64),
+    /// A floating-point number.
+    Float(Float),
     /// A string without its NUL. It need not be UTF-8.
     Text(&'a [u8]),
     /// An array of bytes, or a structure.
     Bytes(&'a [u8]),
     /// An array of wider integers.
     Array(IntArray<'a>),
+}
+
+/// A `float` or a `double`. Two are equal if their bits are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Float {
+    bits: u64,
+    is_double: bool,
+}
+
+impl Float {
+    /// The number.
+    pub fn get(self) -> f64 {
+        match self.is_double {
+            true => f64::from_bits(self.bits),
+            false => f32::from_bits(self.bits as u32).into(),
+        }
+    }
+}
+
+/// The fewest digits that tell it from its neighbours.
+impl std::fmt::Display for Float {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.is_double {
+            true => write!(out, "{:?}", self.get()),
+            false => write!(out, "{:?}", f32::from_bits(self.bits as u32)),
+        }
+    }
 }
 
 /// An array of integers in a payload.
@@ -120,6 +151,10 @@ impl Field {
         match self.shape {
             Shape::Int(handle) if handle.signed => Value::Signed(handle.read(payload)),
             Shape::Int(handle) => Value::Unsigned(handle.read(payload) as u64),
+            Shape::Float(handle) => Value::Float(Float {
+                bits: handle.read(payload) as u64,
+                is_double: handle.size == 8,
+            }),
             Shape::Text(handle) => Value::Text(handle.read(payload)),
             Shape::Array(extent, element) if element.size == 1 => {
                 Value::Bytes(extent.bytes(payload))
@@ -137,8 +172,18 @@ impl Field {
 
     pub(crate) fn extent(&self) -> Extent {
         match self.shape {
-            Shape::Int(_) => Extent::Fixed { offset: self.offset, size: self.size },
+            Shape::Int(_) | Shape::Float(_) => {
+                Extent::Fixed { offset: self.offset, size: self.size }
+            }
             Shape::Text(TextField(extent)) | Shape::Array(extent, _) => extent,
+        }
+    }
+
+    /// Takes an integer for the bits of a floating-point number, if it has the size of one.
+    pub(super) fn make_float(&mut self) {
+        if let Shape::Int(handle @ IntField { size: 4 | 8, .. }) = self.shape {
+            self.shape = Shape::Float(handle);
+            self.type_name = if handle.size == 8 { "double" } else { "float" }.into();
         }
     }
 

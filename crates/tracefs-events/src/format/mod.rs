@@ -4,7 +4,7 @@ pub(crate) mod field;
 pub(crate) mod handle;
 mod layout;
 
-pub use field::{Field, IntArray, Value};
+pub use field::{Field, Float, IntArray, Value};
 pub use handle::{IntField, TextField};
 pub use layout::Layout;
 
@@ -25,9 +25,17 @@ pub struct EventFormat {
     fields: Vec<Field>,
     common_count: usize,
     print_fmt: String,
+    /// The positions in `fields` of those that have a recipe, in the order of the recipes.
+    recipes: Vec<usize>,
 }
 
 impl EventFormat {
+    /// A probe's field with this before another's name says that the other holds the bits of a floating-point number.
+    /// It is not among the [`fields`](Self::fields).
+    pub const FLOAT_PREFIX: &str = "__real_";
+    /// The same for a field that says how to work out the other, which the kernel cannot fetch.
+    pub const RECIPE_PREFIX: &str = "__from_";
+
     /// Parses the text of a `format` file from a machine with the given layout.
     pub fn parse(system: &str, text: &[u8], layout: Layout) -> Result<Self> {
         let fault = |line, reason: &str| Error::Format {
@@ -62,7 +70,12 @@ impl EventFormat {
                 _ => {}
             }
         }
+        let count = fields.len();
+        let recipes = take_remarks(&mut fields);
+        // It would print the remarks, and a floating-point number as its bits.
+        let print_fmt = if fields.len() < count { "" } else { print_fmt };
         Ok(Self {
+            recipes,
             system: system.to_owned(),
             name: name.ok_or_else(|| fault(1, "there is no `name:` line"))?.to_owned(),
             id: id.ok_or_else(|| fault(2, "there is no `ID:` line"))?,
@@ -112,6 +125,16 @@ impl EventFormat {
         &self.fields[..self.common_count]
     }
 
+    /// The fields that the kernel leaves empty, and that a live source works out.
+    pub fn recipes(&self) -> impl Iterator<Item = &Field> {
+        self.recipes.iter().map(|&position| &self.fields[position])
+    }
+
+    /// Whether an expression may name one of those, so that the kernel cannot evaluate it.
+    pub fn names_recipe(&self, expression: &str) -> bool {
+        self.recipes().any(|field| expression.contains(field.name()))
+    }
+
     /// What follows `print fmt:`.
     pub fn print_fmt(&self) -> &str {
         &self.print_fmt
@@ -157,6 +180,23 @@ impl EventFormat {
         let (field, type_name) = (field.name().to_owned(), field.type_name().to_owned());
         Error::FieldType { event: self.to_string(), field, type_name, wanted }
     }
+}
+
+/// Removes the fields that only say something of another, and gives the positions of those that have a recipe.
+fn take_remarks(fields: &mut Vec<Field>) -> Vec<usize> {
+    let prefixes = [EventFormat::FLOAT_PREFIX, EventFormat::RECIPE_PREFIX];
+    let is_remark = |field: &mut Field| prefixes.iter().any(|it| field.name().starts_with(it));
+    let remarks: Vec<_> = fields.extract_if(.., is_remark).collect();
+    let mut recipes = Vec::new();
+    for remark in &remarks {
+        let [float, recipe] = prefixes.map(|prefix| {
+            let name = remark.name().strip_prefix(prefix)?;
+            fields.iter().position(|field| field.name() == name)
+        });
+        float.into_iter().for_each(|position| fields[position].make_float());
+        recipes.extend(recipe);
+    }
+    recipes
 }
 
 /// Shows `system:name`.

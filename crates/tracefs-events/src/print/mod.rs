@@ -73,6 +73,7 @@ impl Printer {
                 Value::Signed(value) => decimal(value, out),
                 Value::Unsigned(value) if field.is_pointer() => prefixed_hex(value, out),
                 Value::Unsigned(value) => decimal(value, out),
+                Value::Float(value) => _ = std::io::Write::write_fmt(out, format_args!("{value}")),
                 Value::Text(text) => out.extend_from_slice(text),
                 Value::Bytes(bytes) => bytes.iter().for_each(|&byte| hex_byte(byte, out)),
                 Value::Array(array) => {

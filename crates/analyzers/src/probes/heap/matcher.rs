@@ -4,7 +4,7 @@ use perfscope_core::{Error, Event, Result, SideBand, Slot, Snapshot};
 use perfscope_tracefs::IntField;
 
 use super::calls::{Call, Calls, HeapChange};
-use super::{CALL, FREE, RETURN};
+use super::{CALL, FREE, RETURN, Told};
 
 /// Why a process's allocations are not all seen. It travels as a [`Snapshot`] of `malloc:call`, whose key is
 /// the pid and whose value is this number, which recordings hold.
@@ -21,20 +21,28 @@ pub(crate) enum HeapGap {
 /// Of nested calls only one counts, as when `realloc` calls `malloc`.
 #[derive(Debug)]
 pub(crate) struct HeapMatcher {
-    call: (usize, [IntField; 5]),
-    ret: (usize, [IntField; 1]),
-    free: (usize, [IntField; 1]),
-    pairing: Pairing,
+    /// `None` if the calls were matched in the kernel, and are [`Told`]. The samples then only have their stacks.
+    fields: Option<Fields>,
+    /// The slot that fires just before a return, and its return address.
+    caller: Option<(usize, [IntField; 1])>,
     /// Where `malloc:call` is in the catalog.
     index: usize,
     calls: Calls,
 }
 
+#[derive(Debug)]
+struct Fields {
+    call: (usize, [IntField; 5]),
+    ret: (usize, [IntField; 1]),
+    free: (usize, [IntField; 1]),
+    pairing: Pairing,
+}
+
 /// The fields that tie a return to its call.
 #[derive(Debug)]
 enum Pairing {
-    /// The call's return address; and the return's, with its stack pointer.
-    ByStack([IntField; 1], [IntField; 2]),
+    /// The call's return address, and the return's stack pointer.
+    ByStack([IntField; 1], [IntField; 1]),
     /// The recordings of version 0.1 number the function in both, and have their returns in the caller.
     ByFunction([IntField; 1], [IntField; 1]),
 }
@@ -51,59 +59,74 @@ fn bind<const N: usize>(
     Ok((slot.number, fields.try_into().map_err(|_| missing())?))
 }
 
-impl HeapMatcher {
-    /// Finds its events among `slots`.
-    pub(crate) fn new(slots: &[Slot]) -> Result<Self> {
+impl Fields {
+    fn new(slots: &[Slot]) -> Result<Self> {
         let call = bind(slots, CALL, ["shape", "first", "second", "third", "sp"])?;
         let pairing = match bind(slots, CALL, ["function"]) {
             Ok((_, called)) => Pairing::ByFunction(called, bind(slots, RETURN, ["function"])?.1),
-            Err(_) => Pairing::ByStack(
-                bind(slots, CALL, ["caller"])?.1,
-                bind(slots, RETURN, ["caller", "sp"])?.1,
-            ),
+            Err(_) => {
+                Pairing::ByStack(bind(slots, CALL, ["caller"])?.1, bind(slots, RETURN, ["sp"])?.1)
+            }
         };
         Ok(Self {
-            index: slots[call.0].index,
             call,
             ret: bind(slots, RETURN, ["retval"])?,
             free: bind(slots, FREE, ["address"])?,
             pairing,
+        })
+    }
+}
+
+impl HeapMatcher {
+    /// Finds its events among `slots`.
+    pub(crate) fn new(slots: &[Slot]) -> Result<Self> {
+        let is_told = bind(slots, CALL, ["place"]).is_ok();
+        Ok(Self {
+            fields: (!is_told).then(|| Fields::new(slots)).transpose()?,
+            caller: bind(slots, RETURN, ["caller"]).ok(),
+            index: slots[bind(slots, CALL, [])?.0].index,
             calls: Calls::default(),
         })
     }
 
+    /// Whether the calls were matched in the kernel.
+    pub(crate) fn is_told(&self) -> bool {
+        self.fields.is_none()
+    }
+
+    /// What a snapshot tells of those.
+    pub(crate) fn told(&self, snapshot: &Snapshot<'_>) -> Option<Told> {
+        Told::read(snapshot).filter(|_| snapshot.index == self.index)
+    }
+
     /// The field with the return address, for an event that fires just before a return.
     pub(crate) fn caller_field(&self, slot: &Slot) -> Option<IntField> {
-        let Pairing::ByStack(_, [caller, _]) = self.pairing else { return None };
-        (slot.number == self.ret.0).then_some(caller)
+        self.caller.filter(|(number, _)| *number == slot.number).map(|(_, [caller])| caller)
     }
 
     /// What an event changed, frees first. Other events change nothing.
-    pub(crate) fn event(
-        &mut self,
-        slot: &Slot,
-        event: &Event<'_>,
-    ) -> impl Iterator<Item = HeapChange> + use<> {
+    pub(crate) fn event(&mut self, slot: &Slot, event: &Event<'_>) -> [Option<HeapChange>; 3] {
+        let Some(fields) = &self.fields else { return [None; 3] };
         let read = |field: &IntField| field.read(event.payload) as u64;
         let mut changes = [None; 3];
-        if slot.number == self.call.0 {
-            let [shape, first, second, third, sp] = self.call.1.each_ref().map(read);
-            let (function, caller) = match &self.pairing {
+        if slot.number == fields.call.0 {
+            let [shape, first, second, third, sp] = fields.call.1.each_ref().map(read);
+            let (function, caller) = match &fields.pairing {
                 Pairing::ByStack([caller], _) => (event.ip, read(caller)),
                 Pairing::ByFunction([function], _) => (read(function), 0),
             };
             let call = Call { function, shape, numbers: [first, second, third], sp, caller };
             changes[0] = self.calls.enter(event.pid, event.tid, call);
-        } else if slot.number == self.ret.0 {
-            let is_it = |call: &Call| match &self.pairing {
-                Pairing::ByStack(_, [_, sp]) => call.sp == read(sp),
+        } else if slot.number == fields.ret.0 {
+            let is_it = |call: &Call| match &fields.pairing {
+                Pairing::ByStack(_, [sp]) => call.sp == read(sp),
                 Pairing::ByFunction(_, [function]) => call.function == read(function),
             };
-            changes = self.calls.leave((event.pid, event.tid), is_it, read(&self.ret.1[0]));
-        } else if slot.number == self.free.0 {
-            changes[0] = self.calls.free(event.pid, read(&self.free.1[0]));
+            changes = self.calls.leave((event.pid, event.tid), is_it, read(&fields.ret.1[0]));
+        } else if slot.number == fields.free.0 {
+            changes[0] = self.calls.free(event.pid, read(&fields.free.1[0]));
         }
-        changes.into_iter().flatten()
+        changes
     }
 
     /// The process and the gap that a snapshot tells of.

@@ -1,10 +1,17 @@
 //! A process's `malloc` and its kin, seen through uprobes.
 
 mod calls;
+mod engine;
 mod entry_points;
+#[cfg(feature = "bpf")]
+mod in_kernel;
 mod matcher;
+mod place_word;
 mod places;
 mod shape;
+#[cfg(feature = "bpf")]
+mod teacher;
+mod told;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,8 +20,10 @@ use std::path::PathBuf;
 use perfscope_core::{EventKind, EventRequest, Result, StackRequest, Target};
 
 pub(crate) use self::calls::HeapChange;
+pub(crate) use self::engine::HeapEngine;
 pub(crate) use self::matcher::{HeapGap, HeapMatcher};
 pub(super) use self::places::resolve;
+pub(crate) use self::told::{Step, Told};
 use super::file::{self, CodeFile, Root};
 use super::target_code::TargetCode;
 
@@ -96,11 +105,35 @@ impl Heap {
     }
 }
 
-/// For one of [`Heap::requests`]: which of the events it is, and the files that were given.
-pub(super) fn parse(text: &str) -> Option<(usize, Vec<CodeFile>)> {
+/// Where the breakpoints go, and what they fetch.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    /// Whether they are for the eBPF programs.
+    in_kernel: bool,
+    /// Whether returns and frees may be seen at the nearest instructions that the kernel emulates, as calls are.
+    moves_returns: bool,
+    moves_frees: bool,
+}
+
+impl Layout {
+    /// Writes it into the text of one of [`Heap::requests`], as letters after the event's name.
+    fn apply(self, text: &mut String) {
+        if let Some(event) = EVENTS.iter().find(|event| text.starts_with(&format!("{event}@"))) {
+            let flags = [(self.in_kernel, 'k'), (self.moves_returns, 'r'), (self.moves_frees, 'f')];
+            let letters: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
+            text.insert_str(event.len(), &format!("/{letters}"));
+        }
+    }
+}
+
+/// For one of [`Heap::requests`]: which of the events it is, the files that were given, and the layout.
+pub(super) fn parse(text: &str) -> Option<(usize, Vec<CodeFile>, Layout)> {
     let (event, files) = text.split_once('@')?;
+    let (event, letters) = event.split_once('/').unwrap_or((event, ""));
+    let [in_kernel, moves_returns, moves_frees] = ['k', 'r', 'f'].map(|it| letters.contains(it));
     let position = EVENTS.iter().position(|own| *own == event)?;
-    Some((position, files.split('\0').filter_map(|path| CodeFile::at(path.as_ref())).collect()))
+    let files = files.split('\0').filter_map(|path| CodeFile::at(path.as_ref())).collect();
+    Some((position, files, Layout { in_kernel, moves_returns, moves_frees }))
 }
 
 /// The shared allocators that any program there could load.

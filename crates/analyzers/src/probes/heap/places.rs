@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use perfscope_core::{Error, ErrorKind, Result};
-use perfscope_symbols::{Binary, DebugSearch, Destination, Function, Instruction};
+use perfscope_symbols::{Binary, DebugSearch, Destination, Function, Instruction, LastJump};
 use perfscope_tracefs::{Probe, ProbeKind};
 
 use super::entry_points::{Families, Role};
-use super::{EVENTS, NARROW_WORD, shape};
+use super::{EVENTS, Layout, NARROW_WORD, place_word, shape};
 use crate::probes::ResolvedProbe;
 use crate::probes::file::{CodeFile, KernelPath};
 use crate::probes::machine::Machine;
-use crate::probes::usdt::Operand;
+use crate::probes::usdt::{Address, Operand};
 
 /// Text that these allocators print, which outlasts their symbols.
 const SIGNATURES: [(&str, &str); 3] =
@@ -23,7 +23,10 @@ const MAX_TAIL_CALLS: usize = 64;
 
 /// The probes for the allocators in `file`, in the order of [`EVENTS`]. It fails if there is one that cannot be
 /// followed.
-pub(in crate::probes) fn resolve(file: &CodeFile) -> Result<Option<Vec<ResolvedProbe>>> {
+pub(in crate::probes) fn resolve(
+    file: &CodeFile,
+    layout: Layout,
+) -> Result<Option<Vec<ResolvedProbe>>> {
     let Ok(mut binary) = Binary::open_with(&file.path, DebugSearch::beside_binary()) else {
         return Ok(None);
     };
@@ -50,7 +53,9 @@ pub(in crate::probes) fn resolve(file: &CodeFile) -> Result<Option<Vec<ResolvedP
     }
     let families = Families::among(functions.iter().map(name));
     let machine = Machine::of_elf(binary.bytes());
-    let mut places = Places { binary, machine, functions: &functions, events: Default::default() };
+    let (events, entries, last_jumps) = Default::default();
+    let mut places =
+        Places { binary, machine, layout, functions: &functions, events, entries, last_jumps };
     let mut starts = BTreeSet::new();
     for function in &functions {
         if let Some(role) =
@@ -64,7 +69,7 @@ pub(in crate::probes) fn resolve(file: &CodeFile) -> Result<Option<Vec<ResolvedP
     match places.events[0].is_empty() {
         true if starts.is_empty() => Ok(None),
         true => Err(refuse("no return of its allocator can be found")),
-        false => places.into_probes(KernelPath::new(&file.path)?).map(Some),
+        false => places.moved().into_probes(KernelPath::new(&file.path)?).map(Some),
     }
 }
 
@@ -85,12 +90,26 @@ fn hidden_allocator(binary: &Binary) -> Option<&'static str> {
     SIGNATURES.into_iter().find(|(name, rest)| has(&format!("{name}{rest}"))).map(|(name, _)| name)
 }
 
+/// What is read at one address.
+#[derive(Clone, Default)]
+struct Reading {
+    shape: u64,
+    /// In the words of the kernel's fetches: a return's result, a free's block, or a call's three numbers.
+    numbers: Vec<String>,
+    /// Set if it stands in for a return.
+    jump: Option<LastJump>,
+}
+
 struct Places<'a> {
     binary: Binary,
     machine: Machine,
+    layout: Layout,
     functions: &'a [Function],
-    /// The values to fetch at each address.
-    events: [BTreeMap<u64, String>; 3],
+    events: [BTreeMap<u64, Reading>; 3],
+    /// The event and address of each place that is a function's first instruction.
+    entries: Vec<(usize, u64)>,
+    /// The jumps that can stand in for each return. There are none if two ways into its code disagree.
+    last_jumps: BTreeMap<u64, Vec<LastJump>>,
 }
 
 impl Places<'_> {
@@ -104,7 +123,9 @@ impl Places<'_> {
             |position| machine.argument(position).ok_or("this calling convention is not known");
         let (mut shape, positions) = match role {
             Role::Frees => {
-                self.events[1].insert(entry, format!("address={}", argument(0)?));
+                let numbers = vec![argument(0)?];
+                self.events[1].insert(entry, Reading { numbers, ..Reading::default() });
+                self.entries.extend(self.layout.moves_frees.then_some((1, entry)));
                 return Ok(());
             }
             Role::Discards => (shape::DISCARD, [None; 3]),
@@ -126,6 +147,7 @@ impl Places<'_> {
         let fetch = |position: Option<usize>| position.map_or(Ok("\\-1".into()), argument);
         let numbers = positions.into_iter().map(fetch).collect::<Result<Vec<_>, _>>()?;
         self.note(entry, shape, &numbers);
+        self.entries.push((2, entry));
         Ok(())
     }
 
@@ -140,6 +162,9 @@ impl Places<'_> {
                 false => self.binary.endings_after_jump(address),
             };
             let endings = endings.map_err(|why| why.to_string())?;
+            if self.layout.moves_returns {
+                self.add_last_jumps(address, &endings.returns);
+            }
             returns.extend(endings.returns);
             for jump in endings.jumps {
                 if jump.otherwise.is_none() && self.is_filler(&jump.to) {
@@ -165,10 +190,55 @@ impl Places<'_> {
             [(returns, self.machine.result()), (filled, self.machine.argument(0))]
         {
             let result = result.ok_or("this calling convention is not known")?;
-            let values = format!("retval={result} {}", self.frame());
-            self.events[0].extend(places.into_iter().map(|address| (address, values.clone())));
+            let reading = Reading { numbers: vec![result], ..Reading::default() };
+            self.events[0].extend(places.into_iter().map(|address| (address, reading.clone())));
         }
         Ok(exits)
+    }
+
+    fn add_last_jumps(&mut self, start: u64, returns: &[u64]) {
+        let mut found: BTreeMap<_, _> = self.binary.last_jumps(start).into_iter().collect();
+        for &address in returns {
+            let jumps = found.remove(&address).unwrap_or_default();
+            let known = self.last_jumps.entry(address).or_insert_with(|| jumps.clone());
+            if *known != jumps {
+                known.clear();
+            }
+        }
+    }
+
+    /// Moves what it can to instructions that the kernel emulates. It keeps no order among the probes of one address,
+    /// so none moves to where there is another.
+    fn moved(mut self) -> Self {
+        let machine = self.machine;
+        let uses = |events: &[BTreeMap<u64, Reading>], address: u64| {
+            events.iter().filter(|places| places.contains_key(&address)).count()
+        };
+        for (address, jumps) in std::mem::take(&mut self.last_jumps) {
+            let stand_in = |jump: &LastJump| {
+                let numbers = vec![machine.register(jump.result)?];
+                place_word::encode(machine, 0, &numbers, Some(jump))?;
+                let reading = Reading { shape: 0, numbers, jump: Some(*jump) };
+                (uses(&self.events, jump.address) == 0).then_some((jump.address, reading))
+            };
+            let readings: Option<Vec<_>> = jumps.iter().map(stand_in).collect();
+            if let Some(readings) = readings.filter(|readings| !readings.is_empty())
+                && self.events[0].remove(&address).is_some()
+            {
+                self.events[0].extend(readings);
+            }
+        }
+        for (event, address) in std::mem::take(&mut self.entries) {
+            let Some(reading) = self.events[event].get(&address).cloned() else { continue };
+            let registers = reading.numbers.iter().filter_map(|it| machine.register_named(it));
+            if let Some(to) = self.binary.emulated_entry(address, &registers.collect::<Vec<_>>())
+                && (uses(&self.events, address), uses(&self.events, to)) == (1, 0)
+            {
+                self.events[event].remove(&address);
+                self.events[event].insert(to, reading);
+            }
+        }
+        self
     }
 
     fn is_filler(&self, destination: &Destination) -> bool {
@@ -191,11 +261,35 @@ impl Places<'_> {
     }
 
     fn note(&mut self, address: u64, shape: u64, numbers: &[String]) {
+        self.events[2].insert(address, Reading { shape, numbers: numbers.into(), jump: None });
+    }
+
+    /// The fields of a place, in the kernel's words.
+    fn arguments(&self, event: usize, reading: &Reading) -> Option<Vec<String>> {
+        let Reading { shape, numbers, jump } = reading;
         let [first, second, third] =
             [0, 1, 2].map(|at| numbers.get(at).map_or("\\0", String::as_str));
-        let values =
-            format!("shape=\\{shape} first={first} second={second} third={third} {}", self.frame());
-        self.events[2].insert(address, values);
+        let frame = self.frame();
+        let values = match (event, self.layout.in_kernel) {
+            (0, false) => format!("retval={first} {frame}"),
+            (1, false) => format!("address={first}"),
+            (_, false) => {
+                format!("shape=\\{shape} first={first} second={second} third={third} {frame}")
+            }
+            (0, true) => match jump.map(|jump| jump.stack_pointer) {
+                Some((base, depth)) => format!("caller=+{depth}({})", self.machine.register(base)?),
+                None => "caller=+0(%sp)".into(),
+            },
+            (_, true) => String::new(),
+        };
+        let word = if self.machine.word_bytes() == 8 { "u64" } else { NARROW_WORD };
+        let mut arguments = Vec::new();
+        if self.layout.in_kernel {
+            let place = place_word::encode(self.machine, *shape, numbers, jump.as_ref())?;
+            arguments.push(format!("place=\\{place:#x}:x64"));
+        }
+        arguments.extend(values.split_whitespace().map(|value| format!("{value}:{word}")));
+        Some(arguments)
     }
 
     /// Probes what a function knows only while it runs: the block that it stores, or the length of its string.
@@ -222,18 +316,20 @@ impl Places<'_> {
     }
 
     fn into_probes(self, path: KernelPath) -> Result<Vec<ResolvedProbe>> {
-        let word = if self.machine.word_bytes() == 8 { "u64" } else { NARROW_WORD };
         let mut probes: Vec<_> =
             EVENTS.map(|name| ResolvedProbe::named(name.replace(':', "_"))).into();
-        for (probe, places) in probes.iter_mut().zip(&self.events) {
-            for (&address, values) in places {
+        for (event, (probe, places)) in probes.iter_mut().zip(&self.events).enumerate() {
+            for (&address, reading) in places {
                 let offset = self.binary.offset_of_address(address);
                 let offset = offset.ok_or_else(|| {
                     Error::input(format!("{} has no code at {address:#x}", path.text))
                 })?;
                 let place = Probe::new(ProbeKind::User, "", format!("{}:{offset:#x}", path.text));
-                let typed = values.split(' ').map(|value| format!("{value}:{word}"));
-                probe.places.push(typed.fold(place, Probe::argument));
+                let arguments = self.arguments(event, reading).ok_or_else(|| {
+                    let text = "the eBPF programs cannot read its registers; use --engine ring";
+                    Error::new(ErrorKind::Unsupported, text)
+                })?;
+                probe.places.push(arguments.into_iter().fold(place, Probe::argument));
             }
         }
         probes[0].paths.push(path);
@@ -247,8 +343,10 @@ fn store(instruction: &Instruction, machine: Machine) -> Option<Vec<String>> {
     let (value, to) = operands.trim().split_once(',')?;
     let is_whole = value.starts_with(['x', '%']) && !value.starts_with("%e");
     match (operation, Operand::parse(value, machine)?, Operand::parse(to, machine)?) {
-        ("mov" | "str", Operand::Register(value), Operand::Memory(to, 0)) if is_whole => {
-            Some(vec![machine.register(to)?, machine.register(value)?])
+        ("mov" | "str", Operand::Register(value), Operand::Memory(to))
+            if is_whole && to == (Address { base: to.base, ..Address::default() }) =>
+        {
+            Some(vec![machine.register(to.base?)?, machine.register(value)?])
         }
         _ => None,
     }

@@ -71,6 +71,7 @@ pub(super) fn write(events: &[TypedEvent], formats: &[Vec<EventFormat>]) -> Stri
             let kind = match code(field) {
                 b's' => "str",
                 b'b' => "bytes",
+                b'd' => "float",
                 _ => "int",
             };
             let _ =

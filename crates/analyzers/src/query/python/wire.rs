@@ -59,6 +59,7 @@ pub(super) fn code(field: &Field) -> u8 {
     match field.value(&[]) {
         Value::Signed(_) => b'q',
         Value::Unsigned(_) => b'Q',
+        Value::Float(_) => b'd',
         Value::Text(_) => b's',
         _ => b'b',
     }
@@ -137,6 +138,7 @@ impl Kind {
             match field.value(event.payload) {
                 Value::Signed(value) => number(value as u64),
                 Value::Unsigned(value) => number(value),
+                Value::Float(value) => number(value.get().to_bits()),
                 Value::Text(text) => {
                     self.text.extend_from_slice(text);
                     self.text.push(0);

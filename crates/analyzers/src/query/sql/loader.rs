@@ -16,6 +16,7 @@ const VALUES_PER_FLUSH: usize = 16 * VALUES_PER_STATEMENT;
 enum Held {
     Null,
     Integer(i64),
+    Real(f64),
     Text(Range<usize>),
     Blob(Range<usize>),
 }
@@ -72,6 +73,7 @@ impl Loader {
             self.values.push(match column.read(event, stack) {
                 Datum::Null => Held::Null,
                 Datum::Integer(value) => Held::Integer(value),
+                Datum::Real(value) => Held::Real(value),
                 Datum::Text(text) => Held::Text(keep(text)),
                 Datum::Blob(blob) => Held::Blob(keep(blob)),
             });
@@ -110,6 +112,7 @@ impl Loader {
                 let value = match value {
                     Held::Null => ValueRef::Null,
                     Held::Integer(value) => ValueRef::Integer(*value),
+                    Held::Real(value) => ValueRef::Real(*value),
                     Held::Text(range) => ValueRef::Text(&self.bytes[range.clone()]),
                     Held::Blob(range) => ValueRef::Blob(&self.bytes[range.clone()]),
                 };

@@ -28,6 +28,7 @@ pub(super) struct TableColumn {
 pub(super) enum Datum<'a> {
     Null,
     Integer(i64),
+    Real(f64),
     Text(&'a [u8]),
     Blob(&'a [u8]),
 }
@@ -37,6 +38,7 @@ impl TableColumn {
         match &self.origin {
             Origin::Stack => "TEXT",
             Origin::Field(field) if field.as_text().is_some() => "TEXT",
+            Origin::Field(field) if matches!(field.value(&[]), Value::Float(_)) => "REAL",
             Origin::Field(field) if field.as_int().is_none() => "BLOB",
             _ => "INTEGER",
         }
@@ -58,6 +60,7 @@ impl TableColumn {
             Origin::Field(field) => match field.value(event.payload) {
                 Value::Signed(value) => Datum::Integer(value),
                 Value::Unsigned(value) => Datum::Integer(value as i64),
+                Value::Float(value) => Datum::Real(value.get()),
                 Value::Text(text) => Datum::Text(text),
                 _ => Datum::Blob(field.bytes(event.payload)),
             },
