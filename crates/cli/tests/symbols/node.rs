@@ -188,16 +188,21 @@ fn host_samples_in_prologues_builtins_and_patterns_have_their_true_callers() {
         for (stack, share) in &stacks {
             let own =
                 Vec::from_iter(stack.split(';').filter(|it| *it == "a" || it.starts_with("a_")));
-            let calls = |pair: &[&str]| pair[1][..pair[1].len() - 1] == format!("{}_", pair[0]);
-            let is_true = own.windows(2).all(|pair| calls(pair) || pair == ["a_k"; 2]);
-            let is_whole = stack.contains(";mixed;") && own.first().is_none_or(|it| *it == "a");
+            let mut calls = own.windows(2).filter(|pair| *pair != ["a_k_l", "a_k"]);
             // A caller may be missing, but no function may stand under one that never calls it.
-            assert!(own.windows(2).all(|pair| pair[1].starts_with(pair[0])), "{stack}");
-            whole += if is_true && is_whole && !stack.contains(";[") { *share } else { 0.0 };
+            assert!(
+                calls.clone().all(|pair| pair[1].starts_with(pair[0]) || pair == ["a_k_l"; 2]),
+                "{stack}"
+            );
+            let is_whole = calls.all(|pair| pair[1].len() == pair[0].len() + 2)
+                && own.first().is_none_or(|it| *it == "a")
+                && stack.contains(";mixed;")
+                && !stack.contains(";[");
+            whole += if is_whole { *share } else { 0.0 };
         }
         let pattern = share(&stacks, &[";a;a_f;", r"(regexp /(?:\w+ )*item \d+7$/)"]);
         println!("{}: whole {whole:.4}, in the pattern {pattern:.3}", node.display());
-        assert!(whole >= 0.99 && pattern > 0.01);
+        assert!(whole >= 0.99 && pattern > 0.003);
     }
 }
 

@@ -114,7 +114,7 @@ function waits() {
   console.log(JSON.stringify({ table: 'planted', share: long / (long + short) }));
 }
 
-// Short calls of every sort. Each function's name begins with that of its only caller.
+// Short calls of every sort. Each function's name begins with that of its only caller, but `a_k_l` calls back.
 function a_b_c(n) { return { n, text: `item ${n}` }; }
 function a_b(n) { return Array.from({ length: 8 }, (_, i) => i + n).map(a_b_c); }
 function a_d_e(left, right) { return left.n % 7 - right.n % 7; }
@@ -124,7 +124,8 @@ function a_g_h(key, value) { return value; }
 function a_g(items) { return JSON.stringify(items[1], a_g_h); }
 function a_i_j(n) { if (n % 64 === 0) throw new RangeError(); return Math.pow(n, 1.5); }
 function a_i(n) { try { return a_i_j(n); } catch { return 0; } }
-function a_k(n) { return n < 2 ? n : a_k(n - 1) + a_k(n - 2); }
+function a_k(n) { return n < 2 ? n : a_k_l(n - 1) + a_k_l(n - 2); }
+function a_k_l(n) { return a_k(n); }
 function a(n) {
   const items = a_d(a_b(n));
   return [a_f(items), a_g(items), a_i(n), a_k(8)];

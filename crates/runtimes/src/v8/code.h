@@ -85,6 +85,14 @@ CHECKED_ONCE u64 v8_code_function(u32 slot)
 	return V8_TYPE(shared) == layout->shared_type ? shared : V8_FIELD(u64, shared, 8);
 }
 
+/* That of an inlined function, by its place among the `literals`. A function that was inlined into itself has none. */
+CHECKED_ONCE u64 v8_inlined_function(u32 slot, u64 literals, u64 index)
+{
+	enum { WEAK = 2 };
+
+	return index == (u32)-1 ? v8_code_function(slot) : V8_ELEMENT(literals, index) & ~WEAK;
+}
+
 /* `inlines.rs` reads this. For each inlined call there follow its source position and the key of its function.
  * Two tables come in parts of their own, under the keys that follow this one in steps of two. The first is TurboFan's
  * table of positions. Maglev has none, so its `instructions` and what follows them are sent, and then its relocations. */
@@ -134,7 +142,6 @@ CHECKED_ONCE int v8_describe_tables(u32 slot, u64 key)
 /* The key of the description of the optimized `code`. */
 CHECKED_ONCE u64 v8_code_key(u32 slot)
 {
-	enum { WEAK = 2 };
 	V8_WORK(slot);
 	u64 data = V8_FIELD(u64, own->code, layout->code_data);
 	u64 key = mix(mix(mix(own->seed, own->code), own->start), V8_ELEMENT(data, layout->data_id)) | 1;
@@ -159,7 +166,7 @@ CHECKED_ONCE u64 v8_code_key(u32 slot)
 	if (copy_user(calls, 16 * count, inlinings - 1 + V8_ARRAY_DATA))
 		return V8_UNNAMED;
 	for (u32 call = 0; call < V8_MAX_INLINED && call < count; call++)
-		calls[call][1] = v8_function_key(slot, V8_ELEMENT(literals, (u64)(u32)calls[call][1]) & ~WEAK);
+		calls[call][1] = v8_function_key(slot, v8_inlined_function(slot, literals, (u32)calls[call][1]));
 	u64 size = sizeof *code + 16 * count;
 
 	__asm__ volatile("" : "+r"(size));
