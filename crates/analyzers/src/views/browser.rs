@@ -62,10 +62,8 @@ pub(super) struct Choices {
 impl Choices {
     pub(super) fn new(view: View, filter: Filter, is_live: bool) -> Self {
         let direction = if view.children { Direction::Callees } else { Direction::Callers };
-        let mut usual = TreeOptions::default();
-        usual.direction = direction;
         Self {
-            tree: view.tree.unwrap_or(usual),
+            tree: view.tree.unwrap_or(TreeOptions { direction, ..TreeOptions::default() }),
             widths: vec![0; view.sort.len()],
             view,
             filter,

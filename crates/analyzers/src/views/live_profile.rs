@@ -266,8 +266,7 @@ fn browse(
         let _ = ask.send((filter, reply));
         answer.recv().unwrap_or_else(|_| Err(Error::input("the run is over")))
     };
-    let mut view = View::default();
-    view.children = false;
+    let view = View { children: false, ..View::default() };
     let mut choices = Choices::new(view, Filter::default(), true);
     let (mut shown, mut shows_whole, mut is_frozen) = (None::<Box<Refresh>>, false, false);
     loop {

@@ -27,11 +27,12 @@ impl Page {
     }
 
     pub(super) fn of_notices(display: &Display) -> Self {
-        let mut page = Self::default();
-        page.title = match display.notices.len() {
-            0 => "There are no notices".into(),
-            _ => "Notices, newest first".into(),
+        let title = if display.notices.is_empty() {
+            "There are no notices"
+        } else {
+            "Notices, newest first"
         };
+        let mut page = Self { title: title.into(), ..Self::default() };
         for notice in display.notices.iter().rev() {
             let lines = wrapped(notice, display.width).into_iter().chain([""]);
             page.lines.extend(lines.map(|text| Line::new(Style::Plain, text)));

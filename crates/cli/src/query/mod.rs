@@ -122,7 +122,11 @@ impl TopArgs {
             return self.events.events.is_empty().then(|| Ok(new()));
         };
         let name = event.trim_end_matches(['u', 'k', 'p', 'P']).strip_suffix(':').unwrap_or(event);
-        (!name.contains(':') && new().of_event(name).is_ok()).then(|| new().of_event(event))
+        // `page-faults` is an analyzer's name too, and as that it is counted by a key.
+        let is_keyed =
+            name == event && TypedEvent::parse_list(name, "top", Top::ATTRIBUTES).is_ok();
+        let is_counter = !is_keyed && !name.contains(':') && new().of_event(name).is_ok();
+        is_counter.then(|| new().of_event(event))
     }
 }
 

@@ -45,6 +45,8 @@ fn host_top_prints_the_same_functions_live_and_from_a_recording() {
     );
     let text = perfscope!("top", "--input", data).success().stdout;
     assert!(place(&text, "hot") == Some(4) && !text.contains('\x1b'), "{text}");
+    let faults = perfscope!("top", "-e", "page-faults", "--format", "json", "--", "true").success();
+    assert_eq!(faults.row("top")["comm"], "true");
     perfscope!("top", "-k", "pid").exits(2).says("need tracepoints");
     perfscope!("top", "-e", "a:b", "-F", "9").exits(2).says("-F does not apply");
 }
