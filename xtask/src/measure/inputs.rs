@@ -18,6 +18,8 @@ pub const WORKLOAD_CPU: usize = 1;
 pub const TOOL_CPU: usize = 0;
 /// Calls that [`storm`] makes by default.
 pub const STORM_CALLS: u64 = 3_000_000;
+/// Rounds of five calls that [`files`] makes by default.
+pub const FILES_ROUNDS: u64 = 20_000;
 /// Round trips that [`pingpong`] makes by default.
 pub const PINGPONG_ROUNDS: u64 = 300_000;
 /// Blocks that [`churn`] allocates by default.
@@ -31,6 +33,11 @@ const INTERPRETER_WORK: &str = include_str!("workloads/interpreter_work.py");
 /// A program that calls `getppid` as fast as it can.
 pub fn storm() -> PathBuf {
     workload("storm", include_str!("workloads/storm.c"), STORM_CALLS)
+}
+
+/// A program that opens, reads and closes a file, and looks for another, as fast as it can.
+pub fn files() -> PathBuf {
+    workload("files", include_str!("workloads/files.c"), FILES_ROUNDS)
 }
 
 /// A program whose two threads, on one CPU, pass a byte back and forth through pipes.

@@ -76,7 +76,8 @@ fn live_paths_are_those_of_the_moment_of_the_call_live_and_recorded() {
 fn host_calls_that_are_restarted_refused_or_never_return_are_shown_by_both_engines() {
     require!(root(), path(BTF), tracepoint("raw_syscalls:sys_enter"), program("cc"));
     for engine in ["bpf", "ring"] {
-        let run = json("trace --calls readv,nanosleep,chroot,ppoll --engine").args([engine, "--"]);
+        let run =
+            json("trace --calls readv,nanosleep,chroot,ppoll").args(["--engine", engine, "--"]);
         let output = run.arg(traced()).arg("endings").success();
         let rows = output.table("event");
         let brief = |row: &Value| {
@@ -166,7 +167,7 @@ fn host_a_call_has_its_python_stack() {
 fn host_32_bit_calls_have_their_own_names_and_arguments_in_any_program() {
     require!(root(), path(BTF), tracepoint("raw_syscalls:sys_enter"), program("cc"));
     let source = r#"
-        static int packed[6] = { 2, 2, 17 };
+        static volatile int packed[6];
         static void call(long number, long b, long c, long d, long si, long di) {
             __asm__ volatile("int $0x80" : "+a"(number) : "b"(b), "c"(c), "d"(d), "S"(si), "D"(di)
         #ifdef __x86_64__
@@ -177,6 +178,7 @@ fn host_32_bit_calls_have_their_own_names_and_arguments_in_any_program() {
         void _start(void) {
             call(33, (long)"missing", 4, 0, 0, 0);
             call(180, 99, 0, 7, 1, 2);
+            packed[0] = packed[1] = 2, packed[2] = 17;
             call(102, 1, (long)packed, 0, 0, 0);
             call(252, 0, 0, 0, 0, 0);
         }"#;
@@ -216,7 +218,8 @@ fn host_io_goes_to_the_right_file_and_peer_however_its_descriptor_came_about() {
     let state = || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     wait_until("the program to read its input", || state().contains(") S "));
     let calls = perfscope!("trace", "--calls", "read", "-p", &pid).spawn();
-    let sums = json("syscalls -v --by file,peer --record io.data -p")
+    let sums = json("syscalls -v --by file,peer --record io.data")
+        .arg("-p")
         .arg(&pid)
         .current_dir(&folder)
         .spawn();

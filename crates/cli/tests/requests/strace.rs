@@ -93,9 +93,11 @@ fn agree(ours: &str, theirs: &str) -> bool {
         || ours == "AT_FDCWD" && theirs.starts_with("AT_FDCWD<")
     {
         true
-    } else if let Some((number, _)) = theirs.split_once("<socket:[") {
+    } else if let Some((number, _)) =
+        theirs.split_once("<socket:[").filter(|_| !is_compound(theirs))
+    {
         // With -y, strace gives a socket's inode and not its ends.
-        ours.starts_with(&format!("{number}<")) && ours.ends_with("]>")
+        ours == number || ours.starts_with(&format!("{number}<")) && ours.ends_with("]>")
     } else if let (Some(ours), Some(theirs)) = (unquote(ours), unquote(theirs)) {
         // We show all of a link, and it a part.
         ours.starts_with(&theirs) && (ours.len() == theirs.len() || theirs.len() == 200)

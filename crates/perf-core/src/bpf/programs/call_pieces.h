@@ -83,18 +83,6 @@ INLINE u32 word_size(struct work *work)
 /* These fill the next piece. They give 0, or 1 if memory could not be read, or 2 if only a part of it could. */
 enum { COPIED, UNREAD, PARTLY_READ };
 
-CHECKED_ONCE int copy_descriptor(u32 slot, u32 number)
-{
-	struct work *work = work_in(slot);
-
-	if (!work)
-		return UNREAD;
-	struct piece *piece = next_piece(work);
-
-	piece->length = describe_descriptor((void *)piece->bytes, number);
-	return COPIED;
-}
-
 CHECKED_ONCE int copy_strings(u32 slot, u64 address)
 {
 	enum { MOST = 256 };
@@ -199,7 +187,7 @@ CHECKED_ONCE int take_step(u32 slot, u64 word, u32 flags)
 {
 	struct work *work = work_in(slot);
 	union step step = { word };
-	int outcome;
+	int outcome = COPIED;
 
 	if (!work || work->call.size >= ROOM || !(step.commands >> (work->call.values[1] & 15) & 1))
 		return 0;
@@ -210,7 +198,7 @@ CHECKED_ONCE int take_step(u32 slot, u64 word, u32 flags)
 		return 0;
 	piece->value = step.value, piece->flags = flags, piece->length = 0;
 	if (step.what == DESCRIPTOR)
-		outcome = copy_descriptor(slot, value);
+		piece->length = describe_descriptor((void *)piece->bytes, value);
 	else if (step.what == STRING)
 		outcome = copy_string(piece, value);
 	else if (step.what == BYTES)

@@ -14,6 +14,7 @@ struct mm_struct {
 };
 struct signal_struct {
 	int nr_threads;
+	u64 sum_sched_runtime;
 };
 typedef struct {
 	unsigned long sig[1];
@@ -58,7 +59,7 @@ enum { UNSEEN, BETWEEN, SKIPPING, HOLDING };
  * The entry of one whose pieces do not fit is sent ahead. */
 struct thread {
 	u32 phase, tid, pid;
-	u8 ignored, unread_steps, runs_script, unused;
+	u8 ignored, unread_steps, runs_script, was_alone;
 	int number, resumable;
 	u64 sleeps;
 	struct call call;
@@ -136,6 +137,8 @@ INLINE struct plan *plan_of(u32 abi, u32 number)
 
 INLINE u32 abi_of(struct task_struct *task)
 {
+	if (HAS_TYPED_TASK && narrow_status)
+		return !!(current_task()->thread_info.status & narrow_status);
 	return !!(narrow_status ? READ(task->thread_info.status) & narrow_status : READ(task->thread_info.flags) & narrow_flag);
 }
 
@@ -170,15 +173,13 @@ INLINE struct plan *begin_call(struct work *work, struct thread *thread, u32 abi
 }
 
 /* Takes those steps of the entry that `chosen` has a bit for, and gives the bits of those that met an absent page. */
-CHECKED_ONCE int take_entry_steps(u32 slot, u32 chosen)
+INLINE int take_entry_steps(u32 slot, struct plan *plan, u32 chosen)
 {
-	struct work *work = work_in(slot);
-	struct plan *plan = work ? plan_of(work->call.abi, work->call.number) : 0;
 	int unread = 0;
 
 #pragma unroll
 	for (int i = 0; i < ENTRY_STEPS; i++)
-		if (plan && plan->at_entry[i].what && chosen >> i & 1)
+		if (plan->at_entry[i].what && chosen >> i & 1)
 			unread |= take_step(slot, plan->at_entry[i].word, 0) << i;
 	return unread;
 }
@@ -200,7 +201,7 @@ CHECKED_ONCE int catch_up(u32 slot, u32 chosen)
 			uses |= plan->at_exit[j].what > DESCRIPTOR && value_of(work, plan->at_exit[j].value) == value;
 		chosen &= ~(uses << i);
 	}
-	return take_entry_steps(slot, chosen);
+	return take_entry_steps(slot, plan, chosen);
 }
 
 /* The old program's memory is gone, but the kernel has put its own copy of the path and the arguments on the new
@@ -231,15 +232,25 @@ CHECKED_ONCE int catch_up_on_exec(u32 slot, u32 chosen, u32 runs_script)
 	return 0;
 }
 
+INLINE int is_alone(u64 task)
+{
+	return READ(READ(CALLER(task)->signal)->nr_threads) == 1;
+}
+
+/* A process adds up the time of its threads as they end. */
+INLINE int was_always_alone(u64 task)
+{
+	return is_alone(task) && !READ(READ(CALLER(task)->signal)->sum_sched_runtime);
+}
+
 /* It does not return if there is a sequel. */
-INLINE void send_call(void *context, struct work *work)
+INLINE void send_call(void *context, struct call *call, u64 room)
 {
 	const u64 this_cpu = ~0U;
-	u64 size = sizeof work->call + work->call.size;
+	u64 size = sizeof *call + call->size;
 
 	__asm__ volatile("" : "+r"(size));
-	if (size <= __builtin_offsetof(struct work, registers) && !write_sample(context, &outputs, this_cpu, work, size) &&
-	    takes_stacks)
+	if (size <= sizeof *call + room && !write_sample(context, &outputs, this_cpu, call, size) && takes_stacks)
 		jump_to(context, &sequel, 0);
 }
 
@@ -249,11 +260,8 @@ SECTION("raw_tracepoint") int on_sys_enter(u64 *context)
 	u64 task = current_address();
 	struct thread *thread = thread_of(task);
 
-	if (!thread)
-		return 0;
-	u64 now_ns = monotonic_ns();
-
-	if (!is_open(now_ns))
+	/* What was held at the end stays for the reader to find. */
+	if (!thread || window.state != OPEN || (thread->phase == HOLDING && is_over(monotonic_ns())))
 		return 0;
 	u32 abi = abi_of((void *)task);
 	struct plan *plan = plan_of(abi, context[1]);
@@ -270,20 +278,16 @@ SECTION("raw_tracepoint") int on_sys_enter(u64 *context)
 	plan = begin_call(work, thread, abi, context[1]);
 	if (!plan || !plan->is_wanted)
 		return 0;
-	thread->unread_steps = 0;
-	if (plan->at_entry[0].what) {
-		thread->unread_steps = take_entry_steps(SLOT, ~0);
-		if (thread->unread_steps)
-			thread->sleeps = READ(CALLER(task)->nvcsw);
-		now_ns = monotonic_ns();
-	}
+	thread->unread_steps = take_entry_steps(SLOT, plan, ~0);
+	if (thread->unread_steps)
+		thread->sleeps = READ(CALLER(task)->nvcsw), thread->was_alone = is_alone(task);
 	struct call *call = &work->call;
 	u64 size = call->size;
 
-	call->start_ns = now_ns;
+	call->start_ns = monotonic_ns();
 	if (plan->kind == NEVER_RETURNS) {
 		call->stage = NEVER_RETURNED;
-		send_call(context, work);
+		send_call(context, call, sizeof work->pieces);
 		return 0;
 	}
 	__asm__ volatile("" : "+r"(size));
@@ -293,17 +297,14 @@ SECTION("raw_tracepoint") int on_sys_enter(u64 *context)
 		thread->call.size = 0, thread->call.stage = RETURNED_APART, thread->phase = HOLDING;
 		if (thread->ignored)
 			call->stage = TRIED;
-		send_call(context, work);
+		send_call(context, call, sizeof work->pieces);
 		return 0;
 	}
-	copy_kernel(&thread->call, sizeof *call + size, work);
+	thread->call = *call;
+	if (size)
+		copy_kernel(thread->pieces, size, work->pieces);
 	thread->phase = HOLDING;
 	return 0;
-}
-
-INLINE int is_alone(u64 task)
-{
-	return READ(READ(CALLER(task)->signal)->nr_threads) == 1;
 }
 
 /* For a call that began before the run, or that seccomp has answered. The registers still hold its arguments. */
@@ -324,10 +325,15 @@ CHECKED_ONCE int begin_at_exit(u32 slot, u64 registers, s64 result, u32 stage)
 		return 0;
 	work->call.stage = stage;
 	if (stage == REFUSED)
-		take_entry_steps(slot, ~0);
-	else if (is_alone(task))
+		take_entry_steps(slot, plan, ~0);
+	else if (was_always_alone(task))
 		catch_up(slot, ~0);
 	return 1;
+}
+
+INLINE int is_interrupted(s64 result)
+{
+	return result == -EINTR || (result <= -ERESTARTSYS && result >= -ERESTART_RESTARTBLOCK);
 }
 
 SECTION("raw_tracepoint") int on_sys_exit(u64 *context)
@@ -336,12 +342,12 @@ SECTION("raw_tracepoint") int on_sys_exit(u64 *context)
 	u64 task = current_address();
 	struct thread *thread = thread_of(task);
 
-	if (!thread)
+	if (!thread || window.state != OPEN)
 		return 0;
-	u64 now_ns = monotonic_ns(), phase = thread->phase;
+	u64 phase = thread->phase, now_ns = phase == SKIPPING ? 0 : monotonic_ns();
 	s64 result = context[1];
 
-	if (!is_open(now_ns))
+	if (now_ns >= window.end_ns)
 		return 0;
 	thread->phase = BETWEEN;
 	if (result == -ERESTART_RESTARTBLOCK)
@@ -352,6 +358,18 @@ SECTION("raw_tracepoint") int on_sys_exit(u64 *context)
 	if (phase == HOLDING && thread->call.stage == ENTERED &&
 	    (now_ns - thread->call.start_ns < than_ns || (only_failed && (u32)result < -MAX_ERRNO)))
 		return 0;
+	struct plan *plan = plan_of(thread->call.abi, thread->call.number);
+
+	if (phase == HOLDING) {
+		thread->call.end_ns = now_ns, thread->call.values[RESULT] = result;
+		if (thread->call.stage == ENTERED)
+			thread->call.stage = RETURNED;
+		/* Most calls have nothing to add. */
+		if (plan && !thread->unread_steps && !is_interrupted(result) && (result < 0 || !plan->at_exit[0].what)) {
+			send_call(context, &thread->call, sizeof thread->pieces);
+			return 0;
+		}
+	}
 	struct work *work = work_in(SLOT);
 
 	if (!work)
@@ -361,30 +379,29 @@ SECTION("raw_tracepoint") int on_sys_exit(u64 *context)
 
 	__asm__ volatile("" : "+r"(size));
 	if (phase == HOLDING && size <= sizeof thread->pieces) {
-		copy_kernel(work, sizeof *call + size, &thread->call);
-		if (call->stage == ENTERED)
-			call->stage = RETURNED;
+		*call = thread->call;
+		if (size)
+			copy_kernel(work->pieces, size, thread->pieces);
 		unread = thread->unread_steps;
 	} else if (!begin_at_exit(SLOT, context[0], result, phase == BETWEEN ? REFUSED : BEGUN_EARLIER)) {
 		return 0;
 	}
-	struct plan *plan = plan_of(call->abi, call->number);
-
+	plan = plan_of(call->abi, call->number);
 	if (!plan)
 		return 0;
 	call->end_ns = now_ns, call->values[RESULT] = result;
 	/* The kernel has read the absent page by now. While the thread slept, another may have used the buffer again. */
 	if (unread && plan->kind == EXECUTES && !result)
 		catch_up_on_exec(SLOT, unread, thread->runs_script);
-	else if (unread && (thread->sleeps == READ(CALLER(task)->nvcsw) || is_alone(task)))
+	else if (unread && (thread->was_alone || thread->sleeps == READ(CALLER(task)->nvcsw)))
 		catch_up(SLOT, unread);
-	if (result == -EINTR || (result <= -ERESTARTSYS && result >= -ERESTART_RESTARTBLOCK))
+	if (is_interrupted(result))
 		call->is_killed = !!(READ(CALLER(task)->pending.signal.sig[0]) & KILL_SIGNAL);
 #pragma unroll
 	for (int i = 0; i < EXIT_STEPS; i++)
 		if (plan->at_exit[i].what && result >= 0)
 			take_step(SLOT, plan->at_exit[i].word, AT_EXIT);
-	send_call(context, work);
+	send_call(context, call, sizeof work->pieces);
 	return 0;
 }
 

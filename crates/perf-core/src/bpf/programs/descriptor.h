@@ -21,6 +21,7 @@ struct hlist_bl_node {
 	void *pprev;
 };
 struct qstr {
+	u64 hash_len;
 	const u8 *name;
 };
 struct dentry {
@@ -102,6 +103,19 @@ struct unix_sock {
 };
 #pragma clang attribute pop
 
+enum bpf_func_id___typed { BPF_FUNC_get_current_task_btf = 158 };
+/* From Linux 5.11 on, the current task's fields can be read without a call. */
+#define HAS_TYPED_TASK __builtin_preserve_enum_value(*(enum bpf_func_id___typed *)BPF_FUNC_get_current_task_btf, 0)
+#define OFFSET(place) __builtin_preserve_field_info(place, 0)
+
+/* Each READ is a call, and those are most of the cost. So the head of a structure is copied in one, and a word is taken
+ * from that `copy` wherever this kernel has put it that early. */
+#define PEEK(copy, place)                                                                                  \
+	({                                                                                                 \
+		u64 offset = OFFSET(place);                                                                \
+		offset + 8 <= sizeof copy ? (typeof(place))*(u64 *)((u8 *)copy + offset) : READ(place);    \
+	})
+
 enum { NAMED_FILE = 1, PIPE, SOCKET, ANONYMOUS, NAMESPACE };
 enum { IS_DELETED = 1, LACKS_ROOT = 2 };
 enum { LONGEST_NAME = 256, LONGEST_PATH = 4096 };
@@ -144,35 +158,60 @@ INLINE void add_name(struct descriptor *to, const void *name)
 	to->length += length & ~(length >> 63);
 }
 
-INLINE void describe_path(struct descriptor *to, struct vfsmount *place, struct dentry *top, struct dentry *entry)
+/* A short name lies in the entry itself, just after its inode. */
+INLINE void add_name_of(struct descriptor *to, struct dentry *entry, u64 *head, u64 room, const u8 *name, u64 length)
+{
+	enum { SHORT = 32 };
+	u64 inside = OFFSET(entry->d_inode) + 8;
+
+	if (inside + SHORT > room || name != (u8 *)entry + inside || length >= SHORT)
+		return add_name(to, name);
+	u8 *end = to->rest + MASKED(to->length, LONGEST_PATH - 1);
+
+#pragma unroll
+	for (int i = 0; i < SHORT / 8; i++)
+		((u64 *)end)[i] = *(u64 *)((u8 *)head + inside + 8 * i);
+	end[MASKED(length, SHORT - 1)] = 0;
+	to->length += length + 1;
+}
+
+/* It gives 0 for what lies in no folder. */
+INLINE int describe_path(struct descriptor *to, struct vfsmount *place, struct dentry *entry)
 {
 	enum { DEEPEST = 128 };
-	const u64 inside = __builtin_preserve_field_info(((struct mount *)0)->mnt, 0);
+	const u64 inside = OFFSET(((struct mount *)0)->mnt);
+	struct mount *mount = (void *)place - inside;
 	u32 zero = 0;
-	u64 *root = map_find(&readers_root, &zero);
+	u64 *root = map_find(&readers_root, &zero), mount_head[5], head[11];
 
-	if (entry != top && !READ(entry->d_hash.pprev))
-		to->flags = IS_DELETED;
+	copy_kernel(mount_head, sizeof mount_head, mount);
 #pragma nounroll
 	for (int depth = 0; root && depth < DEEPEST && to->length < LONGEST_PATH; depth++) {
-		if ((u64)place == root[0] && (u64)entry == root[1])
-			return;
-		if (entry == top) {
-			struct mount *mount = (void *)place - inside, *parent = READ(mount->mnt_parent);
+		if ((u64)mount + inside == root[0] && (u64)entry == root[1])
+			return 1;
+		if (entry == PEEK(mount_head, mount->mnt.mnt_root)) {
+			struct mount *outer = PEEK(mount_head, mount->mnt_parent);
 
-			if (parent == mount)
-				return;
-			entry = READ(mount->mnt_mountpoint), place = (void *)parent + inside, top = READ(place->mnt_root);
+			if (outer == mount)
+				return 1;
+			entry = PEEK(mount_head, mount->mnt_mountpoint), mount = outer;
+			copy_kernel(mount_head, sizeof mount_head, mount);
 			continue;
 		}
-		struct dentry *parent = READ(entry->d_parent);
+		copy_kernel(head, sizeof head, entry);
+		struct dentry *parent = PEEK(head, entry->d_parent);
 
+		if (parent == entry && !depth)
+			return 0;
 		if (parent == entry)
 			break;
-		add_name(to, READ(entry->d_name.name));
+		if (!depth && !PEEK(head, entry->d_hash.pprev))
+			to->flags = IS_DELETED;
+		add_name_of(to, entry, head, sizeof head, PEEK(head, entry->d_name.name), PEEK(head, entry->d_name.hash_len) >> 32);
 		entry = parent;
 	}
 	to->flags |= LACKS_ROOT;
+	return 1;
 }
 
 INLINE u64 copy_unix_address(u8 *to, struct unix_sock *socket)
@@ -249,21 +288,38 @@ INLINE void describe_loose(struct descriptor *to, struct file *file, struct dent
 	}
 }
 
+INLINE struct file *file_of(u32 number)
+{
+	struct file **files;
+
+	if (HAS_TYPED_TASK) {
+		struct fdtable *table = ((struct task_struct___opener *)current_task())->files->fdt;
+
+		files = number < table->max_fds ? table->fd : 0;
+	} else {
+		struct fdtable *table = READ(READ(((struct task_struct___opener *)current_address())->files)->fdt);
+
+		files = number < READ(table->max_fds) ? READ(table->fd) : 0;
+	}
+	return files ? READ(files[number]) : 0;
+}
+
 /* Gives the bytes that it has filled, or 0 if no such descriptor is open. */
 INLINE u64 describe_descriptor(struct descriptor *to, u32 number)
 {
-	struct fdtable *table = READ(READ(((struct task_struct___opener *)current_address())->files)->fdt);
-	struct file *file = number < READ(table->max_fds) ? READ(READ(table->fd)[number]) : 0;
+	struct file *file = file_of(number);
+	u64 both[2];
 
 	if (!file)
 		return 0;
-	struct vfsmount *place = READ(file->f_path.mnt);
-	struct dentry *entry = READ(file->f_path.dentry), *top = READ(place->mnt_root);
+	struct path *path = &file->f_path;
+
+	__asm__ volatile("" : "+r"(path));
+	copy_kernel(both, sizeof both, path);
+	struct dentry *entry = PEEK(both, path->dentry);
 
 	to->kind = NAMED_FILE, to->flags = 0, to->length = 0, to->inode = 0;
-	if (entry != top && READ(entry->d_parent) == entry)
+	if (!describe_path(to, PEEK(both, path->mnt), entry))
 		describe_loose(to, file, entry);
-	else
-		describe_path(to, place, top, entry);
 	return __builtin_offsetof(struct descriptor, rest) + to->length;
 }
