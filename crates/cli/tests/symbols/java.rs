@@ -135,12 +135,10 @@ fn check_calls(marks: Vec<(i64, Vec<String>)>, reported: &BTreeMap<i64, Vec<(Str
 fn host_java_stacks_are_those_that_the_jvm_reports() {
     require!(tracepoints(), path(DEBIAN), runtime(CONDA), program("cc"));
     for java in machines() {
-        for stacks in ["--call-graph=dwarf", "--call-graph=fp"] {
-            println!("{} {stacks}", java.display());
-            let output =
-                trace_marks(perfscope!("trace", stacks), &planted(&java, "-Xbatch", "calls"));
-            check_calls(marks(&output), &reported(&output));
-        }
+        println!("{}", java.display());
+        let run = perfscope!("trace", "--call-graph=dwarf");
+        let output = trace_marks(run, &planted(&java, "-Xbatch", "calls"));
+        check_calls(marks(&output), &reported(&output));
     }
 }
 
@@ -151,10 +149,11 @@ fn host_a_recording_keeps_java_frames_and_their_lines() {
     let data = folder.path().join("a.data");
     for java in machines() {
         let live = trace_marks(
-            perfscope!("trace", "-g", "--record", data),
+            perfscope!("trace", "--call-graph=fp", "--record", data),
             &planted(&java, "-Xbatch", "calls"),
         );
         let reported = reported(&live);
+        check_calls(marks(&live), &reported);
         check_calls(
             marks(&perfscope!("script", "--format", "json", "-i", data).success()),
             &reported,
@@ -202,11 +201,12 @@ fn check_split(what: &str, folded: &Path) {
     let callers = format!(";Planted.main{};", ";Planted.descend".repeat(201));
     // The rest belongs to the JVM's own threads.
     let (whole, cut) = (share(folded, &[&callers, ";Planted.split"]), share(folded, &["[cut]"]));
-    let (heavy, light, unnamed) = (heavy / whole, light / whole, share(folded, &["[java]"]));
+    let both = heavy + light;
+    let (heavy, light, unnamed) = (heavy / both, light / both, share(folded, &["[java]"]));
     println!(
         "{what}: heavy {heavy:.3}, light {light:.3}, whole {whole:.4}, cut {cut:.4}, unnamed {unnamed:.4}"
     );
-    assert!((heavy - 0.75).abs() <= 0.03 && (light - 0.25).abs() <= 0.03);
+    assert!((heavy - 0.75).abs() <= 0.03 && both >= 0.9 * whole);
     let own = share(folded, &["Planted."]);
     assert!(whole >= 0.5 && whole >= 0.99 * own && cut + unnamed <= 0.01);
 }

@@ -33,6 +33,8 @@ use crate::sample::Sample;
 const WALKER: u32 = 3;
 /// How often a starting JVM's tables may make no sense before it counts as unknown.
 const MAX_ATTEMPTS: u32 = 500;
+/// How often its memory may be unreadable before that is told. News of a process's end comes a little late.
+const MAX_FAILURES: u32 = 4;
 
 pub(crate) const DETECTOR: Detector =
     Detector { language: "Java", is_library: |name| name.starts_with(b"libjvm.so"), detect };
@@ -50,6 +52,7 @@ fn detect(image: &mut Image<'_>) -> Option<Detected> {
         shared: Rc::new(Shared { library, names: Names::default(), frames: Vec::new() }.into()),
         start_mark: None,
         attempts: 0,
+        failures: 0,
         vm: None,
         stubs: Stubs::default(),
     })))
@@ -74,6 +77,7 @@ struct HotSpot {
     /// The address of [`CALL_RETURN`]. Until that is set, the tables may be half filled.
     start_mark: Option<u64>,
     attempts: u32,
+    failures: u32,
     vm: Option<Rc<Vm>>,
     stubs: Stubs,
 }
@@ -145,6 +149,10 @@ impl HotSpot {
     /// `None` while the JVM starts.
     fn read(&mut self, Process { memory, bias }: Process<'_>) -> Result<Option<Vm>, Notice> {
         if memory.u32(bias).is_none() {
+            self.failures += 1;
+            if self.failures < MAX_FAILURES {
+                return Ok(None);
+            }
             let text = "stacks have no Java frames: the JVM has ended, or its memory cannot be read; \
                         that takes root or CAP_SYS_PTRACE";
             return Err(Notice::new("language_frames_unavailable", text));

@@ -10,6 +10,8 @@ use crate::sample::{Sample, stack_copy, user_chain};
 
 /// Stands for C functions that could not be unwound. No code is there.
 const GAP: u64 = 1;
+/// The most that generated code pushes between leaving its anchor and calling C.
+const MAX_PUSHED: u64 = 64;
 /// rbp, rsp and rip, as a sample has them.
 const FRAME_REGISTERS: u64 = 0b111 << 6;
 /// Those that start a thread of the JVM, or its main thread.
@@ -106,10 +108,14 @@ impl Natives<'_> {
         let stack = size.and_then(|size| stack.get(..size)).unwrap_or(stack);
         let unwound =
             sample.symbolizer.unwind_frames(sample.event.pid, registers, stack, self.frames);
-        match self.frames.iter().position(|frame| self.code.contains(&frame.address)) {
-            Some(count) => self.frames.truncate(count),
-            None => (end == 0 && unwound == Unwound::Complete).then_some(())?,
-        }
-        Some(())
+        // C calls some stubs too, and those call C again. They lie well below the Java frames.
+        let is_java = |frame: &NativeFrame| {
+            let is_near = frame.stack_pointer.is_none_or(|at| end.saturating_sub(at) <= MAX_PUSHED);
+            is_near && self.code.contains(&frame.address)
+        };
+        let count = self.frames.iter().position(is_java);
+        self.frames.truncate(count.unwrap_or(usize::MAX));
+        self.frames.retain(|frame| !self.code.contains(&frame.address));
+        (count.is_some() || end == 0 && unwound == Unwound::Complete).then_some(())
     }
 }

@@ -192,22 +192,25 @@ CHECKED_ONCE int hotspot_stub(u32 slot)
 {
 	enum { CALL_STUB_REACH = 256 };
 	HOTSPOT_WORK(slot);
-	u64 start = own->blob, size = HOTSPOT_BLOB(u32, blob_size), sp = own->sp;
+	u64 start = own->blob, size = HOTSPOT_BLOB(u32, blob_size), sp = own->sp, anchor = own->thread + layout->thread_anchor;
 	s64 frame_size = 8 * (s64)HOTSPOT_BLOB(int, blob_frame_size);
 
-	if (own->state == HOTSPOT_CALLING) {
-		/* The only other stub that a method returns to stands for frames of a virtual thread that are on the heap. */
-		if (!layout->upcall_data || HOTSPOT_BLOB(u8, blob_kind) != layout->upcall_kind)
-			return 0;
-		return hotspot_entry(slot, sp + HOTSPOT_BLOB(u32, upcall_data) + layout->upcall_anchor);
+	if (own->state != HOTSPOT_CALLING && !hotspot_put(work, HOTSPOT_STUB, HOTSPOT_BLOB(u64, blob_name), own->pc))
+		return 0;
+	if (layout->upcall_data && HOTSPOT_BLOB(u8, blob_kind) == layout->upcall_kind) {
+		/* It moves the thread's anchor into its own frame for the time of the call. */
+		if (own->state == HOTSPOT_CALLING || !USER(u64, anchor + layout->anchor_sp))
+			anchor = sp + HOTSPOT_BLOB(u32, upcall_data) + layout->upcall_anchor;
+		return hotspot_entry(slot, anchor);
 	}
-	if (!hotspot_put(work, HOTSPOT_STUB, HOTSPOT_BLOB(u64, blob_name), own->pc))
+	/* The only other stub that a method returns to stands for frames of a virtual thread that are on the heap. */
+	if (own->state == HOTSPOT_CALLING)
 		return 0;
 	if (own->state == HOTSPOT_ANCHORED)
 		return hotspot_return(own, frame_size > 0 ? sp + frame_size : own->fp + 16, HOTSPOT_ANCHORED);
 	if (own->state == HOTSPOT_RUNNING) {
 		if (USER(u32, own->thread + layout->thread_state) != layout->state_in_java)
-			return hotspot_follow_anchor(slot, own->thread + layout->thread_anchor);
+			return hotspot_follow_anchor(slot, anchor);
 		if (own->pc - layout->call_return + CALL_STUB_REACH < 2 * CALL_STUB_REACH && hotspot_is_entry(own, own->fp))
 			return hotspot_go_to(own, layout->call_return, sp, own->fp, HOTSPOT_CALLING);
 		if (hotspot_leave_bare_stub(slot))
