@@ -1,5 +1,6 @@
 //! As `contend turns` of contend.c, for Rust.
 
+use std::hint::black_box;
 use std::sync::{Condvar, Mutex, RwLock, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -9,35 +10,38 @@ static TABLE: RwLock<()> = RwLock::new(());
 
 #[inline(never)]
 fn hold_mutex(keep: &mut dyn FnMut()) {
-    let _held = MUTEX.lock();
+    let held = MUTEX.lock();
     keep();
+    black_box(drop(held));
 }
 
 #[inline(never)]
 fn wait_mutex() {
-    drop(MUTEX.lock());
+    black_box(drop(MUTEX.lock()));
 }
 
 #[inline(never)]
 fn hold_reader(keep: &mut dyn FnMut()) {
-    let _held = TABLE.write();
+    let held = TABLE.write();
     keep();
+    black_box(drop(held));
 }
 
 #[inline(never)]
 fn wait_reader() {
-    drop(TABLE.read());
+    black_box(drop(TABLE.read()));
 }
 
 #[inline(never)]
 fn hold_writer(keep: &mut dyn FnMut()) {
-    let _held = TABLE.read();
+    let held = TABLE.read();
     keep();
+    black_box(drop(held));
 }
 
 #[inline(never)]
 fn wait_writer() {
-    drop(TABLE.write());
+    black_box(drop(TABLE.write()));
 }
 
 fn idle_on_condition() {

@@ -3,5 +3,6 @@
 
 mod planted;
 #[path = "../requests/played.rs"]
+#[allow(dead_code, reason = "another suite uses the rest")]
 mod played;
 mod scripted;

@@ -52,7 +52,7 @@ fn rows_of(output: &Output, waiter: &str, kind: &str) -> Vec<Value> {
 #[track_caller]
 fn assert_idlers_are_left_out(output: &Output) {
     const IDLE: [&str; 7] =
-        ["idle_on_", "mpmc", "Queue", "CountDownLatch", "Semaphore", "Event.wait", "_worker"];
+        ["idle_on_", "mpmc", "Queue.", "CountDownLatch", "Semaphore.", "Event.wait", "_worker"];
     let is_idle = |row: &Value| {
         let kind = row["kind"].as_str().unwrap();
         kind != "gil"
@@ -89,12 +89,13 @@ fn turns(options: &str, command: &[PathBuf]) -> Output {
 
 /// Attaches while the first wait is under way, and lets each end only once it has been reported.
 #[track_caller]
-fn assert_stuck(program: Run, locks: Locks<'_>) {
+fn assert_stuck(family: &str, program: Run, locks: Locks<'_>) {
     let names: Vec<_> = locks.iter().map(|(name, _)| *name).collect();
     let mut program = program.arg("stuck").arg(names.join(",")).pipe_stdin().spawn();
     program.wait_for_stdout("ready");
-    let watching =
-        perfscope!().words(&format!("locks -i 20ms --format json -p {}", program.pid())).spawn();
+    let watching = perfscope!()
+        .words(&format!("locks --only {family} -i 20ms --format json -p {}", program.pid()))
+        .spawn();
     let mut lines = program.take_stdin();
     for (name, kind) in locks {
         let is_reported = |line: &str| {
@@ -146,8 +147,8 @@ fn host_the_locks_of_musl_and_of_rust_are_found() {
 #[test]
 fn host_a_wait_from_before_the_attach_counts() {
     require!(tracepoint(FUTEX), program("cc"));
-    assert_stuck(Run::new(c().build()), &C_LOCKS[..2]);
-    assert_stuck(Run::new(c().build()), &C_LOCKS[5..6]);
+    assert_stuck("futex", Run::new(c().build()), &C_LOCKS[..2]);
+    assert_stuck("file", Run::new(c().build()), &C_LOCKS[5..6]);
 }
 
 #[test]
@@ -157,7 +158,7 @@ fn host_goroutines_count_though_they_block_no_thread() {
     let newest = go().compiler(&need::runtime_programs(NEWEST).join("go").display().to_string());
     assert_turns(&turns("", &[newest.build()]), GO_LOCKS);
     for program in [go().compiler("go"), newest] {
-        assert_stuck(Run::new(program.build()), GO_LOCKS);
+        assert_stuck("go", Run::new(program.build()), GO_LOCKS);
     }
 }
 
@@ -165,12 +166,13 @@ fn host_goroutines_count_though_they_block_no_thread() {
 fn host_pythons_locks_and_its_gil_are_found() {
     const NEWEST: &str = "python=3.14";
     require!(tracepoint(FUTEX), path("/usr/bin/python3"), runtime(NEWEST));
-    let output = turns("", &["/usr/bin/python3".into(), PYTHON.into()]);
+    let output = turns("--only futex", &["/usr/bin/python3".into(), PYTHON.into()]);
     assert_turns(&output, PYTHON_LOCKS);
     let mut hogged = rows_of(&output, "wait_in_turns", "gil");
     hogged.retain(|row| has(row, "holder", "hog_gil") || has(row, "holder", "main"));
     assert!(sum(&hogged, "total_ns") >= HOLD_NS, "{output}");
     assert_stuck(
+        "futex",
         Run::new(need::runtime_programs(NEWEST).join("python3")).arg(PYTHON),
         PYTHON_LOCKS,
     );
@@ -187,6 +189,7 @@ fn host_javas_monitors_and_locks_are_found() {
         let java =
             Run::new(programs.join("java")).words("-Xmx32m -XX:-UsePerfData -cp").arg(&classes);
         assert_stuck(
+            "futex",
             java.arg("Contend"),
             &[("monitor", "monitor"), ("lock", "java"), ("reader", "java")],
         );

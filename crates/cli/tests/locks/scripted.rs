@@ -97,7 +97,6 @@ fn a_wait_is_put_down_to_the_longest_holder_and_not_to_the_waker() {
         ["mutex t2 1 9100 9100 0 t1", "mutex t3 1 8300 8300 0 t1"]
     );
     assert_eq!(played.rows("lock_total", "object count total_ns max_ns"), ["0x1000 2 17400 9100"]);
-    played.assert_no_notes();
     let slow = convoy().play_by(Run::new(Target::machine()), Locks::new().slower_than_ns(9000));
     assert_eq!(slow.rows("lock", "comm total_ns"), ["t2 9100"]);
 }

@@ -12,7 +12,7 @@ fn the_records_of_a_real_run_are_printed_as_perf_does() {
     require!(program("perf"), tracepoint(CALLS));
     let folder = scratch();
     let folder = folder.path();
-    let record = format!("record -e {CALLS} --switch-events --namespaces");
+    let record = format!("record -o perf.data -e {CALLS} --switch-events --namespaces");
     perf(folder, &record).arg(worker()).arg("3").success();
     for (option, line) in [
         ("--show-task-events", "PERF_RECORD_FORK"),
@@ -33,7 +33,7 @@ fn the_records_of_a_real_run_are_printed_as_perf_does() {
 fn the_records_that_only_a_whole_machine_gives_are_printed_as_perf_does() {
     require!(program("perf"));
     let mut file = Synthetic::new(false);
-    file.side_band(1000).sample(2000, 0, &[0; 4]).lost(3000, 0, 7);
+    file.side_band(1000).lost(3000, 0, 7);
     let name = u64::from_le_bytes(*b"/group\0\0");
     let records: [(u64, u64, &[u64]); 6] = [
         (15, 0x6000, &[51 << 32 | 50]),
@@ -48,7 +48,7 @@ fn the_records_that_only_a_whole_machine_gives_are_printed_as_perf_does() {
         file.record(kind, misc, &[&Vec::from_iter(words.flat_map(u64::to_le_bytes))]);
     }
     let folder = scratch();
-    fs::write(folder.path().join("perf.data"), file.pipe()).unwrap();
+    fs::write(folder.path().join("perf.data"), file.file(8)).unwrap();
     for (kind, line) in [
         ("lost", "LOST lost 7"),
         ("switch", "CPU_WIDE OUT preempt"),
