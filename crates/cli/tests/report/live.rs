@@ -80,8 +80,7 @@ fn top_opens_callers_and_annotation_and_keeps_its_notices() {
     // The table that stays, and the export, have each sample once.
     let row = left.lines().find(|line| line.ends_with(" hot")).expect("the table stays");
     let folded = terminal.file("all.folded");
-    let weights =
-        folded.lines().filter_map(|line| line.split_once(";serve;hot ")?.1.parse::<u64>().ok());
+    let weights = folded.lines().filter_map(|line| line.split_once(";hot ")?.1.parse::<u64>().ok());
     assert_eq!(row.split_whitespace().nth(2), Some(&*weights.sum::<u64>().to_string()), "{left}");
 }
 
@@ -149,8 +148,8 @@ fn every_way_out_gives_the_terminal_back() {
 fn a_python_function_is_annotated_by_its_lines() {
     require!(root(), since("5.10"), program("tmux"), program("python3"));
     let folder = scratch();
-    let source = "import signal, time\n\ndef crunch():\n    while time.process_time() < 0.5:\n        \
-                  sum(range(50000))\n\ncrunch()\nsignal.pause()\n";
+    let source = "import time\n\ndef crunch():\n    while True:\n        sum(range(50000))\n        \
+                  time.sleep(0.005)\n\ncrunch()\n";
     let terminal = Terminal::run("top -- python3", write(folder.path(), "app.py", source));
     terminal.expect("", "? keys");
     terminal.expect("t s / c r u n c h Enter", "+ app.py crunch|");
@@ -160,4 +159,5 @@ fn a_python_function_is_annotated_by_its_lines() {
             |line: &str| line.contains('%') && line.ends_with("5          sum(range(50000))");
         screen.lines().any(is_hot)
     });
+    terminal.ends("C-c", 0);
 }
