@@ -234,8 +234,20 @@ INLINE u64 claim(struct hit *hit, u64 address, struct block *taken)
 
 INLINE struct call *call_at(struct thread *thread, u64 depth)
 {
+	/* The verifier has to see the bound tested, and before the address is made. */
 	__asm__ volatile("" : "+r"(depth));
-	return thread && depth < MAX_NESTING ? &thread->calls[depth] : 0;
+	if (!thread || depth >= MAX_NESTING)
+		return 0;
+	__asm__ volatile("" : "+r"(depth));
+	return &thread->calls[depth];
+}
+
+/* It has a frame of its own, as the deepest chain of calls has little stack to spare. */
+COLD void tell_unresized(u32 pid, u32 tid, u64 address)
+{
+	struct change change = { monotonic_ns(), pid, tid, UNRESIZED, address };
+
+	send(&change);
 }
 
 /* The block that a call was to resize stays as it was. */
@@ -248,11 +260,8 @@ CHECKED_ONCE int give_back(u64 tid, u64 depth)
 		return 0;
 	if (call->claim & WAS_IN_TABLE)
 		keep(&call->old);
-	if (call->claim & READER_HAS_IT) {
-		struct change change = { monotonic_ns(), thread->pid, tid, UNRESIZED, call->numbers[0] };
-
-		send(&change);
-	}
+	if (call->claim & READER_HAS_IT)
+		tell_unresized(thread->pid, tid, call->numbers[0]);
 	call->claim = 0;
 	return 0;
 }
@@ -507,12 +516,14 @@ SECTION("kprobe") int on_return(u64 *registers)
 	if (!call->block || (sample_bytes && random_number() * sample_bytes >> 32 >= (size ?: 1)))
 		return hit.keeps_sample != 0;
 	locate(&hit);
-	struct block block = { monotonic_ns(), thread->pid, thread->space, call->block, size, hit.change.at };
+	struct block *block = &call->old;
 
+	block->time_ns = monotonic_ns(), block->pid = thread->pid, block->space = thread->space;
+	block->address = call->block, block->size = size, block->site = hit.change.at;
 	if (sample_bytes || !hit.awaits)
-		keep(&block);
-	else if (take(thread->space, call->block, &block))
-		hand_over(&block);
+		keep(block);
+	else if (take(thread->space, call->block, block))
+		hand_over(block);
 	if (hit.awaits)
 		tell(&hit, ALLOCATED | AWAITS_SAMPLE, call->block, size);
 	return hit.keeps_sample != 0;
