@@ -310,6 +310,8 @@ pub(crate) fn function_table(profile: &Profile) -> Table {
             }
         }
     }
+    // A profile may know frames that none of its stacks has.
+    functions.retain(|function| function.counted_in != usize::MAX);
     functions.sort_by(|a, b| (b.own, b.total, &a.frame.name).cmp(&(a.own, a.total, &b.frame.name)));
 
     let mut table = Table::new("function")

@@ -130,7 +130,8 @@ fn every_way_out_gives_the_terminal_back() {
         terminal.signal(signal);
         terminal.ends("", status);
     }
-    assert!(watch("top --duration 50ms -p").ends("", 0).contains("0 samples of"));
+    let left = watch("top --duration 50ms -p").ends("", 0);
+    assert!(left.contains("0 samples of") && left.contains("(no rows)"), "{left}");
     assert!(
         Terminal::run("top --", "/no/such/program").ends("", 127).contains("command not found")
     );
