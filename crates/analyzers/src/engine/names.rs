@@ -93,8 +93,10 @@ impl Names {
         let Some(module) = self.symbolizer.module(location) else { return };
         let offset = (!module.is_kernel() && !module.is_jit()).then(|| location.offset());
         let build_id = module.build_id().map(|id| id.to_string()).unwrap_or_default();
+        let address = offset.and_then(|_| self.symbolizer.virtual_address(location));
         for frame in frames {
-            (frame.file_offset, frame.build_id) = (offset, build_id.clone());
+            (frame.file_offset, frame.address, frame.build_id) =
+                (offset, address, build_id.clone());
         }
     }
 

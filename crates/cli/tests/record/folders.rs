@@ -15,10 +15,11 @@ fn a_folder_gives_every_ring_s_events_in_order_and_names_a_damaged_file() {
     let on_both = format!("taskset -c 0 {0} 25 & taskset -c 1 {0} 25; wait", worker.display());
     for (name, options) in [("packed", "-z"), ("plain", "")] {
         let record = format!("record --threads -N {options} -o {name} -e {CALLS}");
-        perf(folder, &record).args(["sh", "-c", &on_both]).success();
+        perf(folder, &record).words("taskset -c 0 sh -c").arg(&on_both).success();
         let log = Log::of(&mut recording::open(folder.join(name)).unwrap());
         assert!(log.times.is_sorted() && log.error.is_none() && log.notices.is_empty(), "{log:?}");
-        assert_eq!(log.times.len(), 100);
+        let calls = ours(folder, &format!("script -i {name} -c worker")).success().stdout;
+        assert_eq!(calls.matches(CALLS).count(), 100);
         let script = format!("script -i {name}");
         assert_same_text(&ours(folder, &script).success(), &perf(folder, &script).success());
     }

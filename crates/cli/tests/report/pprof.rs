@@ -13,6 +13,10 @@ fn pprof_has_the_time_of_each_sample_and_finds_the_instructions() {
     let ours = |words: &str| perfscope!().words(words).current_dir(folder.path());
     let live =
         ours("profile -F 500 --record run.data --export live.pb.gz --format json --").arg(&program);
+    // Even a machine that has a cycle counter is sampled by its clock.
+    let pmu = Workload::c("pretend-pmu.so", include_str!("../hardware/pretend_pmu.c"));
+    let live =
+        live.env("LD_PRELOAD", pmu.flags(["-shared", "-fPIC"]).build()).env("PRECISION", "0");
     let rows = live.success().table("function");
     let samples: u64 = rows.iter().map(|row| row["self"].as_u64().unwrap()).sum();
     ours("report -i run.data --stdio --export later.pb.gz").success();

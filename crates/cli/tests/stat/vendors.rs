@@ -64,11 +64,11 @@ fn numbers(counter: &Counter) -> Vec<String> {
 #[test]
 fn every_core_event_of_five_processors_encodes_as_in_perf() {
     for (cpuid, count, digest) in [
-        (SKYLAKE, 0, 0),
-        (SAPPHIRE_RAPIDS, 0, 0),
-        (ALDER_LAKE, 0, 0),
-        (ZEN_4, 0, 0),
-        (NEOVERSE_V1, 0, 0),
+        (SKYLAKE, 470, 0x5c22_6755_b556_1863),
+        (SAPPHIRE_RAPIDS, 411, 0xa3c9_56b7_8712_4fd7),
+        (ALDER_LAKE, 530, 0x6064_0364_496d_6764),
+        (ZEN_4, 336, 0xd620_2b44_abd1_0786),
+        (NEOVERSE_V1, 131, 0xb994_9910_3dc1_8b56),
     ] {
         let (_root, pmus) = machine(cpuid);
         let mut lines = Vec::new();

@@ -10,6 +10,7 @@ use crate::model::{FrameId, FrameKind, Profile, Unit};
 
 const CPU_TIME: (&[u8], &[u8]) = (b"cpu", b"nanoseconds");
 /// A profile spans processes, which map a file at different addresses. So each file gets a range of this size.
+/// The main program keeps its own addresses, as `go tool pprof -disasm` can translate none.
 const MAPPING_SIZE: u64 = 1 << 40;
 
 /// A binary's path and build id.
@@ -20,6 +21,8 @@ type Module<'a> = (&'a [u8], &'a str);
 struct Mapping {
     /// The lowest and highest file offset that was seen.
     offsets: Option<(u64, u64)>,
+    /// The address of the file's first byte.
+    base: u64,
     has_lines: bool,
     has_inlines: bool,
 }
@@ -85,6 +88,11 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
         let (mapping, offset) =
             (&mut mappings[number as usize], real.file_offset.filter(|&at| at < MAPPING_SIZE));
         if let Some(at) = offset {
+            if mapping.offsets.is_none() {
+                let own =
+                    real.address.filter(|_| number == 0).map(|address| address.wrapping_sub(at));
+                mapping.base = own.unwrap_or((number + 1).wrapping_mul(MAPPING_SIZE));
+            }
             mapping.offsets =
                 Some(mapping.offsets.map_or((at, at), |(low, high)| (low.min(at), high.max(at))));
         }
@@ -94,7 +102,7 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
         message.nested(4, |m| {
             m.number(1, id)
                 .number(2, number + 1)
-                .number(3, offset.map_or(0, |at| address(number + 1, at)));
+                .number(3, offset.map_or(0, |at| mapping.base.wrapping_add(at)));
             for frame in group.iter().map(|&frame| profile.resolve(frame)) {
                 let function = functions.of((&frame.name, &frame.file)) + 1;
                 m.nested(4, |m| _ = m.number(1, function).number(2, frame.line));
@@ -108,7 +116,9 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
             if let Some((low, high)) = mapping.offsets {
                 // memory_start, memory_limit, file_offset, in whole pages
                 let (low, high) = (low & !0xfff, (high | 0xfff) + 1);
-                m.number(2, address(id, low)).number(3, address(id, high)).number(4, low);
+                m.number(2, mapping.base.wrapping_add(low))
+                    .number(3, mapping.base.wrapping_add(high))
+                    .number(4, low);
             }
             // has_functions, which keeps pprof from naming them anew; has_filenames, has_line_numbers, has_inline_frames
             m.number(7, true)
@@ -136,10 +146,6 @@ pub(super) fn write(out: &mut impl Write, profile: &Profile, run: &Pictures) -> 
     let mut gzip = GzEncoder::new(out, Compression::fast());
     gzip.write_all(&message.0)?;
     gzip.finish().map(drop)
-}
-
-fn address(mapping_id: u64, file_offset: u64) -> u64 {
-    mapping_id.wrapping_mul(MAPPING_SIZE).wrapping_add(file_offset)
 }
 
 /// The outermost module of the heaviest stack that has one which is no library or kernel.

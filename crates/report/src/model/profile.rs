@@ -57,6 +57,8 @@ pub struct Frame {
     pub kind: FrameKind,
     /// Where in the binary's file the instruction is, if an export has a use for that.
     pub file_offset: Option<u64>,
+    /// Its address as the binary's own tables have it, likewise.
+    pub address: Option<u64>,
     /// The binary's build id in hex, likewise; or nothing.
     pub build_id: String,
 }
