@@ -176,7 +176,7 @@ fn host_samples_in_prologues_builtins_and_patterns_have_their_true_callers() {
     require!(root(), runtime(CONDA[0]), runtime(CONDA[1]));
     let folder = scratch();
     let folded = folder.path().join("mixed.folded");
-    for (node, method) in nodes().into_iter().zip(["fp", "dwarf,8192"].into_iter().cycle()) {
+    for (node, method) in nodes().into_iter().zip(["fp", "dwarf"].into_iter().cycle()) {
         let server = warm(&node, "", "mixed");
         let thread = server.pid().to_string();
         perfscope!("profile", "--call-graph", method, "-t", thread, "--export", folded)

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use crate::memory::Memory;
 
 const EXIT_SIZE: u32 = 4;
+const LOOP_ALIGNMENT: u32 = 64;
+const TRAP: u8 = 0xcc;
 
 /// The offset at which each run of instructions begins, and its call. `body` has the instructions, which end in the
 /// exits, and at `size` the table of safepoints.
@@ -25,7 +27,7 @@ pub(super) fn runs(
     };
     let target =
         |end: u32, distance: [u8; 4]| end.wrapping_add_signed(i32::from_le_bytes(distance));
-    let (mut points, mut slow_paths) = (BTreeMap::from([(0, 0)]), Vec::new());
+    let (mut points, mut jumps) = (BTreeMap::from([(0, 0)]), Vec::new());
     for at in 0..exits {
         match code[at as usize..] {
             // A conditional jump
@@ -34,12 +36,9 @@ pub(super) fn runs(
             }
             // `mov %rbp, %rsp; pop %rbp`
             [0x48, 0x8b, 0xe5, 0x5d, ..] => _ = points.insert(at, 0),
-            // A slow path ends in a jump back and a trap.
-            [0xe9, a, b, c, 0xff, 0xcc, ..] => {
-                slow_paths.push((at + 5, target(at + 5, [a, b, c, 0xff])))
-            }
-            [0xeb, a @ 0x80..=0xff, 0xcc, ..] => {
-                slow_paths.push((at + 2, target(at + 2, [a, 0xff, 0xff, 0xff])));
+            [0xe9, a, b, c, 0xff, ..] => jumps.push((at + 5, target(at + 5, [a, b, c, 0xff]))),
+            [0xeb, a @ 0x80..=0xff, ..] => {
+                jumps.push((at + 2, target(at + 2, [a, 0xff, 0xff, 0xff])))
             }
             _ => {}
         }
@@ -47,11 +46,20 @@ pub(super) fn runs(
     for (returns_to, exit) in safepoints(body.get(size as usize..)?)? {
         points.insert(returns_to.checked_sub(1).filter(|&at| at < exits)?, call_of_exit(exit)?);
     }
-    let mut start = None;
-    for (end, back) in slow_paths {
+    let mut slow_path = None;
+    for (end, back) in jumps.into_iter().filter(|(end, back)| back < end) {
         let (before, after) = (points.range(..=back).next_back(), points.range(back..).next());
-        let (_, &call) = before.into_iter().chain(after).min_by_key(|(at, _)| at.abs_diff(back))?;
-        for at in start.replace(end + 1).into_iter().chain([end]) {
+        let (_, &near) = before.into_iter().chain(after).min_by_key(|(at, _)| at.abs_diff(back))?;
+        let mut inside = points.range(back..end).map(|(_, &call)| call);
+        let (first, last) = (inside.clone().next(), inside.next_back());
+        let edges = match code.get(end as usize) {
+            // A slow path goes with the code that it jumps back to. A trap parts it from the next.
+            Some(&TRAP) => [slow_path.replace(end + 1).zip(Some(near)), Some((end, near))],
+            // The ends of a loop go with what is inside it.
+            _ if back % LOOP_ALIGNMENT == 0 => [Some(back).zip(first), Some(end - 1).zip(last)],
+            _ => continue,
+        };
+        for (at, call) in edges.into_iter().flatten() {
             points.entry(at).or_insert(call);
         }
     }
