@@ -5,7 +5,7 @@ use perfscope_testkit::{Run, Workload, perfscope, require, scratch};
 
 #[test]
 fn pprof_has_the_time_of_each_sample_and_finds_the_instructions() {
-    require!(program("go"), program("objdump"), root());
+    require!(program("go"), program("cc"), root());
     let source = "#include <time.h>
         __attribute__((noinline)) void spin(void) { for (volatile int i = 0; i < 1000000; i++) {} }
         int main(void) { while (clock() < CLOCKS_PER_SEC / 10) spin(); }";
@@ -33,7 +33,7 @@ fn pprof_has_the_time_of_each_sample_and_finds_the_instructions() {
             top.contains(&format!("Build ID: {}", BuildId::of_file(&program).unwrap().unwrap())),
             "{top}"
         );
-        let code = pprof("-disasm ^spin$");
+        let code = pprof("-disasm spin");
         let is_hot = |line: &&str| {
             line.contains(": ")
                 && line.split_whitespace().next().is_some_and(|it| it.ends_with("ms"))

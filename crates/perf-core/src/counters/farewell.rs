@@ -17,8 +17,9 @@ use crate::live::ring::Ring;
 use crate::record::{Header, kind};
 use crate::{Attr, Error, Result};
 
-/// For each CPU. With the usual events, it has room for 400 switches between two looks.
-const PAGES: usize = 64;
+/// Shared among the CPUs. A switch takes about 500 bytes with the usual events.
+const PAGES: usize = 4096;
+const FEWEST_PAGES: usize = 64;
 /// A ring with less room than this may have refused a sample.
 const MARGIN: usize = 1 << 10;
 
@@ -30,6 +31,7 @@ pub(super) struct Farewells {
     rings: Vec<Ring>,
     /// By the id that its samples carry.
     samplers: BTreeMap<u64, Sampler>,
+    pages: usize,
     width: usize,
     /// Each thread's last values.
     latest: Parts,
@@ -51,9 +53,11 @@ impl Farewells {
         let exit = TraceFs::find_or_mount()?.format("sched", "sched_process_exit")?.id();
         let occasions =
             [(pmu::SOFTWARE, software::CONTEXT_SWITCHES), (pmu::TRACEPOINT, exit.into())];
+        let cpus: BTreeSet<_> = gauges.iter().map(|gauge| gauge.place.cpu).collect();
         let mut farewells = Self {
             rings: Vec::new(),
             samplers: BTreeMap::new(),
+            pages: (PAGES / cpus.len().next_power_of_two()).max(FEWEST_PAGES),
             width: gauges.len(),
             latest: Parts::new(),
             ended: BTreeSet::new(),
@@ -75,7 +79,7 @@ impl Farewells {
             let Gauge { place, descriptor: leader, .. } = &gauges[leader];
             let ring = *ring_of.entry(place.cpu).or_insert(self.rings.len());
             if ring == self.rings.len() {
-                self.rings.push(Ring::open(&idle(), *place, PAGES)??);
+                self.rings.push(Ring::open(&idle(), *place, self.pages)??);
             }
             // A sample is taken before the other events hear of its switch. The first sampler has counted it.
             let position = |(position, &at): (usize, &usize)| {
@@ -110,7 +114,8 @@ impl Farewells {
     /// Takes the samples so far.
     pub(super) fn gather(&mut self) {
         for ring in &mut self.rings {
-            let is_full = |fullest: usize| fullest + MARGIN > PAGES * rustix::param::page_size();
+            let is_full =
+                |fullest: usize| fullest + MARGIN > self.pages * rustix::param::page_size();
             self.has_lost |= is_full(ring.exchange());
             while let Some((header, record)) = ring.peek() {
                 let words = record[Header::SIZE..].as_chunks::<8>().0;
