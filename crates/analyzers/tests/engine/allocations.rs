@@ -61,6 +61,15 @@ fn tracing_allocates_nothing() {
 }
 
 #[test]
+fn tracing_calls_allocates_nothing() {
+    require!(tracepoints(), program("cc"));
+    for format in [Format::Text, Format::Json] {
+        let calls = perfscope_analyzers::CallTrace::new().calls("getppid".parse().unwrap());
+        assert_eq!(allocations(calls, format), 0, "{format}");
+    }
+}
+
+#[test]
 fn pairing_allocates_nothing() {
     require!(tracepoints(), program("cc"));
     let pairs =

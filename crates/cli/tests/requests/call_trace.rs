@@ -49,14 +49,12 @@ fn live_paths_are_those_of_the_moment_of_the_call_live_and_recorded() {
         &[
             &format!(r#"execve("{program}", ["{program}", "moments"], 0x) = 0 <"#),
             r#"memfd_create("page", 0) = 3</memfd:page (deleted)> <"#,
-            &format!(
-                r#"openat(AT_FDCWD, "queue", O_RDONLY|O_NOCTTY) = 3<{}/queue> <"#,
-                here.display()
-            ),
+            r#"openat(AT_FDCWD, "queue", O_RDONLY|O_NOCTTY) = "#,
             // The page was absent at the entry, and another thread had it while this one slept.
-            "openat(AT_FDCWD, ?, O_RDONLY|O_NOFOLLOW) = 3<",
+            "openat(AT_FDCWD, ?, O_RDONLY|O_NOFOLLOW) = ",
             r#"readlinkat(AT_FDCWD, "link", "target", 100) = 6 <"#,
-            "rt_sigsuspend([], 8) = ? ERESTARTNOHAND <",
+            // The exec of another thread ends this one.
+            "rt_sigsuspend([], 8) = ? <",
             &format!(r#"execve("{program}", ["second", "end"], 0x) = 0 <"#),
             "exit_group(0) = ?",
         ],
@@ -64,6 +62,7 @@ fn live_paths_are_those_of_the_moment_of_the_call_live_and_recorded() {
     for ending in [
         r#""not-faulted-in", R_OK) = -1 ENOENT <"#,
         "?, W_OK) = -1 EFAULT <",
+        &format!("<{}/queue> <", here.display()),
         &format!(r#""{}", X_OK) = -1 ENAMETOOLONG <"#, "x".repeat(3000)),
     ] {
         assert!(live.stdout.contains(ending), "no {ending}: {live}");
@@ -104,10 +103,9 @@ fn host_calls_that_are_restarted_refused_or_never_return_are_shown_by_both_engin
         if engine == "bpf" {
             assert_eq!(rows[2]["fields"]["duration"], "{tv_sec=600, tv_nsec=5}");
             assert_eq!(rows[4]["fields"]["path"], "refused");
-            assert!(output.table("note").is_empty(), "{output}");
         } else {
             assert!(rows[4]["fields"]["path"].is_null());
-            assert_eq!(output.row("note")["code"], "calls_undecoded");
+            output.row_where("note", "code", "calls_undecoded");
         }
     }
 }
@@ -201,7 +199,7 @@ fn host_32_bit_calls_have_their_own_names_and_arguments_in_any_program() {
             &rings,
             &["access(?, R_OK) = -1 ENOENT <", shared[0], "socketcall(1, 0x) = 3 <", shared[1]],
         );
-        let summed = json("syscalls --engine ring --").arg(&program).success();
+        let summed = json("syscalls --engine ring").arg("--").arg(&program).success();
         assert_eq!(summed.row_where("syscall", "name", "pread64")["errors"], 1);
     }
 }

@@ -1,6 +1,7 @@
 /* Sends a record of each system call, with what its arguments meant when it was made.
  *
- * It takes the target from tasks.h but keeps its own table of threads, since seats need a newer kernel than Linux 5.10. */
+ * It takes the target from tasks.h but keeps its own table of threads, since seats need a newer kernel than Linux 5.10.
+ * Most kernels allow a chain of functions 512 bytes of stack, and `take_step` has half of that. */
 #include "tasks.h"
 
 #include "call_pieces.h"
@@ -157,7 +158,9 @@ INLINE struct plan *begin_call(struct work *work, struct thread *thread, u32 abi
 
 	if (!plan)
 		return 0;
-	*call = (struct call){ VERSION, abi, ENTERED, .number = number, thread->tid, current_cpu(), thread->pid };
+	call->version = VERSION, call->abi = abi, call->stage = ENTERED, call->is_killed = 0, call->size = call->resumed = 0;
+	call->number = number, call->thread = thread->tid, call->cpu = current_cpu(), call->pid = thread->pid;
+	call->start_ns = call->end_ns = call->values[RESULT] = 0;
 #pragma unroll
 	for (int i = 0; i < ARGUMENTS; i++)
 		call->values[i] = work->registers[argument_places[MASKED(abi, 1)][i] & 63] & (~0ULL >> 32 * abi);
@@ -287,7 +290,8 @@ SECTION("raw_tracepoint") int on_sys_enter(u64 *context)
 	call->start_ns = monotonic_ns();
 	if (plan->kind == NEVER_RETURNS) {
 		call->stage = NEVER_RETURNED;
-		send_call(context, call, sizeof work->pieces);
+		if (!than_ns && !only_failed)
+			send_call(context, call, sizeof work->pieces);
 		return 0;
 	}
 	__asm__ volatile("" : "+r"(size));
@@ -324,10 +328,6 @@ CHECKED_ONCE int begin_at_exit(u32 slot, u64 registers, s64 result, u32 stage)
 	if (number == -1 || !plan || !plan->is_wanted || ((plan->kind == CLONES || plan->kind == EXECUTES) && !result))
 		return 0;
 	work->call.stage = stage;
-	if (stage == REFUSED)
-		take_entry_steps(slot, plan, ~0);
-	else if (was_always_alone(task))
-		catch_up(slot, ~0);
 	return 1;
 }
 
@@ -385,6 +385,8 @@ SECTION("raw_tracepoint") int on_sys_exit(u64 *context)
 		unread = thread->unread_steps;
 	} else if (!begin_at_exit(SLOT, context[0], result, phase == BETWEEN ? REFUSED : BEGUN_EARLIER)) {
 		return 0;
+	} else if (phase == BETWEEN || was_always_alone(task)) {
+		catch_up(SLOT, ~0);
 	}
 	plan = plan_of(call->abi, call->number);
 	if (!plan)
