@@ -13,6 +13,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         binary.versions(function.address);
         binary.frame_address(middle);
         let _ = (binary.entry(function.address), binary.endings(function.address));
+        binary.emulated_entry(function.address, &[5, 4]);
+        binary.last_jumps(function.address);
         let _ = (binary.check_instruction(middle), binary.breakpoint_for(middle));
     }
 });

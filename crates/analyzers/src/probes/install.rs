@@ -156,7 +156,8 @@ impl InstalledProbes {
                     (Some(Subject::Named { .. }), Some(file)) => file.name.display().to_string(),
                     // Its file has been taken out of it, for being written to.
                     (Some(Subject::Named { name, .. }), None) => name.clone(),
-                    _ => "a file with a malloc".into(),
+                    (Some(Subject::Heap(..)), _) => "a file with a malloc".into(),
+                    _ => "a file that it can be put in".into(),
                 };
                 (&*placed.title, files)
             },

@@ -32,30 +32,39 @@ pub struct LastJump {
     pub condition: Option<u8>,
     /// The DWARF number of the register that holds the result.
     pub result: u16,
+    /// Whether a walk by frame pointers finds the same callers here as at the return.
+    pub keeps_frame_chain: bool,
     /// The stack pointer at the return: the stack or frame pointer here, by its DWARF number, plus an offset.
     pub stack_pointer: (u16, u32),
 }
 
 impl Binary {
     /// An instruction that the kernel emulates, and that runs once each time that the one at `entry` does, with the
-    /// same stack and the same values in the registers with these DWARF numbers. It needs the `disassemble` feature.
-    pub fn emulated_entry(&mut self, entry: u64, registers: &[u16]) -> Option<u64> {
+    /// same stack. It also gives the registers that by then hold what `registers` did, all by their DWARF numbers. It
+    /// needs the `disassemble` feature.
+    pub fn emulated_entry(&mut self, entry: u64, registers: &[u16]) -> Option<(u64, Vec<u16>)> {
         let mut walk = Walk::entered_at(self, entry).ok().filter(is_plain)?;
+        // The register whose first value each one has.
+        let mut origins: [Option<u16>; 16] = std::array::from_fn(|number| Some(number as u16));
         let mut address = entry;
         for _ in 0..MAX_FORWARDS {
             let instruction = decode(&walk, address)?;
             if is_emulated(&instruction) {
-                return walk.check(address).is_ok().then_some(address);
+                walk.check(address).ok()?;
+                let holder = |&wanted: &u16| origins.iter().position(|it| *it == Some(wanted));
+                let holders = registers.iter().map(|wanted| Some(holder(wanted)? as u16));
+                return Some((address, holders.collect::<Option<_>>()?));
             }
-            let is_needed =
-                |it: u16| registers.contains(&it) || [FRAME_POINTER, STACK_POINTER].contains(&it);
-            let moves_stack = matches!(instruction.mnemonic(), Mnemonic::Pop | Mnemonic::Leave);
+            let register = written(&instruction)?;
+            let moves_stack = instruction.mnemonic() == Mnemonic::Pop
+                || matches!(register, Some(FRAME_POINTER | STACK_POINTER));
             address = instruction.next_ip();
-            if written(&instruction)?.is_some_and(is_needed)
-                || moves_stack
-                || walk.targets.contains(&address)
-            {
+            if moves_stack || walk.targets.contains(&address) {
                 return None;
+            }
+            if let Some(register) = register {
+                let source = copied(&instruction).and_then(|source| origins[usize::from(source)]);
+                origins[usize::from(register)] = source;
             }
         }
         None
@@ -95,6 +104,7 @@ impl Search<'_, '_> {
     /// Goes back through the straight code before a return, and takes every jump that leads into it.
     fn before(&mut self, end: u64) -> Option<Vec<LastJump>> {
         let (mut address, mut result, mut jumps) = (end, RESULT, Vec::new());
+        let mut is_restored = true;
         for _ in 0..MAX_BACKWARDS {
             let sources = self.sources.get(&address).cloned().unwrap_or_default();
             let is_target = self.walk.targets.contains(&address);
@@ -102,16 +112,18 @@ impl Search<'_, '_> {
                 return None;
             }
             for source in sources {
-                jumps.push(self.last_jump(source, true, result)?);
+                jumps.push(self.last_jump(source, true, result, is_restored)?);
             }
             let earlier = self.walk.steps.range(..address).next_back().map(|(_, step)| *step);
             match earlier.filter(|step| step.end() == address).map(|it| (it.address, it.kind)) {
                 Some((source, Kind::Branch(_))) => {
-                    jumps.push(self.last_jump(source, false, result)?)
+                    jumps.push(self.last_jump(source, false, result, is_restored)?)
                 }
                 Some((earlier, Kind::Next | Kind::Padding)) => {
                     let instruction = decode(self.walk, earlier)?;
-                    if written(&instruction)? == Some(result) {
+                    let register = written(&instruction)?;
+                    is_restored &= register != Some(FRAME_POINTER);
+                    if register == Some(result) {
                         result = copied(&instruction)?;
                     }
                     address = earlier;
@@ -126,14 +138,22 @@ impl Search<'_, '_> {
         None
     }
 
-    fn last_jump(&mut self, address: u64, is_taken: bool, result: u16) -> Option<LastJump> {
+    /// `is_restored` says that the frame pointer is the caller's.
+    fn last_jump(
+        &mut self,
+        address: u64,
+        is_taken: bool,
+        result: u16,
+        is_restored: bool,
+    ) -> Option<LastJump> {
         let instruction = decode(self.walk, address).filter(is_emulated)?;
         self.walk.check(address).ok()?;
         let (base, offset) = self.walk.binary.frame_address(address)?;
         [FRAME_POINTER, STACK_POINTER].contains(&base).then_some(())?;
         let condition = condition(&instruction).map(|code| code ^ u8::from(!is_taken));
         let stack_pointer = (base, u32::try_from(offset.checked_sub(8)?).ok()?);
-        Some(LastJump { address, condition, result, stack_pointer })
+        let keeps_frame_chain = is_restored || stack_pointer == (FRAME_POINTER, 8);
+        Some(LastJump { address, condition, result, keeps_frame_chain, stack_pointer })
     }
 
     /// Whether a jump is in no loop, and few of `all` can follow it. A path through a call is slow anyway, and

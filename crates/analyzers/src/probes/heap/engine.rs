@@ -63,11 +63,11 @@ impl HeapEngine {
             };
             output.notice(&Notice::progress("engine", text));
         }
-        // In the middle of a function the frame pointer may hold anything.
         let by_dwarf = matches!(unwind, Some(Unwind::Dwarf { .. }));
         let layout = Layout {
             in_kernel: why_not.is_none(),
-            moves_returns: why_not.is_none() && by_dwarf,
+            by_dwarf,
+            // Only at a function's first instruction does the kernel look for a caller that made no frame.
             moves_frees: by_dwarf || !free_stacks,
         };
         for request in requests {

@@ -108,10 +108,11 @@ impl Heap {
 /// Where the breakpoints go, and what they fetch.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
-    /// Whether they are for the eBPF programs.
+    /// Whether they are for the eBPF programs, which can see a return at a jump that leads to it.
     in_kernel: bool,
-    /// Whether returns and frees may be seen at the nearest instructions that the kernel emulates, as calls are.
-    moves_returns: bool,
+    /// Whether stacks can be taken where the frame pointer holds something else.
+    by_dwarf: bool,
+    /// Whether frees may be seen at the nearest instruction that the kernel emulates, as calls are.
     moves_frees: bool,
 }
 
@@ -119,7 +120,7 @@ impl Layout {
     /// Writes it into the text of one of [`Heap::requests`], as letters after the event's name.
     fn apply(self, text: &mut String) {
         if let Some(event) = EVENTS.iter().find(|event| text.starts_with(&format!("{event}@"))) {
-            let flags = [(self.in_kernel, 'k'), (self.moves_returns, 'r'), (self.moves_frees, 'f')];
+            let flags = [(self.in_kernel, 'k'), (self.by_dwarf, 'd'), (self.moves_frees, 'f')];
             let letters: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
             text.insert_str(event.len(), &format!("/{letters}"));
         }
@@ -130,10 +131,10 @@ impl Layout {
 pub(super) fn parse(text: &str) -> Option<(usize, Vec<CodeFile>, Layout)> {
     let (event, files) = text.split_once('@')?;
     let (event, letters) = event.split_once('/').unwrap_or((event, ""));
-    let [in_kernel, moves_returns, moves_frees] = ['k', 'r', 'f'].map(|it| letters.contains(it));
+    let [in_kernel, by_dwarf, moves_frees] = ['k', 'd', 'f'].map(|it| letters.contains(it));
     let position = EVENTS.iter().position(|own| *own == event)?;
     let files = files.split('\0').filter_map(|path| CodeFile::at(path.as_ref())).collect();
-    Some((position, files, Layout { in_kernel, moves_returns, moves_frees }))
+    Some((position, files, Layout { in_kernel, by_dwarf, moves_frees }))
 }
 
 /// The shared allocators that any program there could load.

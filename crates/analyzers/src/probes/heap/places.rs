@@ -162,7 +162,7 @@ impl Places<'_> {
                 false => self.binary.endings_after_jump(address),
             };
             let endings = endings.map_err(|why| why.to_string())?;
-            if self.layout.moves_returns {
+            if self.layout.in_kernel {
                 self.add_last_jumps(address, &endings.returns);
             }
             returns.extend(endings.returns);
@@ -216,6 +216,7 @@ impl Places<'_> {
         };
         for (address, jumps) in std::mem::take(&mut self.last_jumps) {
             let stand_in = |jump: &LastJump| {
+                (self.layout.by_dwarf || jump.keeps_frame_chain).then_some(())?;
                 let numbers = vec![machine.register(jump.result)?];
                 place_word::encode(machine, 0, &numbers, Some(jump))?;
                 let reading = Reading { shape: 0, numbers, jump: Some(*jump) };
@@ -229,11 +230,19 @@ impl Places<'_> {
             }
         }
         for (event, address) in std::mem::take(&mut self.entries) {
-            let Some(reading) = self.events[event].get(&address).cloned() else { continue };
+            let Some(mut reading) = self.events[event].get(&address).cloned() else { continue };
             let registers = reading.numbers.iter().filter_map(|it| machine.register_named(it));
-            if let Some(to) = self.binary.emulated_entry(address, &registers.collect::<Vec<_>>())
+            if let Some((to, holders)) =
+                self.binary.emulated_entry(address, &registers.collect::<Vec<_>>())
                 && (uses(&self.events, address), uses(&self.events, to)) == (1, 0)
             {
+                let moved =
+                    reading.numbers.iter_mut().filter(|it| machine.register_named(it).is_some());
+                for (number, holder) in
+                    moved.zip(holders.into_iter().filter_map(|it| machine.register(it)))
+                {
+                    *number = holder;
+                }
                 self.events[event].remove(&address);
                 self.events[event].insert(to, reading);
             }

@@ -509,6 +509,9 @@ SECTION("kprobe") int on_return(u64 *registers)
 	if (!call)
 		return 0;
 	hit.change.pid = thread->pid, hit.change.space = thread->space, hit.change.at = call->caller;
+	/* A walk by frame pointers takes the caller from the top of the stack. */
+	if (walk == BY_FRAME_POINTERS)
+		hit.sp = sp;
 	if (call->claim)
 		free_old(&hit, call);
 	u64 size = call->size;
