@@ -17,6 +17,7 @@ const SILENCE: &str = r#"#define _GNU_SOURCE
 const THREADS: &str = r#"#define _GNU_SOURCE
     #include <pthread.h>
     #include <sched.h>
+    #include <signal.h>
     #include <stdlib.h>
     #include <unistd.h>
     static cpu_set_t allowed;
@@ -32,7 +33,11 @@ const THREADS: &str = r#"#define _GNU_SOURCE
     int main(int count, char **words) {
         pthread_t one, two;
         sched_getaffinity(0, sizeof allowed, &allowed);
-        if (count > 1 && fork() == 0) close(1), close(2), sleep(2), _exit(0);
+        pid_t watcher = getppid();
+        if (count > 1 && fork() == 0) {
+            for (close(1), close(2); kill(watcher, 0) == 0;) usleep(20000);
+            _exit(0);
+        }
         pthread_create(&one, NULL, work, "20"), pthread_create(&two, NULL, work, "30");
         work("10");
         return pthread_join(one, NULL) + pthread_join(two, NULL);
