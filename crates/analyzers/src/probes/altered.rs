@@ -3,17 +3,17 @@
 //! The kernel ties a probe to a file. It sets none in a copy, takes a breakpoint that was copied for the program's own,
 //! which is fatal, and runs the file's instruction in place of one that the program has patched.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use perfscope_base::proc::{self, Region};
 use perfscope_core::{Error, ErrorKind, Result};
 use perfscope_symbols::{Binary, DebugSearch};
 use perfscope_tracefs::Probe;
 
-use super::file::CodeFile;
+use super::file::{CodeFile, folders_in};
 use super::target_code::TargetCode;
 
 /// The kernel's breakpoint: `brk #5` or `int3`.
@@ -29,19 +29,63 @@ pub(super) struct Mover {
     file: Option<&'static str>,
 }
 
-const MOVERS: [Mover; 6] = [
-    Mover { words: "--use-largepages=on", file: Some("node") },
-    Mover { words: "--use-largepages=silent", file: Some("node") },
-    Mover { words: "opcache.huge_code_pages=1", file: Some("php") },
-    Mover { words: "opcache.huge_code_pages=On", file: Some("php") },
-    Mover { words: "HUGETLB_ELFMAP=", file: None },
+const MOVERS: [Mover; 5] = [
+    Mover { words: "--use-largepages", file: Some("node") },
+    Mover { words: "--use_largepages", file: Some("node") },
+    Mover { words: "opcache.huge_code_pages", file: Some("php") },
+    Mover { words: "HUGETLB_ELFMAP", file: None },
     Mover { words: "liblppreload.so", file: None },
 ];
+/// Any other value counts as on, as does one that is not known until the command runs.
+const OFF: [&str; 5] = ["0", "off", "no", "none", "false"];
+/// Where distributions and PHP's own images keep its settings. Those below `/etc` may have a version in their name.
+const PHP_FOLDERS: [&str; 2] = ["/etc", "/usr/local/etc"];
+/// As far down as `php/8.2/fpm/conf.d/10-opcache.ini`.
+const PHP_DEPTH: u32 = 4;
+const MAX_INI_BYTES: u64 = 1 << 20;
 
 impl Mover {
-    /// Those that a command's word, a script's line or a variable holds.
+    /// Those that a command line, a variable, or a line of a script or of an ini file turns on.
     pub(super) fn among(text: &[u8]) -> impl Iterator<Item = &'static Self> {
-        MOVERS.iter().filter(move |mover| holds(text, mover.words))
+        let is_comment = text.trim_ascii_start().starts_with(b";");
+        MOVERS.iter().filter(move |mover| !is_comment && mover.is_on_in(text))
+    }
+
+    fn is_on_in(&self, text: &[u8]) -> bool {
+        memchr::memmem::find_iter(text, self.words).any(|at| {
+            let rest = text[at + self.words.len()..].iter();
+            let value = rest.skip_while(|byte| b" \t=\"'".contains(byte));
+            let value: Vec<u8> =
+                value.take_while(|it| it.is_ascii_alphanumeric()).copied().collect();
+            !OFF.iter().any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
+        })
+    }
+
+    /// Those in the ini files that PHP reads unasked, if it is among `files`.
+    pub(super) fn of_php(files: &[CodeFile]) -> Vec<&'static Self> {
+        let mut found = Vec::new();
+        if files.iter().any(|file| holds(file.file_name(), "php")) {
+            let usual = PHP_FOLDERS.iter().flat_map(fs::read_dir).flatten().flatten();
+            let usual = usual.filter(|it| it.file_name().as_encoded_bytes().starts_with(b"php"));
+            let named = ["PHPRC", "PHP_INI_SCAN_DIR"].into_iter().flat_map(folders_in);
+            for path in usual.map(|entry| entry.path()).chain(named) {
+                Self::add_from_inis(&path, PHP_DEPTH, &mut found);
+            }
+        }
+        found
+    }
+
+    fn add_from_inis(path: &Path, depth: u32, found: &mut Vec<&'static Self>) {
+        let is_ini = path.extension().is_some_and(|it| it == "ini")
+            && path.metadata().is_ok_and(|about| about.is_file() && about.len() <= MAX_INI_BYTES);
+        if is_ini {
+            let text = fs::read(path).unwrap_or_default();
+            found.extend(text.split(|&byte| byte == b'\n').flat_map(Self::among));
+        } else if depth > 0 {
+            for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+                Self::add_from_inis(&entry.path(), depth - 1, found);
+            }
+        }
     }
 
     fn moves(&self, file: &CodeFile) -> bool {
@@ -68,7 +112,7 @@ impl Breakpoints {
         let mut places: Vec<_> = places.into_iter().filter_map(Probe::file_and_offset).collect();
         places.sort_unstable();
         places.dedup();
-        let in_file = |places: &[(&std::path::Path, u64)]| {
+        let in_file = |places: &[(&Path, u64)]| {
             let (path, file) = (places[0].0.into(), File::open(places[0].0).ok()?);
             let number = file.metadata().ok()?.ino() as u32;
             Some(Self { path, file, number, offsets: places.iter().map(|it| it.1).collect() })
@@ -167,7 +211,7 @@ pub(super) fn check<'a>(
         binary.is_ok_and(|binary| binary.defines(|name| name == b"__bolt_hugify_self"))
     };
     let cause = match code.movers.iter().find(|mover| mover.moves(file)) {
-        Some(mover) => mover.words.trim_end_matches('='),
+        Some(mover) => mover.words,
         None if is_bolted() => "BOLT's -hugify",
         None => return Breakpoints::of(places).iter().try_for_each(|it| it.check_running(code)),
     };

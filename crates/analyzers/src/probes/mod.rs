@@ -12,6 +12,7 @@
 //! ```
 
 mod altered;
+mod counted;
 mod explore;
 mod fetch;
 mod fields;

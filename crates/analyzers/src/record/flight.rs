@@ -13,6 +13,7 @@ use perfscope_core::{
 use super::Recorder;
 use crate::engine::recorder::machine::{Identities, Identity};
 use crate::engine::recorder::standing::Standing;
+use crate::engine::recorder::unmoved::{Found, Unmoved};
 use crate::engine::recorder::{MAX_NOTICES, numbered, refuse_pulled};
 use crate::{Context, Tap};
 
@@ -52,8 +53,8 @@ struct Memory {
     catalog: Catalog,
     /// `None` for a source that has no perf records.
     decoder: Option<Decoder>,
-    /// The names and mappings that held before the oldest chunk.
-    standing: Standing,
+    /// What held before the oldest chunk.
+    past: Past,
     identities: Identities,
     full: VecDeque<Chunk>,
     filling: Chunk,
@@ -64,6 +65,27 @@ struct Memory {
     open_gaps: Vec<Loss>,
     /// The source's first notices, which may bear on any later time.
     notices: Vec<Notice>,
+}
+
+/// The names and mappings that hold at some time, and the threads that have been blocked since before the run.
+#[derive(Clone)]
+struct Past {
+    standing: Standing,
+    unmoved: Option<Unmoved>,
+}
+
+impl Past {
+    fn take_in(&mut self, chunk: &Chunk, item: &Item, decoder: Option<&Decoder>) {
+        if let Some(record) = chunk.side_band(item) {
+            self.standing.observe(&record);
+            self.unmoved.iter_mut().for_each(|unmoved| unmoved.side_band(&record));
+        } else if let Some(unmoved) = &mut self.unmoved {
+            match item {
+                Item::Lost(loss) if !loss.side_band => unmoved.lost(),
+                _ => chunk.event(item, decoder).iter().flatten().for_each(|it| unmoved.event(it)),
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -85,6 +107,7 @@ enum Item {
     Event(Box<(Event<'static>, [Range<u32>; 2])>),
     /// With its name or path, and its build id.
     SideBand(Box<(SideBand<'static>, [Range<u32>; 2])>),
+    UnderWay(Box<Found>),
     Lost(Box<Loss>),
 }
 
@@ -100,11 +123,35 @@ impl Chunk {
         &self.bytes[range.start as usize..range.end as usize]
     }
 
-    fn side_band(
-        &self,
-        (record, [text, id]): &(SideBand<'static>, [Range<u32>; 2]),
-    ) -> Option<SideBand<'_>> {
-        with_text(record, self.get(text), self.get(id))
+    fn side_band<'a>(&'a self, item: &'a Item) -> Option<SideBand<'a>> {
+        match item {
+            Item::SideBand(kept) => {
+                let (record, [text, id]) = &**kept;
+                with_text(record, self.get(text), self.get(id))
+            }
+            Item::UnderWay(found) => Some(found.record()),
+            _ => None,
+        }
+    }
+
+    fn event<'a>(&'a self, item: &Item, decoder: Option<&'a Decoder>) -> Result<Option<Event<'a>>> {
+        match (item, decoder) {
+            (Item::Record { index, bytes, end }, Some(decoder)) => {
+                let Record::Event(mut event) = decoder.decode(self.get(bytes))? else {
+                    return Ok(None);
+                };
+                event.index = *index as usize;
+                event.mixed_stack = Words::new(self.get(&(bytes.end..*end)));
+                Ok(Some(event))
+            }
+            (Item::Event(kept), _) => {
+                let (mut event, [payload, callchain]) = (**kept).clone();
+                (event.payload, event.callchain) =
+                    (self.get(&payload), Words::new(self.get(&callchain)));
+                Ok(Some(event))
+            }
+            _ => Ok(None),
+        }
     }
 }
 
@@ -160,12 +207,9 @@ impl Memory {
         let mut chunk = self.full.pop_front().unwrap_or_default();
         for (time_ns, item) in &chunk.items {
             self.forgotten_ns = self.forgotten_ns.max(Some(*time_ns));
-            match item {
-                Item::SideBand(kept) => {
-                    chunk.side_band(kept).iter().for_each(|record| self.standing.observe(record));
-                }
-                Item::Lost(loss) => self.open_gaps.push(**loss),
-                _ => {}
+            self.past.take_in(&chunk, item, self.decoder.as_ref());
+            if let Item::Lost(loss) = item {
+                self.open_gaps.push(**loss);
             }
         }
         self.open_gaps.retain(|loss| Some(loss.end_ns) > self.forgotten_ns);
@@ -179,54 +223,38 @@ impl Memory {
         let chunks = self.full.iter().chain([&self.filling]);
         let mut items =
             chunks.flat_map(|chunk| chunk.items.iter().map(move |item| (chunk, item))).peekable();
-        let (mut standing, mut open_gaps) = (self.standing.clone(), self.open_gaps.clone());
+        let (mut past, mut open_gaps) = (self.past.clone(), self.open_gaps.clone());
         open_gaps.retain(|loss| loss.end_ns > span.start);
         while let Some((chunk, (_, item))) =
             items.next_if(|(_, (time_ns, _))| *time_ns < span.start.max(1))
         {
+            past.take_in(chunk, item, self.decoder.as_ref());
             match item {
-                Item::SideBand(kept) => {
-                    chunk.side_band(kept).iter().for_each(|record| standing.observe(record))
-                }
                 Item::Lost(loss) if loss.end_ns > span.start => open_gaps.push(**loss),
                 _ => {}
             }
         }
         let mut catalog = self.catalog.clone();
-        standing.update(&mut catalog.origin);
+        past.standing.update(&mut catalog.origin);
         let mut recorder = Recorder::new(path);
         recorder.begin(&catalog)?;
-        standing.repeat(|record| recorder.side_band(0, record))?;
+        past.standing.repeat(|record| recorder.side_band(0, record))?;
         recorder.started(span.start)?;
         self.notices.iter().try_for_each(|notice| recorder.notice(notice))?;
         open_gaps.iter().try_for_each(|loss| recorder.lost(loss))?;
+        if let Some(unmoved) = &past.unmoved {
+            unmoved.repeat(|record| recorder.side_band(span.start, record))?;
+        }
         let mut events = 0;
         for (chunk, (time_ns, item)) in items {
-            match item {
-                Item::Record { index, bytes, end } => {
-                    let record =
-                        self.decoder.as_ref().map(|decoder| decoder.decode(chunk.get(bytes)));
-                    if let Some(Record::Event(mut event)) = record.transpose()? {
-                        event.index = *index as usize;
-                        event.mixed_stack = Words::new(chunk.get(&(bytes.end..*end)));
-                        recorder.event(&event)?;
-                    }
-                }
-                Item::Event(kept) => {
-                    let (mut event, [payload, callchain]) = (**kept).clone();
-                    (event.payload, event.callchain) =
-                        (chunk.get(&payload), Words::new(chunk.get(&callchain)));
-                    recorder.event(&event)?;
-                }
-                Item::SideBand(kept) => {
-                    chunk
-                        .side_band(kept)
-                        .iter()
-                        .try_for_each(|record| recorder.side_band(*time_ns, record))?;
-                }
-                Item::Lost(loss) => recorder.lost(loss)?,
+            if let Some(event) = chunk.event(item, self.decoder.as_ref())? {
+                recorder.event(&event)?;
+                events += 1;
+            } else if let Some(record) = chunk.side_band(item) {
+                recorder.side_band(*time_ns, &record)?;
+            } else if let Item::Lost(loss) = item {
+                recorder.lost(loss)?;
             }
-            events += u64::from(matches!(item, Item::Record { .. } | Item::Event(_)));
         }
         recorder.close(span.end).map(|()| events)
     }
@@ -274,7 +302,7 @@ impl Tap for FlightRecorder {
         self.memory = Some(Memory {
             catalog: catalog.clone(),
             decoder: Decoder::new(catalog).ok(),
-            standing: Standing::new(catalog)?,
+            past: Past { standing: Standing::new(catalog)?, unmoved: Unmoved::new(catalog) },
             identities: Identities::default(),
             full: VecDeque::new(),
             filling: Chunk::default(),
@@ -319,12 +347,18 @@ impl Tap for FlightRecorder {
 
     fn side_band(&mut self, time_ns: u64, record: &SideBand<'_>) -> Result<()> {
         let Some(memory) = &mut self.memory else { return Ok(()) };
+        if let SideBand::UnderWay(thread) = record {
+            let found = Found::new(thread);
+            memory.filling.size += found.stack_bytes();
+            memory.push(time_ns, Item::UnderWay(Box::new(found)), self.size);
+            return Ok(());
+        }
         // By the time of a snapshot the file may be another build.
         let identity = memory.identities.of(time_ns, record, &memory.catalog.origin);
         let record = &Identity::apply(&identity, record);
         let Some(bare) = with_text(record, &[], &[]) else { return Ok(()) };
         if time_ns == 0 && memory.start_ns.is_none() {
-            memory.standing.observe(record);
+            memory.past.standing.observe(record);
             return Ok(());
         }
         let texts = match *record {

@@ -12,7 +12,7 @@ use perfscope_analyzers::render::Format;
 use perfscope_analyzers::report::Report;
 use perfscope_analyzers::stat::{CpuGroup, MAX_SLICES, Split, Stat, Style};
 use perfscope_analyzers::{Output, Run};
-use perfscope_core::counters::{Counter, CounterSource, Metric};
+use perfscope_core::counters::{Counter, CounterBuilder, CounterSource, Metric};
 use perfscope_core::{CpuSet, EventKind, Notice, Target};
 
 use super::events::EventArgs;
@@ -173,24 +173,29 @@ impl StatArgs {
         }
         let stop = Arc::default();
         stop_on_signals(&stop)?;
-        let mut requests: Vec<_> = counters.iter().map(|counter| counter.request.clone()).collect();
-        let probes = InstalledProbes::install_for(&mut requests, &target)?;
-        let is_tracepoint = |request: &perfscope_core::EventRequest| {
-            matches!(request.kind, EventKind::Tracepoint { .. })
-        };
+        let mut probes = InstalledProbes::default();
+        let mut placed = install(&counters, &target, &mut probes)?;
+        let is_tracepoint =
+            |counter: &Counter| matches!(counter.request.kind, EventKind::Tracepoint { .. });
         let awaits_files = probes.awaits_files() && !self.needs_live_counters();
-        if (probes.needs_samples() || awaits_files) && requests.iter().all(is_tracepoint) {
+        if (probes.needs_samples() || awaits_files) && placed.iter().all(is_tracepoint) {
             drop(probes);
             let stat = self.configure(Stat::of_samples(&counters), split, &target);
             return self.count_samples(stat, &counters);
         }
         probes.notices().iter().cloned().for_each(tell);
-        counters.iter_mut().zip(requests).for_each(|(counter, request)| counter.request = request);
+        let open = |builder: CounterBuilder, probes: &mut InstalledProbes| {
+            // `--pre` may well have built the program again.
+            if probes.are_outdated() {
+                placed = install(&counters, &target, probes)?;
+            }
+            builder.open(&placed)
+        };
 
         let mut outputs = self.output.open(self.interval.is_some(), true)?;
         let mut held =
             HoldSummary { outputs: &mut outputs, summary: Report::new(), told: Vec::new() };
-        let status = self.count(&counters, &target, split, &stop, &mut held);
+        let status = self.count((&mut probes, open), &target, split, &stop, &mut held);
         probes.final_notices().into_iter().for_each(tell);
         let summarized = held.outputs.report(&held.summary);
         let closed = outputs.close().map_err(Failure::from);
@@ -265,7 +270,10 @@ impl StatArgs {
     /// Gives the first exit status that is not 0.
     fn count(
         &self,
-        counters: &[Counter],
+        (probes, mut open): (
+            &mut InstalledProbes,
+            impl FnMut(CounterBuilder, &mut InstalledProbes) -> perfscope_core::Result<CounterSource>,
+        ),
         target: &Target,
         split: Split,
         stop: &Arc<AtomicBool>,
@@ -279,14 +287,15 @@ impl StatArgs {
             }
             let builder = CounterSource::builder(target.clone()).period_ns(self.period);
             let builder = builder.per_thread(split == Split::Thread && self.interval.is_none());
-            let mut source = builder.inherit(!self.no_inherit).open(counters)?;
+            let mut source = open(builder.inherit(!self.no_inherit), probes)?;
             let stat = kept.get_or_insert_with(|| {
                 let stat = self.configure(Stat::of_readings(source.counters()), split, target);
                 if self.interval.is_some() { stat } else { stat.keep_runs() }
             });
             let run =
                 Run::new(target.clone()).interval_ns(self.interval).duration_ns(self.duration);
-            let finished = run.stop_flag(Arc::clone(stop)).source(&mut source, stat, output)?;
+            let run = run.stop_flag(Arc::clone(stop));
+            let finished = run.source(&mut probes.guarding(&mut source), stat, output)?;
             stat.add_times(source.command_times().filter(|_| target.follows_command()));
             status = if status == 0 { finished.exit_status.unwrap_or(0) } else { status };
             drop(source);
@@ -323,6 +332,20 @@ impl StatArgs {
         shared.files = self.files;
         shared.run(stat)
     }
+}
+
+/// Replaces `probes` with those among `counters`, and gives the counters as the kernel knows them.
+fn install(
+    counters: &[Counter],
+    target: &Target,
+    probes: &mut InstalledProbes,
+) -> perfscope_core::Result<Vec<Counter>> {
+    let mut requests: Vec<_> = counters.iter().map(|counter| counter.request.clone()).collect();
+    *probes = InstalledProbes::default();
+    *probes = InstalledProbes::install_for(&mut requests, target)?;
+    let mut placed = counters.to_vec();
+    placed.iter_mut().zip(requests).for_each(|(counter, request)| counter.request = request);
+    Ok(placed)
 }
 
 fn hook(option: &str, command: Option<&OsString>) -> Result<(), Failure> {

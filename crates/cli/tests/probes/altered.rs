@@ -51,4 +51,24 @@ fn host_a_command_that_is_told_to_move_its_code_is_refused() {
     let run = || perfscope!("trace", "-e", format!("uprobe:work@{}", path.display()), "--", &path);
     run().arg("--use-largepages=on").exits(1).says("would kill it");
     run().env("NODE_OPTIONS", "--use-largepages=silent").exits(1).says("would kill it");
+    run().words("--use_largepages on").exits(1).says("would kill it");
+}
+
+#[test]
+fn host_php_is_refused_only_while_its_ini_files_move_its_code() {
+    require!(tracepoints(), program("gcc"));
+    let folder = scratch();
+    let path = folder.path().join("php-fpm");
+    let php = Workload::c("idle", "int main(void) { return 0; }").build();
+    std::fs::copy(php, &path).unwrap();
+    let run = |settings: &str| {
+        std::fs::write(folder.path().join("opcache.ini"), settings).unwrap();
+        let probe = format!("uprobe:main@{}", path.display());
+        perfscope!("trace", "--format", "json", "-e", probe, "--", &path)
+            .env("PHP_INI_SCAN_DIR", folder.path())
+            .env("HUGETLB_ELFMAP", "no")
+    };
+    run("[opcache]\nopcache.huge_code_pages = \"on\"\n").exits(1).says("would kill it");
+    let off = run(";opcache.huge_code_pages=1\nopcache.huge_code_pages = Off\n").success();
+    assert_eq!(off.row("summary")["events"], 1);
 }

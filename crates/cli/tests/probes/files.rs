@@ -192,6 +192,36 @@ fn host_a_probed_file_that_is_overwritten_runs_unharmed() {
 }
 
 #[test]
+fn host_counted_probes_follow_a_program_that_is_rebuilt_between_runs() {
+    require!(tracepoints(), program("gcc"));
+    let folder = scratch();
+    fs::copy(server("").build(), folder.path().join("app")).unwrap();
+    let (first, other) = (server("").build(), other_build());
+    let run = perfscope!("stat", "-e", "uprobe:work@./app", "-r", "2", "--format", "json")
+        .args(["--pre", &format!("test -e done || {{ rm app; cp {first:?} app; }}")])
+        .args(["--post", &format!("touch done; cp {other:?} app")]);
+    let counter = run.words("-- ./app once").current_dir(&folder).success().row("counter");
+    assert!(counter["count"] == 5 && counter["spread"] == 0.0, "{counter}");
+}
+
+#[test]
+fn host_counted_probes_leave_a_file_before_it_is_overwritten() {
+    require!(tracepoints(), program("gcc"));
+    let folder = scratch();
+    fs::copy(server("").build(), folder.path().join("app")).unwrap();
+    let stat = |line: String| {
+        let run = perfscope!("stat", "-e", "uprobe:work@./app,task-clock", "--", "sh", "-c", line);
+        run.current_dir(&folder)
+    };
+    let other = other_build();
+    stat(format!("cp {other:?} app && ./app once && touch ran"))
+        .exits(1)
+        .says("opened for writing");
+    perfscope_testkit::wait_until("the command has run on", || folder.path().join("ran").exists());
+    stat(format!("./app once && cp {other:?} new && mv new app")).success().says("was replaced");
+}
+
+#[test]
 fn host_a_probe_comes_back_once_its_file_is_closed() {
     require!(tracepoints(), program("gcc"), path(libc()));
     let folder = scratch();

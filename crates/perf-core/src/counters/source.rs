@@ -216,6 +216,15 @@ impl CounterSource {
         Ok(sums.0)
     }
 
+    /// Closes every counter at once, with no last reading. A launched command is left running.
+    pub fn close(&mut self) {
+        (self.end_ns, self.ended) = (Some(monotonic_ns()), true);
+        self.keeper.dismiss();
+        self.take_news();
+        self.offspring = None;
+        self.gauges.clear();
+    }
+
     fn enable(&self) -> Result<()> {
         let gauges = self.gauges.iter().flat_map(|gauges| &gauges.all);
         let enabled = gauges

@@ -193,6 +193,12 @@ impl Survey {
 }
 
 impl UnderWay<'_> {
+    /// The call and the registers in a thread's `/proc/PID/syscall`. `None` if it is running, or the text is not that.
+    pub fn from_syscall_file(text: &[u8]) -> Option<Self> {
+        let mut thread = Self::default();
+        parse_syscall(text, &mut thread).map(|()| thread)
+    }
+
     /// Whether a thread that a live source found blocked has not run since, so that its stack is still the same.
     pub fn is_unmoved(&self) -> bool {
         switches_of_blocked(self.tid) == Some(self.switches)

@@ -3,7 +3,7 @@
 mod kernel_code;
 pub(crate) mod machine;
 pub(crate) mod standing;
-mod unmoved;
+pub(crate) mod unmoved;
 
 use std::fs::{self, File};
 use std::io;

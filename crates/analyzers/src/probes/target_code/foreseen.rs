@@ -80,10 +80,11 @@ pub(super) fn of_command(command: &[OsString]) -> TargetCode {
         search.linked = 0;
         search.link();
     }
+    search.movers.extend(Mover::of_php(&search.files));
     let foreseen = search.files.split_off(used);
     let roots = starts_others.then_some(Root::Ours).into_iter().collect();
     let settings = std::env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("=")));
-    for setting in settings.chain(command.iter().cloned()) {
+    for setting in settings.chain([command.join(OsStr::new(" "))]) {
         search.movers.extend(Mover::among(setting.as_bytes()));
     }
     TargetCode {
@@ -117,7 +118,6 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 impl Search {
     fn text(&mut self, text: &[u8]) {
         self.is_computed |= text.iter().any(|byte| b"$`*".contains(byte));
-        self.movers.extend(Mover::among(text));
         // A whole argument may be a path with spaces in it.
         for word in [text].into_iter().filter(|text| text.len() < 4096).chain(words(text)) {
             if self.seen.len() < MAX_WORDS && self.seen.insert(word.into()) {
@@ -203,6 +203,7 @@ impl Search {
             file.name.parent().filter(|_| is_named).inspect(|folder| self.add_folder(folder));
             let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
             for line in lines.filter(|line| !line.starts_with(b"#") || line.starts_with(b"#!")) {
+                self.movers.extend(Mover::among(line));
                 self.text(line);
             }
         }
