@@ -44,12 +44,19 @@ fn wait_writer() {
     black_box(drop(TABLE.write()));
 }
 
+#[inline(never)]
+fn idle_on_channel() {
+    let (_sender, work) = mpsc::channel::<()>();
+    black_box(work.recv().is_ok());
+}
+
+#[inline(never)]
 fn idle_on_condition() {
     let queue = Mutex::new(());
     drop(Condvar::new().wait_while(queue.lock().unwrap(), |()| true));
 }
 
-fn take(name: &str, hold: fn(&mut dyn FnMut()), wait: fn(), pool: &mpsc::Sender<()>) {
+fn take(name: &str, hold: fn(&mut dyn FnMut()), wait: fn()) {
     let mut waited = Duration::ZERO;
     for _ in 0..5 {
         let mut waiter = None;
@@ -68,16 +75,14 @@ fn take(name: &str, hold: fn(&mut dyn FnMut()), wait: fn(), pool: &mpsc::Sender<
             thread::sleep(Duration::from_millis(4));
         });
         waited += waiter.unwrap().join().unwrap();
-        pool.send(()).unwrap();
     }
     println!(r#"{{"table":"planted","name":"{name}","waited_ns":{}}}"#, waited.as_nanos());
 }
 
 fn main() {
-    let (pool, idle_on_channel) = mpsc::channel();
-    thread::spawn(move || idle_on_channel.iter().count());
+    thread::spawn(idle_on_channel);
     thread::spawn(idle_on_condition);
-    take("mutex", hold_mutex, wait_mutex, &pool);
-    take("reader", hold_reader, wait_reader, &pool);
-    take("writer", hold_writer, wait_writer, &pool);
+    take("mutex", hold_mutex, wait_mutex);
+    take("reader", hold_reader, wait_reader);
+    take("writer", hold_writer, wait_writer);
 }

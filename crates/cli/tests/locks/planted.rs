@@ -48,16 +48,18 @@ fn rows_of(output: &Output, waiter: &str, kind: &str) -> Vec<Value> {
     output.table("lock").into_iter().filter(is_meant).collect()
 }
 
-/// On its way to sleep, an idle thread may well meet the GIL or a lock of the kernel's.
+/// On its way to sleep, a thread may well meet the GIL or a lock of the kernel's, and in a library a real lock for a moment.
 #[track_caller]
 fn assert_idlers_are_left_out(output: &Output) {
-    const IDLE: [&str; 7] =
-        ["idle_on_", "mpmc", "Queue.", "CountDownLatch", "Semaphore.", "Event.wait", "_worker"];
+    const LIBRARIES: [&str; 5] =
+        ["Queue.", "CountDownLatch", "Semaphore.", "Event.wait", "_worker"];
     let is_idle = |row: &Value| {
-        let kind = row["kind"].as_str().unwrap();
+        let (kind, is_long) =
+            (row["kind"].as_str().unwrap(), row["max_ns"].as_u64() > Some(ROUNDS * HOLD_NS));
+        let is_in_library = LIBRARIES.iter().any(|name| has(row, "waiter", name));
         kind != "gil"
             && !kind.starts_with("kernel")
-            && IDLE.iter().any(|name| has(row, "waiter", name))
+            && (has(row, "waiter", "idle_on_") || is_in_library && is_long)
     };
     assert_eq!(output.table("lock").into_iter().find(is_idle), None);
 }

@@ -223,9 +223,9 @@ CHECKED_ONCE int hotspot_stub(u32 slot)
 	if (hotspot_follow_chain(slot, start, size))
 		return 1;
 	/* The stubs that pass an exception on make no frame, and at most align the stack for their call. */
-	for (u64 end = sp + 8; end <= sp + 16 && own->state == HOTSPOT_IN_LEAF; end += 8)
-		if (hotspot_try(slot, USER(u64, end - 8), end, own->fp))
-			return 1;
+	if (own->state == HOTSPOT_IN_LEAF &&
+	    (hotspot_try(slot, USER(u64, sp), sp + 8, own->fp) || hotspot_try(slot, USER(u64, sp + 8), sp + 16, own->fp)))
+		return 1;
 	return hotspot_search(slot, start, size);
 }
 
