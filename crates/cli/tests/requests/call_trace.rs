@@ -123,11 +123,14 @@ fn host_the_list_the_threshold_and_failure_pick_calls() {
     let written = all.row_where("event", "event", "write");
     assert_eq!(written["fields"]["buf"], "a \"sec");
     assert!(written["fields"]["fd_name"].as_str().is_some_and(|name| name.ends_with("/made")));
+    assert_eq!(
+        names(&trace("--calls %write,exit_group --input all.data")),
+        ["write", "exit_group"]
+    );
     for (options, expected) in [
         ("--than 200ms --calls !%desc,%file,%memory", &["clock_nanosleep"][..]),
         ("--failed --calls rmdir,write,getppid", &["rmdir"]),
         ("-e trace=getppid -N 2", &["getppid"; 2]),
-        ("--calls %write,exit_group", &["write", "exit_group"]),
     ] {
         let live = trace(options);
         assert_eq!(names(&live), expected, "{options}");
