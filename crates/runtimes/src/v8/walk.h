@@ -5,7 +5,7 @@
 
 /* What a pair stands for. It is in the top byte of the first word, above an address in code. */
 enum { V8_STUB, V8_FUNCTION, V8_BASELINE, V8_OPTIMIZED, V8_PATTERN, V8_RETURN, V8_LINK, V8_RECORD };
-enum { V8_MAX_STEPS = MAX_WORDS / 2, V8_MAX_NATIVES = 128, V8_MAX_NATIVE_BYTES = 8 << 20 };
+enum { V8_MAX_STEPS = MAX_WORDS / 2, V8_LEAF_STEPS = 8, V8_MAX_NATIVES = 128, V8_MAX_NATIVE_BYTES = 8 << 20 };
 
 /* What lies around a frame pointer. The marker is even, and a function's frame has its odd context there. */
 struct v8_frame {
@@ -95,14 +95,6 @@ INLINE u64 v8_frame_function(struct work *work, struct v8_layout *layout, u64 fr
 	return V8_FIELD(u64, USER(u64, frame - 16), layout->function_shared);
 }
 
-/* Whether a word on the stack returns to the optimized code of this function. */
-CHECKED_ONCE int v8_returns_to(u32 slot, u64 address, u64 shared)
-{
-	V8_WORK(slot);
-
-	return v8_find_code(slot, address) && V8_IS_OPTIMIZED() && v8_code_function(slot) == shared;
-}
-
 /* Code that has no frame yet, or needs none, leaves its caller's as the innermost. Where that is optimized, the return
  * address tells which inlined function called. It is under whatever has been pushed since. */
 CHECKED_ONCE int v8_find_caller(u32 slot)
@@ -114,14 +106,16 @@ CHECKED_ONCE int v8_find_caller(u32 slot)
 		return 0;
 	copy_user(own->top, sizeof own->top, top);
 	for (u32 word = 0; word < V8_TOP_WORDS && top + 8 * word + V8_FRAME_POINTER_AT < own->frame; word++)
-		if (v8_returns_to(slot, own->top[word], shared)) {
+		if (v8_find_code(slot, own->top[word]) && V8_IS_OPTIMIZED() && v8_code_function(slot) == shared) {
 			own->address = own->top[word];
 			break;
 		}
 	return 0;
 }
 
-/* Takes the running code, which has been found. It gives 0 if that is no function's and no pattern's. */
+enum { V8_NOT_TAKEN, V8_FRAMED, V8_FRAMELESS };
+
+/* Takes the running code, which has been found, if it is a function's or a pattern's. */
 CHECKED_ONCE int v8_running(u32 slot)
 {
 	enum { X86_DI = 14, BYTECODE_BELOW = 32, BASELINE_PROLOGUE = 32 };
@@ -136,10 +130,10 @@ CHECKED_ONCE int v8_running(u32 slot)
 			v8_return(work, own, frame, USER(u64, frame), USER(u64, frame + 8));
 		else
 			own->frame = own->exit_frame, own->address = own->exit_address;
-		return 1;
+		return V8_FRAMED;
 	}
 	if (own->kind < layout->baseline_kind)
-		return 0;
+		return V8_NOT_TAKEN;
 	if (V8_IS_OPTIMIZED()) {
 		/* No caller's frame is as small as one that is half made. */
 		u64 is_framed = filled <= 16 || v8_frame_function(work, layout, frame) == v8_code_function(slot);
@@ -147,17 +141,16 @@ CHECKED_ONCE int v8_running(u32 slot)
 		v8_put(work, V8_OPTIMIZED, address, v8_code_key(slot));
 		if (is_framed) {
 			own->floor = frame, own->frame = USER(u64, frame), own->address = USER(u64, frame + 8);
-			return 1;
+			return V8_FRAMED;
 		}
 	} else if (address - own->start >= BASELINE_PROLOGUE ||
 		   filled >= BYTECODE_BELOW && USER(u64, frame - BYTECODE_BELOW) == V8_FIELD(u64, own->code, layout->code_data)) {
 		own->address = address;
-		return 1;
+		return V8_FRAMED;
 	} else {
 		v8_put(work, V8_BASELINE, address, v8_function_key(slot, V8_FIELD(u64, work->registers[X86_DI], layout->function_shared)));
 	}
-	v8_find_caller(slot);
-	return 1;
+	return V8_FRAMELESS;
 }
 
 /* A thread that has entered an isolate points to it from its thread-local data, and an isolate points to itself.
@@ -212,14 +205,14 @@ CHECKED_ONCE int v8_walk(u32 slot)
 
 	if (!v8_begin(slot))
 		return 0;
-	if (!v8_find_code(slot, work->capture.program_counter) || !v8_running(slot)) {
-		if (own->exit_frame)
-			own->frame = own->exit_frame, own->address = own->exit_address;
-		else
-			v8_find_caller(slot);
-	}
+	int running = v8_find_code(slot, work->capture.program_counter) ? v8_running(slot) : V8_NOT_TAKEN;
+
+	if (running == V8_NOT_TAKEN && own->exit_frame)
+		own->frame = own->exit_frame, own->address = own->exit_address;
+	else if (running != V8_FRAMED)
+		v8_find_caller(slot);
 	work->capture.flags |= IS_CUT;
-	for (int step = 0; step < V8_MAX_STEPS && v8_step(slot); step++)
+	for (int step = 0; step < (wants_leaf ? V8_LEAF_STEPS : V8_MAX_STEPS) && v8_step(slot); step++)
 		;
 	if (own->is_whole)
 		work->capture.flags &= ~IS_CUT;
