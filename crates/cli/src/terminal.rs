@@ -8,15 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use perfscope_analyzers::views::{self, Key, Line, Style};
+use perfscope_analyzers::views::{self, Canvas, Key, Line};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 use signal_hook::consts::{SIGALRM, SIGQUIT, SIGXCPU};
 
-/// The other screen, with no wrapping and no cursor; and the way back.
-const ENTER: &[u8] = b"\x1b[?1049h\x1b[?7l\x1b[?25l";
-const LEAVE: &[u8] = b"\x1b[m\x1b[?25h\x1b[?7h\x1b[?1049l";
 /// How long the rest of a key's bytes may take to follow its Esc.
 const REST_OF_KEY: Duration = Duration::from_millis(25);
 
@@ -24,18 +21,24 @@ const REST_OF_KEY: Duration = Duration::from_millis(25);
 struct Taken {
     keyboard: File,
     modes: Termios,
+    leave: &'static str,
     /// Messages would be lost with the screen, so they wait in a file: it, and the real stderr.
     held: Option<(File, OwnedFd)>,
 }
 
 static TAKEN: OnceLock<Taken> = OnceLock::new();
 static IS_BACK: AtomicBool = AtomicBool::new(false);
+static IS_DRAWING: AtomicBool = AtomicBool::new(false);
 
 /// Restores the terminal, and prints what was held back. It allocates nothing and takes no lock, so every way out can call it.
 pub(crate) fn give_back() {
     let Some(taken) = TAKEN.get().filter(|_| !IS_BACK.swap(true, Ordering::SeqCst)) else { return };
+    // A drawing that is under way would land on the user's own screen.
+    for _ in (0..1000).take_while(|_| IS_DRAWING.load(Ordering::SeqCst)) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
     // A terminal that has gone needs no mending.
-    let _ = rustix::io::write(rustix::stdio::stdout(), LEAVE);
+    let _ = rustix::io::write(rustix::stdio::stdout(), taken.leave.as_bytes());
     let _ = termios::tcsetattr(&taken.keyboard, OptionalActions::Now, &taken.modes);
     let Some((held, real)) = &taken.held else { return };
     let _ = rustix::stdio::dup2_stderr(real);
@@ -58,17 +61,28 @@ pub(crate) struct Screen {
     stop: Arc<AtomicBool>,
     /// How much of the held messages the view has been given.
     told: u64,
+    canvas: Canvas,
 }
 
 impl Screen {
-    /// `None` unless stdout is a terminal that can show a view, and is ours to take.
-    pub(crate) fn find(stop: &Arc<AtomicBool>) -> Option<Self> {
+    /// `None` unless stdout is a terminal that can show a view, and is ours to take. A launched command shares it.
+    pub(crate) fn find(stop: &Arc<AtomicBool>, is_shared: bool) -> Option<Self> {
         let in_background =
             termios::tcgetpgrp(io::stdout()).is_ok_and(|group| group != rustix::process::getpgrp());
         let can_draw = std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-        (io::stdout().is_terminal() && can_draw && !in_background)
-            .then(|| Self { stop: Arc::clone(stop), told: 0 })
+        let has_colours = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let canvas = Canvas::new(size(), is_shared, has_colours);
+        (io::stdout().is_terminal() && can_draw && !in_background).then(|| Self {
+            stop: Arc::clone(stop),
+            told: 0,
+            canvas,
+        })
     }
+}
+
+/// In one write, which Rust's line buffer would not promise.
+fn send(text: &str) -> io::Result<()> {
+    File::from(io::stdout().as_fd().try_clone_to_owned()?).write_all(text.as_bytes())
 }
 
 fn is_readable(keyboard: &File, wait: Duration) -> bool {
@@ -90,19 +104,19 @@ impl views::Screen for Screen {
         let watch = move || fatal.forever().for_each(crate::analyze::signals::die_of);
         std::thread::Builder::new().name("perfscope-sig".into()).spawn(watch)?;
 
-        let mut modes = termios::tcgetattr(&keyboard)?;
-        let taken = TAKEN.get_or_init(|| Taken { keyboard, modes: modes.clone(), held });
+        let (mut modes, leave) = (termios::tcgetattr(&keyboard)?, self.canvas.leave());
+        let taken = TAKEN.get_or_init(|| Taken { keyboard, modes: modes.clone(), leave, held });
         modes.local_modes -=
             LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG | LocalModes::IEXTEN;
         modes.input_modes -= InputModes::IXON;
         modes.special_codes[SpecialCodeIndex::VMIN] = 1;
         termios::tcsetattr(&taken.keyboard, OptionalActions::Now, &modes)?;
         taken.held.iter().try_for_each(|(file, _)| rustix::stdio::dup2_stderr(file))?;
-        io::stdout().write_all(ENTER).and_then(|()| io::stdout().flush())
+        send(&self.canvas.enter())
     }
 
     fn size(&self) -> (usize, usize) {
-        size()
+        self.canvas.within(size())
     }
 
     fn keys(&mut self, mut wait: Duration) -> io::Result<Vec<Key>> {
@@ -122,30 +136,12 @@ impl views::Screen for Screen {
         Ok(Key::decode(&bytes[..length]))
     }
 
-    /// Every line is written, which also mends what a launched command has printed over.
     fn draw(&mut self, lines: &[Line]) -> io::Result<()> {
-        let has_colours = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let mut out = Vec::new();
-        for (number, line) in (1..).zip(lines) {
-            let (code, text) = match (line.style, line.text.trim_end()) {
-                (Style::Bar, _) => (7, line.text.as_str()),
-                (Style::Title, text) => (1, text),
-                (Style::Faint, text) => (2, text),
-                (Style::Headings, text) => (4, text),
-                (Style::Hot, text) if has_colours => (31, text),
-                (Style::Warm, text) if has_colours => (32, text),
-                (Style::Warning, text) if has_colours => (33, text),
-                (_, text) => (0, text),
-            };
-            write!(out, "\x1b[{number};1H\x1b[2K\x1b[{code}m{text}\x1b[m")?;
-        }
-        // From the top, what others print does not scroll the screen.
-        out.extend_from_slice(b"\x1b[H");
-        let mut stdout = io::stdout().lock();
-        match IS_BACK.load(Ordering::SeqCst) {
-            true => Ok(()),
-            false => stdout.write_all(&out).and_then(|()| stdout.flush()),
-        }
+        let out = self.canvas.draw(lines, size());
+        IS_DRAWING.store(true, Ordering::SeqCst);
+        let outcome = if IS_BACK.load(Ordering::SeqCst) { Ok(()) } else { send(&out) };
+        IS_DRAWING.store(false, Ordering::SeqCst);
+        outcome
     }
 
     fn notices(&mut self) -> Vec<String> {

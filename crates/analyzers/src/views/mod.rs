@@ -5,6 +5,7 @@
 
 mod annotation;
 mod browser;
+mod canvas;
 mod display;
 mod keys;
 mod live_profile;
@@ -14,6 +15,7 @@ mod painting;
 mod recorded;
 mod whole_run;
 
+pub use self::canvas::Canvas;
 pub use self::display::{Line, Screen, Style};
 pub use self::keys::Key;
 pub use self::live_profile::LiveProfile;

@@ -125,7 +125,7 @@ impl Shared {
             || output.prometheus.is_some()
             || output.verbose > 1
             || self.files.input.is_some();
-        Screen::find(&self.stop).filter(|_| !is_plain)
+        Screen::find(&self.stop, !self.words.is_empty()).filter(|_| !is_plain)
     }
 
     /// Runs the analyzer as the options say, and gives the exit status.

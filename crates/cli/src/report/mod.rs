@@ -109,7 +109,7 @@ impl ReportArgs {
 
         let input = Input::choose(self.input.as_deref(), &self.fleet)?;
         let (stop, path) = (Arc::default(), input.path().map(Path::to_owned));
-        let screen = self.screen(&view, Screen::find(&stop))?;
+        let screen = self.screen(&view, Screen::find(&stop, false))?;
         let mut outputs = open_outputs(&self.output, &[&input])?;
         if self.header || self.header_only {
             input.print_header(&mut outputs)?;

@@ -16,6 +16,9 @@ const SOURCE: &str = "#include <time.h>
     void serve(void) { hot(); cold(); }
     int main(int count, char **words) { serve(); if (count == 1) pause(); }";
 
+/// The first line of a view, below those in which a launched command prints.
+const TITLE: usize = 4;
+
 fn spinner() -> PathBuf {
     Workload::c("spinner", SOURCE).flag("-O0").build()
 }
@@ -56,13 +59,16 @@ fn top_opens_callers_and_annotation_and_keeps_its_notices() {
     require!(perf_events(), program("tmux"), program("cc"));
     let terminal = Terminal::run("top --export all.folded --", spinner());
     terminal.expect("", "? keys");
-    terminal
-        .until("t", |screen| place(screen, "hot") == Some(2) && place(screen, "cold").is_some());
-    let screen = terminal.expect("Enter", "|hot in spinner: ");
-    assert!(place(&screen, "serve") == Some(3) && screen.contains("%"), "{screen}");
-    terminal.until("Down Enter", |screen| place(screen, "main") == Some(4));
+    terminal.until("t", |screen| {
+        place(screen, "hot") == Some(TITLE + 2) && place(screen, "cold").is_some()
+    });
+    terminal.until("Enter", |screen| {
+        screen.contains("\nhot in spinner: ") && place(screen, "serve") == Some(TITLE + 3)
+    });
+    terminal.until("Down Enter", |screen| place(screen, "main") == Some(TITLE + 4));
     terminal.until("Home a", |screen| {
-        screen.starts_with("hot in spinner: ") && screen.contains("Tab next")
+        screen.lines().nth(TITLE).is_some_and(|line| line.starts_with("hot in spinner: "))
+            && screen.contains("Tab next")
     });
     terminal.expect("Home", "spinner.c:4 void hot(void) { SPIN(150); }");
     terminal.expect("q ?", "|space Freeze the view");
@@ -78,7 +84,7 @@ fn top_opens_callers_and_annotation_and_keeps_its_notices() {
     assert!(left.contains("perfscope: state: "), "{left}");
 
     // The table that stays, and the export, have each sample once.
-    let row = left.lines().find(|line| line.ends_with(" hot")).expect("the table stays");
+    let row = left.lines().rfind(|line| line.ends_with(" hot")).expect("the table stays");
     let folded = terminal.file("all.folded");
     let weights = folded.lines().filter_map(|line| line.split_once(";hot ")?.1.parse::<u64>().ok());
     assert_eq!(row.split_whitespace().nth(2), Some(&*weights.sum::<u64>().to_string()), "{left}");
@@ -89,13 +95,27 @@ fn profile_redraws_at_each_interval_and_leaves_one_table() {
     require!(perf_events(), program("tmux"), program("cc"));
     let terminal = Terminal::run("profile -i 50ms --", spinner());
     terminal.expect("", " in the last 50.0 ms|");
-    terminal.until("t", |screen| place(screen, "hot") == Some(2));
+    terminal.until("t", |screen| place(screen, "hot") == Some(TITLE + 2));
     let left = terminal.ends("C-c", 0);
     assert!(left.lines().filter(|line| line.contains('%')).count() <= 16, "{left}");
     assert!(left.matches("samples of").count() == 1 && place(&left, "hot").is_some(), "{left}");
 
     let plain = Terminal::run("profile -i 50ms --stdio --duration 175ms --", spinner());
     assert_eq!(plain.ends("", 0).matches("samples of").count(), 4);
+}
+
+#[test]
+fn a_launched_command_prints_above_the_view_and_none_of_it_is_lost() {
+    require!(perf_events(), program("tmux"));
+    let folder = scratch();
+    let script = "trap 'echo last; exit' TERM; test -t 1 && seq 50 && seq 51 100 >&2
+        while :; do sleep 0.05; done";
+    let terminal = Terminal::run("top -i 20ms -- sh", write(folder.path(), "talk", script));
+    terminal.until("", |screen| screen.starts_with("98\n99\n100\n\n") && screen.contains("? keys"));
+    let left = terminal.ends("q", 0);
+    let numbers: String = (1..=100).map(|number| format!("{number}\n")).collect();
+    assert!(left.starts_with(&numbers) && left.contains("last\n"), "{left}");
+    assert!(left.contains("samples of") && !left.contains("? keys"), "{left}");
 }
 
 #[test]
@@ -114,7 +134,7 @@ fn top_ranks_functions_by_a_counter() {
     let program = Workload::c("waiting-toucher", source).flag("-O0").build();
     let terminal = Terminal::run("top -e faults/period=1/u --call-graph fp -i 50ms --", program);
     terminal.expect("", " events of faults");
-    terminal.until("t", |screen| place(screen, "touch") == Some(2));
+    terminal.until("t", |screen| place(screen, "touch") == Some(TITLE + 2));
     terminal.expect("Enter", "touch in waiting-toucher: 700 samples");
     terminal.expect("q", "700 700 waiting-toucher touch|");
 }
