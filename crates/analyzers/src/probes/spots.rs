@@ -207,7 +207,10 @@ impl Image {
                 }
             }
         }
-        self.with_sites("", &addresses)
+        let mut spots = self.with_sites("", &addresses)?;
+        // A C++ function's later parts have its own name once they are demangled.
+        spots.retain(|spot| !is_fragment(&spot.symbol) || names.contains(&spot.symbol));
+        Ok(spots)
     }
 
     fn addresses_of(&mut self, name: &str) -> Result<Vec<u64>> {

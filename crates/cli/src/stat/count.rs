@@ -142,7 +142,7 @@ impl StatArgs {
         let by_thread = target.is_tasks() && target.cgroups.is_empty();
         let is_by_cpu = self.no_aggr || self.perins || target.cpus.is_some();
         let whole_cores = !target.is_tasks() && self.events.cgroup.is_empty() && !is_by_cpu;
-        let mut counters;
+        let counters;
         (counters, self.named_metrics) =
             self.events.counters(by_thread, whole_cores, self.target.exclude()?)?;
         let split = match () {

@@ -6,6 +6,7 @@
 mod altered;
 #[cfg(target_arch = "x86_64")]
 mod boundaries;
+mod families;
 mod files;
 mod go;
 mod heap;

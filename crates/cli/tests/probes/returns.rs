@@ -130,6 +130,27 @@ fn a_stripped_program_has_its_cold_code_found_by_its_unwind_table() {
 }
 
 #[test]
+fn a_pattern_does_not_take_cold_code_for_a_call() {
+    require!(tracepoints(), program("g++"));
+    let source = r#"
+        __attribute__((noipa)) int halve(int n) { if (n % 2) throw n; return n / 2; }
+        int main() { for (int n = 0; n < 10; n++) try { halve(n); } catch (int) {} }"#;
+    let program = Workload::cpp("halves", source).flag("-O2").build();
+    assert_eq!(
+        Binary::open(&program)
+            .unwrap()
+            .functions()
+            .iter()
+            .filter(|it| it.raw_name == "_Z5halvei.cold")
+            .count(),
+        1
+    );
+    let output = trace(&program, &["uprobe:hal*()", "uretprobe:hal*(retval:s32)"]).success();
+    assert_eq!(output.table("event").len(), 15, "{output}");
+    assert!(!output.stderr.contains("left out"), "{output}");
+}
+
+#[test]
 fn a_rust_panic_unwinds_through_a_probed_function() {
     require!(tracepoints(), program("rustc"));
     let source = r#"

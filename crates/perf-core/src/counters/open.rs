@@ -5,13 +5,14 @@ use std::io;
 use std::sync::Arc;
 
 use perfscope_tracefs::{Expression, TraceFs};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::counter::{Counter, Part};
 use super::reading::ANY;
 use crate::attr::events::Software;
 use crate::attr::{flag, pmu, read, software};
 use crate::live::descriptor::{Descriptor, Place, Subject};
+use crate::live::mooring;
 use crate::live::refusal::{explain, guests_included, is_denial, with_guests};
 use crate::live::watched::Watched;
 use crate::{Attr, CatalogEvent, Error, ErrorKind, EventKind, Notice, Result, Scope, Target};
@@ -37,6 +38,8 @@ pub(super) struct Gauge {
     pub(super) last: [u64; 3],
     /// How much they had grown by then.
     pub(super) growth: [u64; 3],
+    /// Its thread's [`mooring`], which is closed with it.
+    _mooring: Option<Descriptor>,
 }
 
 impl Gauge {
@@ -144,6 +147,7 @@ pub(super) struct Opening<'a> {
     /// The leader of the current group on each place, and for uncore events on each PMU.
     leaders: FxHashMap<(Place, Option<u32>), usize>,
     witnesses: FxHashMap<Place, usize>,
+    moored: FxHashSet<Subject>,
     pub(super) gauges: Vec<Gauge>,
     pub(super) absent: Vec<(usize, Absence)>,
     pub(super) notices: Vec<Notice>,
@@ -165,6 +169,7 @@ impl<'a> Opening<'a> {
             inherit,
             leaders: FxHashMap::default(),
             witnesses: FxHashMap::default(),
+            moored: FxHashSet::default(),
             gauges: Vec::new(),
             absent: Vec::new(),
             notices: Vec::new(),
@@ -365,6 +370,7 @@ impl<'a> Opening<'a> {
             needs_enabling: leader.is_none() && !on_exec,
             last: [0; 3],
             growth: [0; 3],
+            _mooring: None,
         })
     }
 
@@ -382,7 +388,11 @@ impl<'a> Opening<'a> {
             let refused = |cause| Error::io(format!("filter {} by {filter:?}", event.name), cause);
             gauge.descriptor.set_filter(filter).map_err(refused)?;
         }
-        self.gauges.push(gauge);
+        let subject = gauge.place.subject;
+        let is_moored =
+            self.inherit != 0 && mooring::is_probe(event) && self.moored.insert(subject);
+        self.gauges
+            .push(Gauge { _mooring: is_moored.then(|| mooring::open(subject)).flatten(), ..gauge });
         Ok(())
     }
 

@@ -18,6 +18,7 @@ use crate::live::cgroup::watch::CgroupWatch;
 use crate::live::descriptor::Subject;
 use crate::live::keeper::{Duties, Keeper, News, Outfitter, Site};
 use crate::live::lookout::Lookout;
+use crate::live::mooring;
 use crate::live::watched::Watched;
 use crate::live::wiring::raise_descriptor_limit;
 use crate::{
@@ -113,6 +114,11 @@ impl CounterBuilder {
                 threads = attached.threads;
             }
             duties.lookout = Lookout::for_counters(&watched, &threads, self.inherit);
+            if let Some(lookout) =
+                duties.lookout.as_mut().filter(|_| self.inherit && mooring::falls_short(&events))
+            {
+                lookout.await_grandchildren(&threads);
+            }
         }
         let mut origin = Origin::this_machine()?;
         origin.target_tids = self.target.is_tasks().then_some(threads);

@@ -10,6 +10,7 @@ use super::groups::Groups;
 use super::keeper::{Duties, Keeper};
 use super::lineage::Lineage;
 use super::lookout::Lookout;
+use super::mooring;
 use super::placement::{Placement, period_ns};
 use super::plan::{Plan, kernel_filter};
 use super::roster::{is_living, may_run_on};
@@ -162,6 +163,11 @@ impl LiveBuilder {
         if duties.thread_cpus.is_some() && placement.is_wide {
             duties.lookout =
                 Lookout::open(&watched, &threads, features, true, placement.gate, true);
+        }
+        if let Some(lookout) =
+            duties.lookout.as_mut().filter(|_| mooring::falls_short(&plan.events))
+        {
+            lookout.await_grandchildren(&threads);
         }
         let rule = |index: usize| match plan.events.get(index).map(|event| event.scope) {
             None => Rule::Move,

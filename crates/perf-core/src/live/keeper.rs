@@ -19,7 +19,7 @@ use super::lookout::{Lookout, Stripped};
 use super::roster::Roster;
 use super::waiter::Waiter;
 use super::watched::Watched;
-use super::{attach, urgency};
+use super::{attach, mooring, urgency};
 use crate::{CpuSet, Error, Event, Loss, Notice, Result, monotonic_ns};
 
 /// The thread takes its CPU from whoever has it, which may be the target. So it ticks only for what nothing announces.
@@ -306,6 +306,9 @@ impl<O: Outfitter> Rounds<O> {
 
     fn look_at_tasks(&mut self) {
         self.duties.lookout.iter_mut().for_each(Lookout::read);
+        if self.duties.lookout.as_mut().is_some_and(Lookout::take_grandchild) {
+            self.tell(News::Notice(mooring::shortfall()));
+        }
         while let Some(stripped) = self.duties.lookout.as_ref().and_then(Lookout::stripped) {
             self.restore(stripped);
         }

@@ -39,6 +39,8 @@ pub(super) struct Writer {
     /// The keeper's number for it; 0 if it was opened at the start.
     pub(super) serial: u64,
     pub(super) tracepoint: Option<u64>,
+    /// Its thread's [mooring](super::mooring), which is closed with it.
+    pub(super) mooring: Option<Descriptor>,
 }
 
 /// The ring was seen without room, and had been filled up to `position`.

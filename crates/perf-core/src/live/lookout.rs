@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::ClockOffset;
 use super::descriptor::{Descriptor, Place, Subject};
@@ -54,6 +54,9 @@ struct Sightings {
     /// The living tasks that have no events, each with the stripped one that it descends from.
     bare: FxHashMap<u32, u32>,
     had_loss: bool,
+    /// The threads that the run began with, for as long as grandchildren are awaited.
+    founders: Option<FxHashSet<u32>>,
+    has_grandchild: bool,
 }
 
 #[derive(Debug)]
@@ -110,6 +113,8 @@ impl Lookout {
                 stripped: Vec::new(),
                 bare: FxHashMap::default(),
                 had_loss: false,
+                founders: None,
+                has_grandchild: false,
             },
             features,
             attr,
@@ -147,6 +152,16 @@ impl Lookout {
             post.writers.push(writer);
         }
         Some(())
+    }
+
+    /// Looks out for a task that none of these threads has created, and that is not in one of their processes.
+    pub(crate) fn await_grandchildren(&mut self, founders: &[u32]) {
+        self.seen.founders = Some(founders.iter().copied().collect());
+    }
+
+    /// True once, when the first of those has been seen.
+    pub(super) fn take_grandchild(&mut self) -> bool {
+        std::mem::take(&mut self.seen.has_grandchild)
     }
 
     /// Takes up a CPU that has come online.
@@ -269,7 +284,10 @@ impl Sightings {
                     self.stripped.push(Stripped { tid, program, cpu, time_ns, started_ns: None });
                 }
             }
-            (_, SideBand::Fork { tid, parent_tid, .. }) if self.lineage.has(tid) => {
+            (_, SideBand::Fork { pid, tid, parent_tid, .. }) if self.lineage.has(tid) => {
+                let is_far =
+                    |all: &mut FxHashSet<u32>| !all.contains(&parent_tid) && !all.contains(&pid);
+                self.has_grandchild |= self.founders.take_if(is_far).is_some();
                 if let Some(&root) = self.bare.get(&parent_tid) {
                     self.bare.insert(tid, root);
                 }

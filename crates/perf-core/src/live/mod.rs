@@ -17,6 +17,7 @@ mod lane;
 pub(crate) mod launch;
 mod lineage;
 pub(crate) mod lookout;
+pub(crate) mod mooring;
 mod moved;
 mod news;
 mod placement;

@@ -9,6 +9,7 @@ use super::descriptor::{Descriptor, Place, Subject};
 use super::features::Features;
 use super::gate::Gate;
 use super::hotplug::spare_cpus;
+use super::mooring;
 use super::plan::{Plan, for_cpu, is_counted, kernel_filter};
 use super::watched::Watched;
 use super::wiring::{Role, Wire, raise_descriptor_limit};
@@ -107,12 +108,13 @@ impl Placement {
     fn fit_descriptors(&mut self, plan: &mut Plan, watched: &Watched) -> Result<()> {
         let subjects = watched.subjects(&watched.threads()).len();
         let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
+        let moorings = if mooring::has_uprobes(&plan.events) { subjects } else { 0 };
         let needed = |wires: &[Wire], cpus: &CpuSet| {
             let places = |wire: &Wire| {
                 cpus.iter().filter(|&cpu| wire.has_cpu(cpu)).count()
                     * if wire.on_subjects { subjects } else { 1 }
             };
-            (wires.iter().map(places).sum::<usize>() + 4 * cpus.len()) as u64
+            (wires.iter().map(places).sum::<usize>() + moorings + 4 * cpus.len()) as u64
                 + in_use
                 + SPARE_DESCRIPTORS
         };

@@ -20,7 +20,7 @@ use super::plan::for_cpu;
 use super::ring::Ring;
 use super::sizing::{RingSizes, wakeup_bytes};
 use super::watched::Watched;
-use super::{LiveBuilder, attach, refusal};
+use super::{LiveBuilder, attach, mooring, refusal};
 use crate::attr::{flag, pmu};
 use crate::request::Program;
 use crate::{Attr, CatalogEvent, CpuSet, Error, Notice, Result};
@@ -140,6 +140,7 @@ impl Wire {
             index: self.index,
             serial: 0,
             tracepoint: self.tracepoint(),
+            mooring: None,
         }))
     }
 }
@@ -169,6 +170,7 @@ pub(super) struct Wiring {
     /// Idle events that are not inherited. Without one, the kernel swaps a thread's own events with a child's, whose
     /// count is then never told.
     anchors: Vec<Descriptor>,
+    has_uprobes: bool,
 }
 
 impl Wiring {
@@ -193,6 +195,7 @@ impl Wiring {
             on_cgroup: options.on_cgroup.clone(),
             _gate: placement.gate.clone(),
             anchors: Vec::new(),
+            has_uprobes: mooring::has_uprobes(events),
             features,
         };
         let cpus = placement.thread_cpus.as_ref().unwrap_or(&watched.online);
@@ -222,7 +225,9 @@ impl Wiring {
             all.push(wiring.open_on(Subject::Thread(tid), cpus, Some(Role::SideBand))?);
         }
         wiring.starts_on_exec = false;
-        let writers = all.into_iter().flat_map(|gear| gear.writers).collect();
+        let mut writers: Vec<_> = all.into_iter().flat_map(|gear| gear.writers).collect();
+        // A probe may be closed and opened again during the run.
+        wiring.anchors.extend(writers.iter_mut().filter_map(|(_, writer)| writer.mooring.take()));
         let gear = Gear { writers, lanes: std::mem::take(&mut wiring.new_lanes), matters: true };
         Ok((wiring, gear, threads))
     }
@@ -301,6 +306,8 @@ impl Wiring {
     /// Opens what belongs on `subject`, or `only` the events of one role.
     fn open_on(&mut self, subject: Subject, cpus: &CpuSet, only: Option<Role>) -> Result<Gear> {
         let mut gear = Gear::default();
+        let is_moored = self.has_uprobes && !self.is_per_thread && only.is_none();
+        let mooring = is_moored.then(|| mooring::open(subject)).flatten();
         // For each CPU, which writer leads the current group.
         let mut leaders = FxHashMap::default();
         for at in 0..self.wires.len() {
@@ -335,6 +342,9 @@ impl Wiring {
                     gear.matters |= wire.matters;
                 }
             }
+        }
+        if let Some((_, writer)) = gear.writers.first_mut() {
+            writer.mooring = mooring;
         }
         Ok(gear)
     }
