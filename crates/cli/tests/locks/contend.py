@@ -8,7 +8,8 @@ import queue
 import sys
 import threading
 import time
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 IS_STUCK = len(sys.argv) > 2
 ROUNDS = 1 if IS_STUCK else 5
@@ -88,7 +89,8 @@ def idle(wait: Callable[[], Any]) -> None:
 def main() -> None:
     global waited_ns
     pool = concurrent.futures.ThreadPoolExecutor(1)
-    for wait in (queue.Queue().get, queue.SimpleQueue().get, threading.Event().wait, threading.Semaphore(0).acquire):
+    waits: list[Callable[[], Any]] = [queue.Queue().get, queue.SimpleQueue().get]
+    for wait in [*waits, threading.Event().wait, threading.Semaphore(0).acquire]:
         idle(wait)
     for name, hold, turn in (("lock", hold_lock, wait_lock), ("rlock", hold_rlock, wait_rlock), ("gil", hog_gil, want_gil)):
         if IS_STUCK and name not in sys.argv[2].split(","):
