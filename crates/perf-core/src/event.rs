@@ -121,6 +121,8 @@ pub struct Event<'a> {
     /// The whole user stack as [`MixedFrame`](crate::MixedFrame)s, leaf first, if a language's runtime was read for
     /// it. It stands in for the user part of `callchain`, and for unwinding.
     pub mixed_stack: Words<'a>,
+    /// In a live run, whether its process has a language's runtime. That may be starting, and have no frames yet.
+    pub has_runtime: bool,
     /// The whole record and its layout, if the event came as a perf record.
     pub(crate) record: Option<(&'a [u8], &'a SampleLayout)>,
 }
@@ -156,6 +158,7 @@ impl<'a> Event<'a> {
             payload,
             callchain: Words::default(),
             mixed_stack: Words::default(),
+            has_runtime: false,
             record: None,
         }
     }

@@ -206,14 +206,14 @@ impl<S: Source + ?Sized> Stage<S> for Mixer {
     #[inline]
     fn event(&mut self, event: &Event<'_>, sink: &mut dyn Sink) -> ControlFlow<()> {
         let tracked = &self.processes.tracked;
-        if tracked.is_empty()
-            || !tracked.contains_key(&event.pid)
-            || self.mix(event, sink).is_none()
-        {
+        if tracked.is_empty() || !tracked.contains_key(&event.pid) {
             return sink.event(event);
         }
         let mut event = *event;
-        event.mixed_stack = self.frames.stack();
+        event.has_runtime = true;
+        if self.mix(&event, sink).is_some() {
+            event.mixed_stack = self.frames.stack();
+        }
         sink.event(&event)
     }
 

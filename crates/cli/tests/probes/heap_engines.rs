@@ -1,6 +1,7 @@
 //! `--malloc` in the kernel beside the rings, and sampling by bytes.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::Path;
 
@@ -14,9 +15,9 @@ fn churn() -> Workload {
 }
 
 /// Gives the kernel time to learn the stacks, by the run's own reports, and then asks for most of the rounds.
-fn drive(options: &str, program: &Path) -> Output {
+fn drive(options: &str, command: &[impl AsRef<OsStr>]) -> Output {
     let run = perfscope!("kmemprof", "--malloc", "--format", "json", "-i", "20").words(options);
-    let mut running = run.arg("--").arg(program).pipe_stdin().spawn();
+    let mut running = run.arg("--").args(command).pipe_stdin().spawn();
     let mut input = running.take_stdin();
     let reports = || running.stdout().matches(r#""change":"allocated""#).count();
     for done in 1..=WARM_UPS as usize {
@@ -48,7 +49,8 @@ fn through(sums: &BTreeMap<String, [u64; 2]>, function: &str) -> [u64; 2] {
 }
 
 fn check_engines(options: &str, program: &Path) {
-    let [bpf, ring] = ["bpf", "ring"].map(|it| drive(&format!("{options} --engine {it}"), program));
+    let [bpf, ring] =
+        ["bpf", "ring"].map(|it| drive(&format!("{options} --engine {it}"), &[program]));
     for table in ["allocation", "free", "leak"] {
         assert_eq!(sums(&bpf, table), sums(&ring, table), "{table}: {bpf}");
     }
@@ -86,6 +88,36 @@ fn host_the_engines_agree_by_frame_pointers_too() {
     // Past `main` the chain leads into the C library, which keeps none.
     let program = churn().flags(["-O0", "-fno-omit-frame-pointer"]).build();
     check_engines("--call-graph fp,8", &program);
+}
+
+#[test]
+fn host_python_functions_that_share_a_native_stack_are_told_apart() {
+    require!(tracepoints(), path("/usr/bin/python3"), path("/sys/kernel/btf/vmlinux"));
+    let script = "import os, sys\nkept = []\n\
+        def one(): kept.append(bytes(5000))\n\
+        def two(): kept.append(bytes(7000))\n\
+        while sys.stdin.buffer.raw.read(1):\n\
+        \x20for _ in range(20): one(); two()\n\
+        \x20os.write(2, b'ready')\n\
+        os._exit(0)";
+    let script = format!("import os; os.write(2, b'ready')\n{script}");
+    let output = drive("--engine bpf", &["/usr/bin/python3", "-I", "-S", "-c", &script]);
+    let leaked = sums(&output, "leak");
+    // The first rounds may come before the interpreter has been recognized.
+    for function in ["one", "two"] {
+        assert!((60..=105).contains(&through(&leaked, function)[0]), "{function}: {output}");
+    }
+}
+
+#[test]
+fn host_a_full_table_and_lost_stacks_leave_the_totals_exact() {
+    require!(tracepoints(), program("cc"), path("/sys/kernel/btf/vmlinux"));
+    // They are more than the kernel's table holds, and a ring has room for one sample.
+    let program = Workload::c("many", MANY).build();
+    let output = leaks("--engine bpf -m 16 --").arg(program).arg("140000").success();
+    let leaked = sums(&output, "leak");
+    assert_eq!(through(&leaked, "small"), [140_000, 14_000_000], "{output}");
+    assert_eq!(through(&leaked, "brief"), [0, 0], "{output}");
 }
 
 const MANY: &str = r#"

@@ -1,10 +1,12 @@
 //! Teaches the eBPF programs the stacks of the samples that they send, so that they need send no more of those.
 
+use std::hash::BuildHasher;
+
 use perfscope_core::attr::sample;
 use perfscope_core::bpf::{FrameStep, HeapPrograms, HeapRecord};
 use perfscope_core::{Attr, Event, Mapping, Privilege};
 use perfscope_symbols::{FrameRule, Registers, Symbolizer};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 /// A process that sends fewer samples is not worth reading the mappings of.
 const FIRST_SAMPLES: u32 = 16;
@@ -14,8 +16,6 @@ const MAX_PROCESSES: usize = 1 << 16;
 struct Process {
     space: u64,
     samples: u32,
-    /// The batch in which it was met, or last mapped a file. A language's runtime is recognized by the end of that.
-    changed_in: u64,
     is_scanned: bool,
     /// One native stack then stands for many of the language's.
     has_runtime: bool,
@@ -25,7 +25,6 @@ struct Process {
 pub(super) struct Teacher {
     symbolizer: Symbolizer,
     processes: FxHashMap<u32, Process>,
-    batch: u64,
     /// The address spaces whose keys have been withdrawn, until the analyzer has been told to forget them.
     pub(super) closed: FxHashSet<u64>,
     /// Those of them whose blocks are yet to be collected.
@@ -41,7 +40,6 @@ impl Teacher {
         Self {
             symbolizer,
             processes: FxHashMap::default(),
-            batch: 0,
             closed: FxHashSet::default(),
             leaving: Vec::new(),
             addresses: Vec::new(),
@@ -51,7 +49,6 @@ impl Teacher {
     }
 
     pub(super) fn end_batch(&mut self) {
-        self.batch += 1;
         self.tried.clear();
         // The analyzer's own symbolizer says the same.
         self.symbolizer.take_notices();
@@ -69,17 +66,16 @@ impl Teacher {
         if self.processes.get(&pid).is_none_or(|process| process.space != space) {
             self.leave(programs, pid);
             (self.processes.len() < MAX_PROCESSES).then_some(())?;
-            let process = Process { space, changed_in: self.batch, ..Process::default() };
-            self.processes.insert(pid, process);
+            self.processes.insert(pid, Process { space, ..Process::default() });
         }
         let process = self.processes.get_mut(&pid)?;
         process.samples = process.samples.saturating_add(1);
-        if !event.mixed_stack.is_empty() && !std::mem::replace(&mut process.has_runtime, true) {
+        if event.has_runtime && !std::mem::replace(&mut process.has_runtime, true) {
             self.withdraw(programs, space);
             return None;
         }
-        let is_ready = process.samples > FIRST_SAMPLES && process.changed_in < self.batch;
-        (is_ready && !process.has_runtime && !self.closed.contains(&space)).then_some(())?;
+        let is_ready = process.samples > FIRST_SAMPLES && !process.has_runtime;
+        (is_ready && !self.closed.contains(&space)).then_some(())?;
         self.frames.clear();
         if !attr.samples(sample::STACK_USER) {
             let is_address = |&word: &u64| Privilege::from_callchain_marker(word).is_none();
@@ -95,10 +91,7 @@ impl Teacher {
         let registers = Registers::from_perf(self.symbolizer.arch(), attr.sample_regs_user, values);
         self.addresses.clear();
         self.symbolizer.unwind(pid, &registers, details.user_stack, &mut self.addresses);
-        let stack = std::hash::BuildHasher::hash_one(
-            &rustc_hash::FxBuildHasher,
-            (event.tid, &self.addresses),
-        );
+        let stack = FxBuildHasher.hash_one((event.tid, &self.addresses));
         self.tried.insert(stack).then_some(())?;
         for (depth, &address) in self.addresses.iter().enumerate() {
             let step = match self.symbolizer.frame_rule(pid, address, depth > 0)? {
@@ -116,7 +109,7 @@ impl Teacher {
     pub(super) fn map(&mut self, programs: &mut HeapPrograms, mapping: &Mapping<'_>) {
         let Some(process) = self.processes.get_mut(&mapping.pid) else { return };
         if mapping.inode.is_some_and(|(_, _, inode)| inode != 0) {
-            (process.changed_in, process.is_scanned) = (self.batch, false);
+            process.is_scanned = false;
             let (space, end) = (process.space, mapping.start.saturating_add(mapping.len));
             if programs.was_taught(space, mapping.start..end) {
                 self.withdraw(programs, space);
