@@ -180,7 +180,7 @@ fn host_samples_in_prologues_builtins_and_patterns_have_their_true_callers() {
         let server = warm(&node, "", "mixed");
         let thread = server.pid().to_string();
         perfscope!("profile", "--call-graph", method, "-t", thread, "--export", folded)
-            .words(SAMPLES)
+            .words("-F 1999 -N 2000")
             .success();
         drop(server);
         let stacks = stacks(&folded);
