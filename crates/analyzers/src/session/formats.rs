@@ -1,9 +1,11 @@
 //! The fields of the events that a run would watch.
 
-use perfscope_core::{EventKind, EventRequest, Result, Source};
+use perfscope_core::{EventKind, EventRequest, Result, Selection, Source, Target, TargetTasks};
 use perfscope_tracefs::{EventFormat, TraceFs, glob_match};
 
+use crate::TypedEvent;
 use crate::probes::InstalledProbes;
+use crate::query::Python;
 
 /// The name and format of each event that has one, in a recording or else on this machine.
 pub fn event_formats(
@@ -22,6 +24,18 @@ pub fn event_formats(
         }
     }
     Ok(formats)
+}
+
+/// A script for [`Python`] to start from, with the fields that these events have in the recording or on this kernel.
+pub fn python_template(events: &[TypedEvent], recording: Option<&dyn Source>) -> Result<String> {
+    let formats = |event: &TypedEvent| -> Result<Vec<EventFormat>> {
+        let Some(recording) = recording else { return formats_of(event.request(), None) };
+        let everything = TargetTasks::new(recording.catalog(), &Target::machine())?;
+        let requests = std::slice::from_ref(event.request());
+        let selection = Selection::new(requests, recording.catalog(), &everything)?;
+        Ok(selection.slots().iter().filter_map(|slot| slot.format.as_deref().cloned()).collect())
+    };
+    Ok(Python::template(events, &events.iter().map(formats).collect::<Result<Vec<_>>>()?))
 }
 
 fn formats_of(request: &EventRequest, recording: Option<&dyn Source>) -> Result<Vec<EventFormat>> {

@@ -33,7 +33,7 @@ use perfscope_core::{Error, Notice, Result, Source, recording};
 
 pub use self::console::Console;
 pub use self::destinations::Destinations;
-pub use self::formats::event_formats;
+pub use self::formats::{event_formats, python_template};
 pub use self::outputs::Outputs;
 use self::restamp::Restamped;
 use crate::engine::Recorder;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use perfscope_core::{CpuSet, Loss};
 
+use crate::render::time_of;
 use crate::report::{Cell, Column, Report, Table};
 use crate::row;
 
@@ -66,10 +67,9 @@ impl Coverage {
     /// Makes a report of `tables`, each of which says so if it covers less than the whole span.
     pub(crate) fn report(&self, tables: impl IntoIterator<Item = Table>) -> Report {
         let (span_ns, covered_ns) = (self.span_ns, self.covered_ns());
-        let seconds = |nanos: u64| nanos as f64 / 1e9;
         let qualifier = (self.blind_ns > 0 || self.voided > 0).then(|| {
-            let (covered, span) = (seconds(covered_ns), seconds(span_ns));
-            let text = format!("events were lost: this covers {covered:.6} s of {span:.6} s");
+            let (span, lacking) = (time_of(span_ns), time_of(span_ns - covered_ns));
+            let text = format!("events were lost: this covers all but {lacking} of {span}");
             match self.voided {
                 0 => text,
                 voided => format!("{text}, and {voided} intervals that a gap cut have no length"),
@@ -105,17 +105,17 @@ impl Coverage {
         if self.missed_switches > 0 {
             let fix = "; that is usual unless the whole machine is recorded, as `perfscope sched record` does";
             report.note(format!(
-                "{} context switches are not among the events, so {:.6} s of task time is left out{}",
+                "{} context switches are not among the events, so {} of task time is left out{}",
                 self.missed_switches,
-                seconds(self.unexplained_ns),
+                time_of(self.unexplained_ns),
                 if self.all_switches { "" } else { fix }
             ));
         }
         if self.inferred_switches > 0 {
             report.note(format!(
-                "the kernel gave no event for {} context switches, so up to {:.6} s may be put down to the wrong task or state",
+                "the kernel gave no event for {} context switches, so up to {} may be put down to the wrong task or state",
                 self.inferred_switches,
-                seconds(self.inferred_ns)
+                time_of(self.inferred_ns)
             ));
         }
         if self.missed_wakeups > 0 {

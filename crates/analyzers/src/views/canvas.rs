@@ -45,7 +45,8 @@ impl Canvas {
     pub fn leave(&self) -> &'static str {
         match self.above {
             0 => "\x1b[m\x1b[?25h\x1b[?1049l",
-            _ => "\x1b7\x1b[r\x1b8\x1b[J\x1b[?25h",
+            // From the line after the shared ones: cleared from its corner, a screen may go to the history first.
+            _ => "\x1b7\x1b[r\x1b[5;1H\x1b[J\x1b8\x1b[?25h",
         }
     }
 

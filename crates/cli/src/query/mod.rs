@@ -7,10 +7,11 @@ use std::process::ExitCode;
 
 use perfscope_analyzers::query::{Expr, NumDist, Python, Sql, Top};
 use perfscope_analyzers::render::Format;
+use perfscope_analyzers::session::python_template;
 use perfscope_analyzers::views::LiveTop;
 use perfscope_analyzers::{CpuProfile, TypedEvent};
-use perfscope_core::{EventKind, EventRequest, Selection, Source, Target, TargetTasks};
-use perfscope_tracefs::{EventFormat, TraceFs};
+use perfscope_core::counters::Pmus;
+use perfscope_tracefs::TraceFs;
 
 use crate::analyze::Shared;
 use crate::failure::{Failure, Outcome};
@@ -125,7 +126,9 @@ impl TopArgs {
         // `page-faults` is an analyzer's name too, and as that it is counted by a key.
         let is_keyed =
             name == event && TypedEvent::parse_list(name, "top", Top::ATTRIBUTES).is_ok();
-        let is_counter = !is_keyed && !name.contains(':') && new().of_event(name).is_ok();
+        // Only vendors' names have a dot, so a misspelt one gets the error for those.
+        let is_known = || name.contains('.') || Pmus::this_machine().parse(name).is_ok();
+        let is_counter = !is_keyed && !name.contains(':') && is_known();
         is_counter.then(|| new().of_event(event))
     }
 }
@@ -243,12 +246,9 @@ impl PythonArgs {
         let events = self.events.read(&self.shared, "python", &[])?;
         if self.shared.wants_help() {
             let recording = self.shared.files.input()?;
-            let formats = events
-                .iter()
-                .map(|event| formats_of(event.request().clone(), recording.as_deref()));
-            let formats = formats.collect::<Result<Vec<_>, _>>()?;
+            let template = python_template(&events, recording.as_deref())?;
             let mut out = crate::results::open_output(self.shared.output.file.as_deref())?;
-            out.write_all(Python::template(&events, &formats).as_bytes())?;
+            out.write_all(template.as_bytes())?;
             return Ok(ExitCode::SUCCESS);
         }
         let output = &self.shared.output;
@@ -273,23 +273,4 @@ impl PythonArgs {
         let python = Python::new(events, script, arguments).interpreter(self.python);
         self.shared.run(python.has_interval(self.shared.interval.is_some()))
     }
-}
-
-fn formats_of(
-    request: EventRequest,
-    recording: Option<&dyn Source>,
-) -> perfscope_core::Result<Vec<EventFormat>> {
-    if let Some(recording) = recording {
-        let everything = TargetTasks::new(recording.catalog(), &Target::machine())?;
-        let selection = Selection::new(&[request], recording.catalog(), &everything)?;
-        return Ok(selection
-            .slots()
-            .iter()
-            .filter_map(|slot| slot.format.as_deref().cloned())
-            .collect());
-    }
-    let EventKind::Tracepoint { system, name } = &request.kind else { return Ok(Vec::new()) };
-    let tracefs = TraceFs::find_or_mount()?;
-    let names = tracefs.matching(system, name)?;
-    names.iter().map(|(system, name)| Ok(tracefs.format(system, name)?)).collect()
 }

@@ -50,6 +50,9 @@ fn host_top_prints_the_same_functions_live_and_from_a_recording() {
     assert!(place(&text, "hot") == Some(4) && !text.contains('\x1b'), "{text}");
     let faults = perfscope!("top", "-e", "page-faults", "--format", "json", "--", "true").success();
     assert_eq!(faults.row("top")["comm"], "true");
+    perfscope!("top", "-e", "cs,faults").exits(2).says("of one event");
+    let misspelt = perfscope!("top", "-e", "ls_dispatch.ld_dispach");
+    misspelt.env("PERF_CPUID", "AuthenticAMD-25-11-1").exits(2).says("'ls_dispatch.ld_dispatch'?");
     perfscope!("top", "-k", "pid").exits(2).says("need tracepoints");
     perfscope!("top", "-e", "a:b", "-F", "9").exits(2).says("-F does not apply");
 }

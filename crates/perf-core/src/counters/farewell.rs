@@ -3,6 +3,7 @@
 //! Linux 5.13 to 6.18 leave that record out. But from 6.12 on, a sample of an inherited event can carry its own thread's
 //! counts so far. So each group of counters gets two more members, which take a sample whenever a thread leaves the
 //! CPU, and as it exits. A thread's last sample on a CPU has all that it counted there.
+//! Some kernels, such as Debian's 6.12, take no sample at `sched_process_exit`, so that is tried first.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,7 +16,7 @@ use crate::attr::{flag, pmu, read, sample, software};
 use crate::live::descriptor::{Descriptor, Place, Subject};
 use crate::live::ring::Ring;
 use crate::record::{Header, kind};
-use crate::{Attr, Error, Result};
+use crate::{Attr, Error, ErrorKind, Result};
 
 /// Shared among the CPUs. A switch takes about 500 bytes with the usual events.
 const PAGES: usize = 4096;
@@ -64,7 +65,16 @@ impl Farewells {
             has_lost: false,
         };
         farewells.join(pid, gauges, occasions).map_err(|cause| Error::io("sample them", cause))?;
-        Ok(farewells)
+        // Now that the tracepoint is in use, closing one more of its events does not wait for the kernel.
+        let mut trial = Attr::new(pmu::TRACEPOINT, exit.into());
+        (trial.sample_period, trial.flags) = (1, flag::INHERIT);
+        match writes_at_exit(&trial).map_err(|cause| Error::io("sample them", cause))? {
+            true => Ok(farewells),
+            false => Err(Error::new(
+                ErrorKind::Unsupported,
+                "this one takes no sample as a thread exits",
+            )),
+        }
     }
 
     fn join(&mut self, pid: u32, gauges: &[Gauge], occasions: [(u32, u64); 2]) -> io::Result<()> {
@@ -169,15 +179,29 @@ fn idle() -> Attr {
     attr
 }
 
-/// Whether the kernel writes the record of a thread's counts, as tried on a thread of our own.
+/// Whether the kernel writes the record of a thread's counts.
 pub(super) fn kernel_tells_parts() -> io::Result<bool> {
-    let place =
-        Place { subject: Subject::ThisThread, cpu: Some(rustix::thread::sched_getcpu() as u32) };
-    let (mut ring, mut attr) = (Ring::open(&idle(), place, 1)??, idle());
+    let mut attr = idle();
     attr.flags |= flag::INHERIT | flag::INHERIT_STAT;
-    let inherited = Descriptor::open(&attr, place, None)?;
+    writes_at_exit(&attr)
+}
+
+/// Whether an inherited event writes anything by the end of a thread, as tried on one of our own.
+fn writes_at_exit(attr: &Attr) -> io::Result<bool> {
+    let cpu = rustix::thread::sched_getcpu();
+    let place = Place { subject: Subject::ThisThread, cpu: Some(cpu as u32) };
+    let mut ring = Ring::open(&idle(), place, 1)??;
+    let inherited = Descriptor::open(attr, place, None)?;
     inherited.set_output(&ring.owner)?;
-    let thread = std::thread::Builder::new().spawn(rustix::thread::gettid)?;
+    let thread = std::thread::Builder::new().spawn(move || {
+        let mut only = rustix::thread::CpuSet::new();
+        // Beyond what the set holds, the thread stays where the scheduler has put it.
+        if cpu < rustix::thread::CpuSet::MAX_CPU {
+            only.set(cpu);
+            let _ = rustix::thread::sched_setaffinity(None, &only);
+        }
+        rustix::thread::gettid()
+    })?;
     let tid = thread.join().map_err(|_| io::Error::other("a thread failed"))?;
     // A thread can be joined before its events end. It leaves /proc after they have.
     let (path, began) = (format!("/proc/self/task/{}", tid.as_raw_nonzero()), Instant::now());

@@ -54,7 +54,7 @@ impl Offspring {
                 Ok(opened) => farewells = Some(opened),
                 Err(error) => {
                     obstacle = Some(format!(
-                        "sampling them takes Linux 6.12 and the right to trace ({error})"
+                        "sampling them takes the right to trace, and not every kernel can ({error})"
                     ));
                 }
             }
