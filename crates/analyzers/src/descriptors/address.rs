@@ -53,6 +53,7 @@ impl<'a> Address<'a> {
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         let _ = match *self {
             Self::Internet(address) => write!(out, "{address}"),
+            Self::Unix([]) => out.write_all(b"AF_UNIX"),
             Self::Unix([0, name @ ..]) => out.write_all(b"@").and_then(|()| out.write_all(name)),
             Self::Unix(path) => out.write_all(path),
             Self::Netlink(port) => write!(out, "netlink:{port}"),

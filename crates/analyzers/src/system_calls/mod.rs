@@ -10,6 +10,7 @@ mod decode;
 mod kind;
 mod line;
 mod reader;
+mod signal;
 mod structures;
 mod table;
 

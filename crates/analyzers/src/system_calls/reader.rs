@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::CallList;
 use super::call::{Call, Length, Outcome};
+use super::signal::print_signal;
 use super::table::{CallTable, Family};
 use crate::engine::{CallAbi, abi_registers};
 use crate::pairing::OpenPairs;
@@ -85,13 +86,17 @@ impl Tests {
             Length::Exact(length_ns) | Length::AtLeast(length_ns) => length_ns > than_ns,
             Length::Unknown => call.outcome == Outcome::UnderWay,
         };
-        // A live source has seen to the target.
-        let is_watched = || cx.target().has_thread(call.tid) && cx.target().has_cpu(call.cpu);
         (call.signature.is_wanted || call.resumed.is_some_and(|resumed| resumed.is_wanted))
             && self.than_ns.is_none_or(is_slow)
             && (!self.only_failed || call.has_failed())
-            && (cx.origin().live || is_watched())
+            && is_watched(call.tid, call.cpu, cx)
     }
+}
+
+/// A live source has seen to the target.
+#[inline]
+fn is_watched(tid: u32, cpu: u32, cx: &Context<'_>) -> bool {
+    cx.origin().live || cx.target().has_thread(tid) && cx.target().has_cpu(cpu)
 }
 
 /// The part of an analyzer that asks for calls and puts them together. Each method hands those that are complete, and
@@ -113,11 +118,17 @@ pub(crate) struct CallReader {
 }
 
 impl CallReader {
+    /// Signals are printed among all calls, and not among a choice of them.
+    fn prints_signals(&self) -> bool {
+        self.list.is_all() && self.tests.than_ns.is_none() && !self.tests.only_failed
+    }
+
     /// Adds its events. A live run opens either the first or the other two.
     pub(crate) fn ask(&self, target: &Target, needs: &mut Needs) {
         let mut capture = CallTable::new("", &self.list).capture(self.data_bytes);
         let Tests { than_ns, only_failed } = self.tests;
         (capture.than_ns, capture.only_failed) = (than_ns.unwrap_or(0), only_failed);
+        capture.signals = self.prints_signals();
         let limits = [
             (!self.list.is_all()).then(|| format!("the call is in {}", self.list)),
             than_ns.map(|than_ns| format!("it takes more than {than_ns} ns")),
@@ -239,6 +250,13 @@ impl CallReader {
         let (key, number) = (u64::from(record.thread), i64::from(record.number));
         let resumed = record.resumed.map(i64::from);
         match record.stage {
+            Stage::Signalled | Stage::Killed => {
+                if self.prints_signals() && is_watched(event.tid, record.cpu, cx) {
+                    let stack = cx.slot_stack(slot, event);
+                    print_signal(record, stack, cx);
+                }
+                return;
+            }
             Stage::MovedOn => {
                 if self.open.get(key).is_some_and(|(_, entry)| entry.is_earlier) {
                     self.open.close(key);
@@ -458,8 +476,15 @@ impl CallReader {
         let &UnderWay { pid, tid, cpu, call: Some((number, registers)), .. } = thread else {
             return;
         };
-        let is_watched = cx.target().has_thread(tid) && cx.target().has_cpu(cpu);
-        if !is_watched || self.open.get(tid.into()).is_some() {
+        if let Some((_, entry)) = self.open.get(tid.into()) {
+            // eBPF has no stack for a call that outlasts the run, so its thread is looked at.
+            let is_same = (entry.number, entry.registers) == (number, registers);
+            if self.takes_stacks && is_same && entry.stack.is_none() {
+                entry.stack = cx.stack_under_way(thread);
+            }
+            return;
+        }
+        if !(cx.target().has_thread(tid) && cx.target().has_cpu(cpu)) {
             return;
         }
         let (Some(table), Some(entry)) = (&self.table, self.open.open(tid.into(), start_ns)) else {

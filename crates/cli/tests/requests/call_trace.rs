@@ -75,8 +75,8 @@ fn live_paths_are_those_of_the_moment_of_the_call_live_and_recorded() {
 fn host_calls_that_are_restarted_refused_or_never_return_are_shown_by_both_engines() {
     require!(root(), path(BTF), tracepoint("raw_syscalls:sys_enter"), program("cc"));
     for engine in ["bpf", "ring"] {
-        let run =
-            json("trace --calls readv,nanosleep,chroot,ppoll").args(["--engine", engine, "--"]);
+        let run = json("trace --call-graph dwarf,1024 --calls readv,nanosleep,chroot,ppoll")
+            .args(["--engine", engine, "--"]);
         let output = run.arg(traced()).arg("endings").success();
         let rows = output.table("event");
         let brief = |row: &Value| {
@@ -100,6 +100,8 @@ fn host_calls_that_are_restarted_refused_or_never_return_are_shown_by_both_engin
         assert_eq!(rows[3]["fields"]["resumes"], "nanosleep");
         assert!(rows[4]["duration_ns"].is_null() && rows[5]["duration_ns"].is_null(), "{output}");
         assert!(number(&rows[5], "at_least_ns") > 0);
+        let outlasting = rows[5]["stack"].as_array();
+        assert!(outlasting.is_some_and(|frames| frames.contains(&"linger".into())), "{output}");
         if engine == "bpf" {
             assert_eq!(rows[2]["fields"]["duration"], "{tv_sec=600, tv_nsec=5}");
             assert_eq!(rows[4]["fields"]["path"], "refused");
@@ -108,6 +110,34 @@ fn host_calls_that_are_restarted_refused_or_never_return_are_shown_by_both_engin
             output.row_where("note", "code", "calls_undecoded");
         }
     }
+}
+
+#[test]
+fn host_signals_have_their_senders_and_a_killed_process_has_the_true_one() {
+    require!(root(), path(BTF), program("cc"));
+    let folder = scratch();
+    let trace = |options: &str| json(options).current_dir(&folder);
+    let live = trace("trace --record calls.data --").arg(traced()).arg("signals").success();
+    let (rows, main) = (live.table("signal"), live.row_where("event", "event", "execve"));
+    let brief = |row: &Value| {
+        let fields = ["action", "address", "status"].map(|name| row["fields"][name].to_string());
+        format!("{} {}", row["event"], fields.join(" ")).replace('"', "")
+    };
+    assert_eq!(
+        rows.iter().map(brief).collect::<Vec<_>>(),
+        [
+            "SIGUSR1 handled null null",
+            "SIGTERM killed null null",
+            "SIGSEGV default 0x18 null",
+            "SIGCHLD handled null 7",
+        ]
+    );
+    assert_eq!(rows[0]["fields"]["sender"], main["pid"]);
+    assert_eq!(rows[1]["pid"], live.row_where("event", "event", "kill")["fields"]["pid"]);
+    assert_eq!(live.row_where("event", "event", "getsockname")["fields"]["address"], "AF_UNIX");
+    assert_eq!(trace("trace --input calls.data").success().table("signal"), rows);
+    assert!(!trace("trace --failed --input calls.data").success().stdout.contains("\"signal\","));
+    trace("syscalls --input calls.data").run().says("which `trace --input` and");
 }
 
 #[test]

@@ -146,6 +146,9 @@ fn compare(folder: &Path, command: &[&str]) -> String {
     let text = std::fs::read_to_string(folder.join("ours.txt")).expect("our lines");
     let mut ours = BTreeMap::<&str, Vec<Call>>::new();
     for (head, call) in text.lines().filter_map(|line| line.split_once(": ")) {
+        if call.starts_with("SIG") {
+            continue;
+        }
         let tid = head.rsplit(' ').nth(2).expect("a thread");
         ours.entry(tid).or_default().push(parse(call));
     }

@@ -102,6 +102,11 @@ static pid_t child_in(long number, long a, long b, long c, long d)
 	return child;
 }
 
+__attribute__((noipa)) void linger(void *watched)
+{
+	syscall(SYS_ppoll, watched, 1, 0, 0, 8), _exit(0);
+}
+
 static void endings(void)
 {
 	struct sock_filter rules[] = {
@@ -135,9 +140,29 @@ static void endings(void)
 	if (!child) {
 		struct { int descriptor; short events, found; } end = { syscall(SYS_pidfd_open, tracer, 0), 1 };
 
-		close(1), close(2), syscall(SYS_ppoll, &end, 1, 0, 0, 8), _exit(0);
+		close(1), close(2), linger(&end);
 	}
 	await_call(child, SYS_ppoll);
+}
+
+static void signals(void)
+{
+	struct sockaddr_un address;
+
+	getsockname(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&address, &(socklen_t){ sizeof address });
+	signal(SIGUSR1, ignore), raise(SIGUSR1);
+	pid_t child = child_in(SYS_nanosleep, (long)&(struct timespec){ 600 }, 0, 0, 0);
+
+	kill(child, SIGTERM), waitpid(child, 0, 0);
+	if (!fork())
+		prctl(PR_SET_DUMPABLE, 0), *(volatile int *)24 = 1;
+	wait(0);
+	signal(SIGCHLD, ignore);
+	if (!fork())
+		_exit(7);
+	wait(0);
+	/* The kernel ends this thread as if by SIGKILL. */
+	pthread_create(&(pthread_t){ 0 }, 0, (void *)pause, 0);
 }
 
 static int create(const char *path)
@@ -214,6 +239,8 @@ int main(int count, char **words)
 		moments();
 	if (!strcmp(words[1], "endings"))
 		endings();
+	if (!strcmp(words[1], "signals"))
+		signals();
 	if (!strcmp(words[1], "descriptors"))
 		descriptors();
 	if (!strcmp(words[1], "executed"))

@@ -15,15 +15,22 @@ use super::loader::{Settings, kernel_types, refused, too_much_for_kernel};
 use super::maps::{RawMap, times_skipped};
 use super::summary::{configure_registers, configure_target};
 use crate::live::gate::Feeder;
+use crate::live::survey;
 use crate::system_calls::{self, CallPlan, CallRecord, Capture};
 use crate::{
     Error, ErrorKind, Event, EventRequest, LiveBuilder, LiveSource, Loss, Notice, Progress, Result,
-    SideBand, Sink, Snapshot, Source, Stage, Staged, Target,
+    SideBand, Sink, Snapshot, Source, StackRequest, Stage, Staged, Target,
 };
 
 /// Each has its program, named `on_` and this. The entry comes last, so that no call is left open.
-const TRACEPOINTS: [&str; 5] =
-    ["sched_process_exit", "task_newtask", "sched_process_exec", "sys_exit", "sys_enter"];
+const TRACEPOINTS: [&str; 6] = [
+    "sched_process_exit",
+    "task_newtask",
+    "sched_process_exec",
+    "signal_deliver",
+    "sys_exit",
+    "sys_enter",
+];
 const CHECK_PERIOD_NS: u64 = 500_000_000;
 
 // As in `struct thread`.
@@ -40,6 +47,9 @@ pub struct CallProbe {
     threads: RawMap,
     named: Arc<RawMap>,
     entries: u32,
+    than_ns: u64,
+    /// What is taken of a thread that is still in a call at the end. Only a named target's memory is read.
+    last_stack: Option<StackRequest>,
 }
 
 impl std::fmt::Debug for CallProbe {
@@ -64,6 +74,7 @@ impl CallProbe {
         settings.set("ignored_pid", std::process::id());
         settings.set("than_ns", capture.than_ns);
         settings.set("only_failed", capture.only_failed);
+        settings.set("tells_signals", capture.signals);
         settings.set("takes_stacks", request.stack.is_some());
         settings.size("threads", entries);
         settings.size("named", room_for_threads());
@@ -82,7 +93,8 @@ impl CallProbe {
         let (window, counts) = (take(".data")?, take(".bss")?);
         let (threads, named) = (take("threads")?, Arc::new(take("named")?));
         request.feeder = Some(feeder);
-        Ok(Self { object, window, counts, threads, named, entries })
+        let (than_ns, last_stack) = (capture.than_ns, request.stack.filter(|_| target.is_tasks()));
+        Ok(Self { object, window, counts, threads, named, entries, than_ns, last_stack })
     }
 
     /// Has the source tell the programs of cgroups that come and go.
@@ -215,7 +227,7 @@ impl Watch {
         }
         self.set_window(CLOSED);
         self.tell_losses(time_ns, sink);
-        let index = self.index;
+        let (index, than_ns, mut blocked) = (self.index, self.probe.than_ns, Vec::new());
         let outcome = self.probe.threads.read(false, |thread| {
             if thread[0] as u32 != HOLDING {
                 return;
@@ -229,9 +241,16 @@ impl Watch {
                 let tid = if call.thread >> 31 == 0 { call.thread } else { 0 };
                 let payload = &bytes[..call.size()];
                 let _ = sink.event(&Event::new(index, time_ns, call.cpu, call.pid, tid, payload));
+                if tid != 0 && time_ns - call.start_ns >= than_ns {
+                    blocked.push((call.pid, tid));
+                }
             }
         });
         self.note(outcome);
+        // A stack comes with a call's exit, which these have not had.
+        if let Some(stack) = self.probe.last_stack {
+            survey::tell_of(blocked, stack, time_ns, sink);
+        }
     }
 
     fn tell_losses(&mut self, time_ns: u64, sink: &mut dyn Sink) {

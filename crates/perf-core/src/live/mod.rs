@@ -28,7 +28,7 @@ pub(crate) mod ring;
 mod roster;
 mod sieve;
 mod sizing;
-mod survey;
+pub(crate) mod survey;
 mod twins;
 mod upkeep;
 mod uprobe_trial;

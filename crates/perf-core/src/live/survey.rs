@@ -192,6 +192,26 @@ impl Survey {
     }
 }
 
+/// Tells at once, as of `time_ns`, what these threads are blocked in. Each id follows that of its process.
+#[cfg(feature = "bpf")]
+pub(crate) fn tell_of(
+    mut threads: Vec<(u32, u32)>,
+    stack: StackRequest,
+    time_ns: u64,
+    sink: &mut dyn Sink,
+) {
+    let mut survey = Survey { reads_memory: true, ..Survey::new(Some(stack)) };
+    threads.sort_unstable();
+    for (pid, tid) in threads {
+        if std::mem::replace(&mut survey.pid, pid) != pid {
+            survey.memory = None;
+        }
+        let finding = survey.look_at(tid, || time_ns);
+        survey.findings.extend(finding);
+        survey.deliver(time_ns, sink);
+    }
+}
+
 impl UnderWay<'_> {
     /// The call and the registers in a thread's `/proc/PID/syscall`. `None` if it is running, or the text is not that.
     pub fn from_syscall_file(text: &[u8]) -> Option<Self> {

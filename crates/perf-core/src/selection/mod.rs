@@ -412,6 +412,10 @@ fn lacking(missing: &[String], requests: &[EventRequest], catalog: &Catalog) -> 
     if held.len() > LISTED {
         held.splice(LISTED.., ["..."]);
     }
+    let readers = match held.contains(&crate::system_calls::EVENT) {
+        true => ", which `trace --input` and `syscalls --by file,peer --input` read",
+        false => "",
+    };
     let mut line = String::from("perfscope record");
     if requests.iter().any(|request| request.scope == Scope::Machine) {
         line += " -a";
@@ -427,7 +431,7 @@ fn lacking(missing: &[String], requests: &[EventRequest], catalog: &Catalog) -> 
         }
     }
     Error::input(format!(
-        "the recording lacks {}{}; it has {}. This would record what is needed:\n    {line} -- COMMAND",
+        "the recording lacks {}{}; it has {}{readers}. This would record what is needed:\n    {line} -- COMMAND",
         missing.join(", "),
         hint.unwrap_or_default(),
         held.join(", ")

@@ -142,6 +142,8 @@ pub struct Capture {
     pub than_ns: u64,
     /// Only those that fail.
     pub only_failed: bool,
+    /// Also the signals that threads take.
+    pub signals: bool,
 }
 
 impl Capture {

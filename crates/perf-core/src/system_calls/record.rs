@@ -36,6 +36,11 @@ pub enum Stage {
     NeverReturned,
     /// No call. It follows an [`UnderWay`](crate::UnderWay) whose call the records tell of anyway.
     MovedOn,
+    /// No call. The thread takes the signal `number`. The arguments are its `si_code`, the sender's pid and uid or else the
+    /// fault's address, a child's status, and the handler.
+    Signalled,
+    /// No call. The thread ends, as the signal `number` has killed its process.
+    Killed,
 }
 
 /// One system call, or half of one.
@@ -75,7 +80,7 @@ impl<'a> CallRecord<'a> {
     #[inline]
     pub fn parse(payload: &'a [u8]) -> Option<Self> {
         const ABIS: [Abi; 3] = [Abi::Native, Abi::Narrow, Abi::Socketcall];
-        const STAGES: [Stage; 8] = [
+        const STAGES: [Stage; 10] = [
             Stage::Entered,
             Stage::Tried,
             Stage::Returned,
@@ -84,6 +89,8 @@ impl<'a> CallRecord<'a> {
             Stage::Refused,
             Stage::NeverReturned,
             Stage::MovedOn,
+            Stage::Signalled,
+            Stage::Killed,
         ];
         let (head, rest) = payload.split_first_chunk::<HEAD_BYTES>()?;
         let word = |index: usize| u64::from_le_bytes(head.as_chunks().0[index]);

@@ -14,7 +14,7 @@ struct mm_struct {
 	unsigned long arg_start, arg_end, env_end;
 };
 struct signal_struct {
-	int nr_threads;
+	int nr_threads, group_exit_code;
 	u64 sum_sched_runtime;
 };
 typedef struct {
@@ -40,10 +40,12 @@ SETTING u8 argument_places[2][ARGUMENTS] = {};
 SETTING u64 number_place = 0;
 /* The bit that marks a 32-bit call, in one or the other word of `thread_info`. */
 SETTING u64 narrow_status = 0, narrow_flag = 0;
-SETTING u64 than_ns = 0, only_failed = 0, takes_stacks = 0;
+SETTING u64 than_ns = 0, only_failed = 0, takes_stacks = 0, tells_signals = 0;
 
 enum { EINTR = 4, ERESTARTSYS = 512, ERESTART_RESTARTBLOCK = 516, MAX_ERRNO = 4095 };
 enum { PLAIN, NEVER_RETURNS, EXECUTES, CLONES, RESUMES, MULTIPLEXES };
+/* The stages of records that are no calls. */
+enum { SIGNALLED = 9, KILLED };
 enum { ENTRY_STEPS = 4, EXIT_STEPS = 3 };
 
 struct plan {
@@ -404,6 +406,40 @@ SECTION("raw_tracepoint") int on_sys_exit(u64 *context)
 		if (plan->at_exit[i].what && result >= 0)
 			take_step(SLOT, plan->at_exit[i].word, AT_EXIT);
 	send_call(context, call, sizeof work->pieces);
+	return 0;
+}
+
+/* The head of `siginfo_t` on a 64-bit machine. A fault has its address in place of the two ids. */
+struct signal_head {
+	int number, error, code, padding;
+	u64 ids;
+	u32 status, unused;
+};
+
+SECTION("raw_tracepoint") int on_signal_deliver(u64 *context)
+{
+	enum { CHILD_SIGNAL = 17, SIGNAL_BITS = 0x7f };
+	u64 task = current_address(), now_ns = monotonic_ns();
+	struct thread *thread = tells_signals ? thread_of(task) : 0;
+
+	if (!thread || window.state != OPEN || now_ns >= window.end_ns || thread->ignored || !is_watched(task, thread))
+		return 0;
+	struct call call = { .version = VERSION, .stage = SIGNALLED, .number = context[0], .thread = thread->tid };
+	struct signal_head head;
+
+	call.cpu = current_cpu(), call.pid = thread->pid, call.start_ns = now_ns;
+	if (context[1]) {
+		copy_kernel(&head, sizeof head, (void *)context[1]);
+		call.values[0] = head.code, call.values[1] = head.ids;
+		/* Other signals have a value of the program's there. */
+		call.values[2] = call.number == CHILD_SIGNAL && head.code > 0 ? head.status : 0;
+		copy_kernel(&call.values[3], 8, (void *)context[2]);
+	} else {
+		/* Whatever ends a process, the kernel tells its threads of SIGKILL. `exit_group` and an exec leave no signal here. */
+		call.stage = KILLED, call.number = READ(READ(CALLER(task)->signal)->group_exit_code) & SIGNAL_BITS;
+	}
+	if (call.number)
+		send_call(context, &call, 0);
 	return 0;
 }
 
