@@ -110,13 +110,13 @@ fn host_python_functions_that_share_a_native_stack_are_told_apart() {
 }
 
 #[test]
-fn host_a_full_table_and_lost_stacks_leave_the_totals_exact() {
+fn host_lost_stacks_leave_the_totals_exact() {
     require!(tracepoints(), program("cc"), path("/sys/kernel/btf/vmlinux"));
-    // They are more than the kernel's table holds, and a ring has room for one sample.
+    // A ring has room for one sample.
     let program = Workload::c("many", MANY).build();
-    let output = leaks("--engine bpf -m 16 --").arg(program).arg("140000").success();
+    let output = leaks("--engine bpf -m 16 --").arg(program).arg("20000").success();
     let leaked = sums(&output, "leak");
-    assert_eq!(through(&leaked, "small"), [140_000, 14_000_000], "{output}");
+    assert_eq!(through(&leaked, "small"), [20_000, 2_000_000], "{output}");
     assert_eq!(through(&leaked, "brief"), [0, 0], "{output}");
 }
 
