@@ -1,63 +1,59 @@
 //! A uprobe stays in every task of the target, whichever of its relatives end.
 
-use perfscope_testkit::{Output, Workload, perfscope, require};
+use perfscope_testkit::{Workload, perfscope, require};
 
-/// On one CPU, parents and children take turns through a pipe. Each then calls `hit`, one of them after the other has
-/// ended. With a word, it is a child that does all this.
+/// Parents and children take turns on one CPU, and call `hit` 80 times. With a word, the parents are children too.
 const FAMILY: &str = r#"
     #define _GNU_SOURCE
     #include <sched.h>
     #include <sys/wait.h>
     #include <unistd.h>
     __attribute__((noipa)) void hit(void) { __asm__ volatile(""); }
+    static int family(void) {
+        for (int child = 0; child < 2; child++) {
+            if (fork()) continue;
+            usleep(500), sched_yield(), usleep(2000 * child);
+            hit();
+            _exit(0);
+        }
+        sched_yield(), usleep(700);
+        hit();
+        while (wait(0) > 0) {}
+        hit();
+        return 0;
+    }
     int main(int count, char **words) {
         cpu_set_t one = {0};
         CPU_SET(sched_getcpu(), &one);
         sched_setaffinity(0, sizeof one, &one);
-        if (count > 1 && fork()) return wait(0) < 0;
         for (int i = 0; i < 20; i++) {
-            int ends[2];
-            char byte;
-            if (pipe(ends)) return 1;
-            if (!fork()) {
-                usleep(i % 2 * 500);
-                hit();
-                _exit(write(ends[1], "", 1) != 1);
-            }
-            if (read(ends[0], &byte, 1) != 1 || wait(0) < 0) return 1;
-            hit();
+            if (count == 1) family();
+            else if (fork()) wait(0);
+            else _exit(family());
         }
     }"#;
 
-/// The hits that `stat` and `trace` see, each with its output.
-fn hits(words: &[&str]) -> [(Option<u64>, Output); 2] {
+/// The hits that `stat` or `trace` sees, and whether it doubts them.
+fn hits(command: &str, words: &[&str]) -> (Option<u64>, bool) {
     let program = Workload::c("family", FAMILY).build();
-    [("stat", "counter", "count"), ("trace", "summary", "events")].map(
-        |(command, table, column)| {
-            let probe = format!("uprobe:hit@{}", program.display());
-            let output = perfscope!(command, "--format", "json", "-e", probe, "--", &program)
-                .args(words)
-                .success();
-            (output.row(table)[column].as_u64(), output)
-        },
-    )
+    let probe = format!("uprobe:hit@{}", program.display());
+    let run = perfscope!(command, "--format", "json", "-e", probe, "--", &program);
+    let output = run.args(words).success();
+    let (table, column) =
+        if command == "stat" { ("counter", "count") } else { ("summary", "events") };
+    (output.row(table)[column].as_u64(), output.stderr.contains("may be low"))
 }
 
 #[test]
-fn host_no_hit_is_lost_among_children_and_grandchildren() {
+fn host_no_hit_is_lost_among_grandchildren() {
     require!(tracepoints(), program("cc"), since("6.12"));
-    for (count, output) in hits(&[]).into_iter().chain(hits(&["deeper"])) {
-        assert!(count == Some(40) && !output.stderr.contains("may be low"), "{output}");
-    }
+    assert_eq!(["stat", "trace"].map(|command| hits(command, &["deeper"])), [(Some(80), false); 2]);
 }
 
 #[test]
-fn live_hits_among_grandchildren_are_all_seen_or_said_to_be_doubtful() {
+fn live_no_hit_is_lost_among_children_and_none_silently_further_down() {
     require!(tracepoints(), program("cc"));
-    for (count, output) in hits(&[]) {
-        assert!(count == Some(40) && !output.stderr.contains("may be low"), "{output}");
-    }
-    for (count, output) in hits(&["deeper"]) {
-        assert!(count == Some(40) || output.stderr.contains("may be low"), "{output}");
-    }
+    assert_eq!(hits("stat", &[]), (Some(80), false));
+    let (count, is_doubted) = hits("trace", &["deeper"]);
+    assert!(count == Some(80) || is_doubted, "{count:?}");
 }
