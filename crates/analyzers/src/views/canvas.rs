@@ -53,9 +53,9 @@ impl Canvas {
     /// Shows these lines on a terminal that now has this size. One write must take it all, or others' output may cut in.
     pub fn draw(&mut self, lines: &[Line], size: (usize, usize)) -> String {
         let (mut out, above) = (String::new(), self.above);
-        // A terminal forgets its scrolling region when it is resized. Writing to a string cannot fail.
+        // A terminal forgets its scrolling region when it is resized, and may pull lines back from its history.
         if std::mem::replace(&mut self.size, size) != size && above > 0 {
-            let _ = writeln!(out, "\x1b[1;{above}r\x1b[{above};1H");
+            out = format!("\x1b7\x1b[r\x1b8\x1b[J{}", self.enter());
         }
         out += "\x1b7\x1b[m\x1b[?7l";
         for (number, line) in (above + 1..).zip(lines) {
@@ -69,6 +69,7 @@ impl Canvas {
                 (Style::Warning, text) if self.has_colours => (33, text),
                 (_, text) => (0, text),
             };
+            // Writing to a string cannot fail.
             let _ = write!(out, "\x1b[{number};1H\x1b[2K\x1b[{code}m{text}\x1b[m");
         }
         out + "\x1b[?7h\x1b8"

@@ -113,8 +113,13 @@ fn a_launched_command_prints_above_the_view_and_none_of_it_is_lost() {
     let folder = scratch();
     let script = "trap 'echo last; exit' TERM; test -t 1 && seq 50 && seq 51 100 >&2
         while :; do sleep 0.05; done";
-    let terminal = Terminal::run("top -i 20ms -- sh", write(folder.path(), "talk", script));
+    let terminal = Terminal::run("top -i 100s -- sh", write(folder.path(), "talk", script));
     terminal.until("", |screen| screen.starts_with("98\n99\n100\n\n") && screen.contains("? keys"));
+    terminal.tmux("resize-window -x 80 -y 30").success();
+    terminal.until("", |screen| {
+        screen.starts_with("98\n")
+            && screen.lines().nth(29).is_some_and(|it| it.starts_with("? keys"))
+    });
     let left = terminal.ends("q", 0);
     let numbers: String = (1..=100).map(|number| format!("{number}\n")).collect();
     assert!(left.starts_with(&numbers) && left.contains("last\n"), "{left}");
