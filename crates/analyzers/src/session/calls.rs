@@ -6,7 +6,7 @@ use perfscope_core::attr::events::Software;
 #[cfg(feature = "bpf")]
 use perfscope_core::bpf::CallProbe;
 use perfscope_core::system_calls::EVENT;
-use perfscope_core::{Error, EventRequest, Notice, Result};
+use perfscope_core::{Error, EventRequest, Notice, Result, StackRequest};
 
 use crate::system_calls::UNDECODED;
 use crate::{Needs, Output, Run};
@@ -26,7 +26,7 @@ impl Calls {
             return Ok(Self::default());
         };
         #[cfg(not(feature = "bpf"))]
-        let (cause, _) = (Error::usage("it was built without the feature `bpf`"), run);
+        let cause = Error::usage("it was built without the feature `bpf`");
         #[cfg(feature = "bpf")]
         let cause = match run.uses_ebpf {
             Some(false) => Error::usage("rings were asked for"),
@@ -41,6 +41,10 @@ impl Calls {
         };
         output.notice(&Notice::new("calls_undecoded", format!("{UNDECODED}: {cause}")));
         (enter.optional, exit.optional) = (false, false);
+        // The rings would copy a stack for every call, picked or not, so that has to be asked for.
+        if let (Some(stack), None) = (&mut enter.stack, run.stacks.unwind) {
+            stack.unwind = StackRequest::default().unwind;
+        }
         // It gives no samples, and tells whoever reads a recording that its events are to be shown as calls.
         *records = EventRequest::pmu(EVENT, Software::DUMMY.into()).without_addresses().optional();
         records.exclude.kernel = true;

@@ -119,6 +119,8 @@ impl Analyzer for CallTrace {
     fn needs(&self, target: &Target) -> Needs {
         let mut needs = Needs::default();
         self.reader.ask(target, &mut needs);
+        // Calls are made by C libraries, which keep no frame pointers.
+        (needs.prefers_dwarf, needs.copies_in_bursts) = (true, true);
         needs
     }
 

@@ -117,7 +117,7 @@ fn host_signals_have_their_senders_and_a_killed_process_has_the_true_one() {
     require!(root(), path(BTF), program("cc"));
     let folder = scratch();
     let trace = |options: &str| json(options).current_dir(&folder);
-    let live = trace("trace --record calls.data --").arg(traced()).arg("signals").success();
+    let live = trace("trace --record calls.data").arg("--").arg(traced()).arg("signals").success();
     let (rows, main) = (live.table("signal"), live.row_where("event", "event", "execve"));
     let brief = |row: &Value| {
         let fields = ["action", "address", "status"].map(|name| row["fields"][name].to_string());
@@ -169,6 +169,18 @@ fn host_the_list_the_threshold_and_failure_pick_calls() {
         // The other calls have stayed in the kernel.
         assert!(number(&live.row("summary"), "events") <= 4, "{live}");
     }
+}
+
+#[test]
+fn host_a_call_has_its_callers_without_frame_pointers() {
+    require!(root(), path(BTF), program("cc"));
+    let source = "#include <unistd.h>
+        __attribute__((noipa)) int ask(void) { return getppid() + 1; }
+        int main(void) { return ask() == 0; }";
+    let program = Workload::c("ask", source).flags(["-O2", "-fomit-frame-pointer"]).build();
+    let output = json("trace -g --calls getppid").arg("--").arg(program).success();
+    let stack = &output.row("event")["stack"];
+    assert_eq!([&stack[1], &stack[2]], ["ask", "main"], "{stack}");
 }
 
 #[test]
