@@ -5,14 +5,18 @@ import sys
 import time
 from _thread import allocate_lock, start_new_thread
 
+# Loops over these allocate nothing, so all their time is their function's own.
+ONE = (None,) * 2000
+THREE = ONE * 3
+
 
 def three_parts() -> None:
-    for _ in range(6000):
+    for _ in THREE:
         pass
 
 
 def one_part() -> None:
-    for _ in range(2000):
+    for _ in ONE:
         pass
 
 
