@@ -1,7 +1,7 @@
 //! The waits that are under way, whatever their lock.
 //!
 //! One wait can be several sleeps: a thread times out and tries again, or is woken and finds the lock taken. So a wait
-//! whose sleep has ended is only paused, until its thread does something else or a report is due.
+//! whose sleep has ended is only paused, until its thread does something else or a report finds that it has stayed awake.
 
 use perfscope_core::{Event, Loss, Slot};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -272,7 +272,7 @@ impl Waits {
         }
     }
 
-    /// Gives every wait up to this time, and keeps those that go on.
+    /// Gives every wait up to this time, and keeps those that may go on.
     pub(super) fn flush(&mut self, time_ns: u64) {
         self.all.retain(|_, wait| {
             // A spin is over in a moment, so its end has more likely gone unseen.
@@ -280,7 +280,7 @@ impl Waits {
                 wait.reach(time_ns, &self.words);
             }
             self.settled.extend(wait.give(self.than_ns, wait.is_asleep));
-            wait.is_asleep
+            wait.is_asleep || time_ns.saturating_sub(wait.changed_ns) < wait.patience_ns
         });
     }
 

@@ -22,7 +22,7 @@ holding_gil = ctypes.PyDLL(None)
 
 
 def sleeps_on_lock(thread: threading.Thread) -> bool:
-    """A thread that has stayed in one futex call for longer than the GIL's time limit."""
+    """A thread that stays in one futex call although this one lets go of the GIL."""
     path = f"/proc/self/task/{thread.native_id}/"
     seen = []
     for _ in range(2):

@@ -136,6 +136,14 @@ fn a_wait_across_reports_counts_once_and_gives_each_its_own_time() {
 }
 
 #[test]
+fn a_report_between_two_sleeps_of_one_wait_does_not_make_it_two() {
+    let mut scene = Scene::new(LockFamily::Futex);
+    scene.wait(501, 2, 2).back(991, 2, -110).wait(1011, 2, 2).wake(1511, 1, 1).back(1511, 2, 0);
+    let played = scene.play_by(Run::new(Target::machine()).interval_ns(1000), Locks::new());
+    assert_eq!(played.rows("lock", "count total_ns max_ns"), ["1 490 490", "0 500 990"]);
+}
+
+#[test]
 fn a_thread_that_is_found_waiting_has_waited_since_the_start() {
     let mut scene = Scene::new(LockFamily::Futex);
     let mut thread = UnderWay::default();
