@@ -104,6 +104,11 @@ impl MixedStack<'_> {
         self.push(MixedFrame::Native { address, folded });
     }
 
+    /// Stands for native functions that could not be unwound, by an address where no code is.
+    pub(crate) fn gap(&mut self) {
+        self.native(1, false);
+    }
+
     /// Says that the outer frames are missing.
     pub(crate) fn cut(&mut self) {
         self.push(MixedFrame::Cut);

@@ -3,6 +3,8 @@ import java.lang.invoke.MethodHandle;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.MethodType;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.StringJoiner;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.IntConsumer;
@@ -180,8 +182,10 @@ public class Planted {
         return value + System.nanoTime();
     }
 
+    static int chance = 1;
+
     static long spin(long value) {
-        for (int round = 0; round < 200; round++) {
+        for (int round = 50 + chance % 300; round > 0; round--) {
             value = work(value);
         }
         return value;
@@ -196,6 +200,8 @@ public class Planted {
     }
 
     static void turn() {
+        // Turns of one length can fall into step with the samples.
+        chance = chance * 75 % 65537;
         heavy();
         light();
     }
@@ -238,20 +244,31 @@ public class Planted {
     }
 
     static void longWait() throws Exception {
-        Thread.sleep(150);
+        Thread.sleep(15);
     }
 
     static void shortWait() {
-        LockSupport.parkNanos(50_000_000);
+        LockSupport.parkNanos(5_000_000);
+    }
+
+    /** The time that this thread has not spent on a CPU or waiting for one. */
+    static long asleep() throws Exception {
+        String[] times = Files.readString(Path.of("/proc/thread-self/schedstat")).split(" ");
+        return System.nanoTime() - Long.parseLong(times[0]) - Long.parseLong(times[1]);
     }
 
     static void waits() throws Exception {
+        // The first call loads classes.
+        asleep();
         ready();
-        long start = System.nanoTime();
-        longWait();
-        long middle = System.nanoTime();
-        shortWait();
-        double share = (double) (middle - start) / (System.nanoTime() - start);
-        System.err.println("{\"share\":" + share + "}");
+        double longer = 0, both = 0;
+        for (int round = 0; round < 20; round++) {
+            long start = asleep();
+            longWait();
+            longer += asleep() - start;
+            shortWait();
+            both += asleep() - start;
+        }
+        System.err.println("{\"share\":" + longer / both + "}");
     }
 }

@@ -5,28 +5,30 @@ import sys
 import time
 from _thread import allocate_lock, start_new_thread
 
-# Loops over these allocate nothing, so all their time is their function's own.
-ONE = (None,) * 2000
-THREE = ONE * 3
+
+def three_parts(steps: bytes) -> None:
+    for _ in range(3):
+        for _ in steps:
+            pass
 
 
-def three_parts() -> None:
-    for _ in THREE:
-        pass
-
-
-def one_part() -> None:
-    for _ in ONE:
+def one_part(steps: bytes) -> None:
+    for _ in steps:
         pass
 
 
 def compute() -> None:
     """Shares the given seconds of CPU 75:25 between the code of two functions."""
     end = time.process_time() + float(sys.argv[2])
+    chance = 1
     while time.process_time() < end:
         for _ in range(20):
-            three_parts()
-            one_part()
+            # Turns of one length can fall into step with the samples.
+            chance = chance * 75 % 65537
+            # A loop over bytes allocates nothing, so all its time is its function's own.
+            steps = bytes(500 + chance % 3000)
+            three_parts(steps)
+            one_part(steps)
 
 
 def nap() -> None:

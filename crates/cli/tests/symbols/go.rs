@@ -10,6 +10,8 @@ use crate::folded::Folded;
 
 const SPLIT: &str = include_str!("split.go");
 const NEWEST: &str = "go-nocgo=1.26";
+/// For short runs. About 0.3% of stacks are cut, in exec, clone and sigreturn, and 1% must be far from that.
+const OFTEN: &str = "-F 5987";
 
 /// Its C code keeps no frame pointer, and has another use for that register.
 const C_CODE: &str = r#"package main
@@ -86,7 +88,7 @@ fn check(stacks: &Folded, ways: &[(&str, &str, &str)]) {
 }
 
 fn check_on_cpu(program: &Path, ways: &[(&str, &str, &str)], options: &str) {
-    let (folder, command) = (scratch(), format!("profile -g -F 1999 {options} --record perf.data"));
+    let (folder, command) = (scratch(), format!("profile -g {options} --record perf.data"));
     let launch = |run: Run| run.arg("--").arg(program).args(ways.iter().map(|way| way.0));
     check(&stacks_of(folder.path(), &command, launch).0, ways);
     check(&stacks_of(folder.path(), "profile -g --input perf.data", |run| run).0, ways);
@@ -142,14 +144,14 @@ fn lines_and_inlined_calls_come_from_go_s_own_table() {
 #[test]
 fn host_stacks_of_debian_s_go_are_whole_across_stack_switches_and_cgo() {
     require!(root(), program("go"));
-    check_on_cpu(&split_with_c("go"), &WAYS, "");
+    check_on_cpu(&split_with_c("go"), &WAYS, "-F 1999");
     check_off_cpu(&split("go"));
 }
 
 #[test]
 fn host_stacks_of_the_newest_go_are_whole_across_stack_switches_and_cgo() {
     require!(root(), runtime(NEWEST));
-    check_on_cpu(&split_with_c(&newest()), &WAYS, "");
+    check_on_cpu(&split_with_c(&newest()), &WAYS, "-F 1999");
     check_off_cpu(&split(&newest()));
 }
 
@@ -158,7 +160,7 @@ fn host_go_stacks_are_whole_by_frame_pointers_too() {
     require!(root(), program("go"), runtime(NEWEST));
     let relocatable = Workload::go("split", SPLIT).flags(["-ldflags=-s -w", "-buildmode=pie"]);
     for program in [relocatable.build(), split(&newest())] {
-        check_on_cpu(&program, &[WAYS[0], WAYS[2], WAYS[4]], "--call-graph fp");
+        check_on_cpu(&program, &[WAYS[0], WAYS[2], WAYS[4]], &format!("--call-graph fp {OFTEN}"));
     }
 }
 
@@ -192,7 +194,7 @@ fn host_a_goroutine_that_hangs_in_c_has_its_stack() {
 fn host_go_stacks_are_whole_for_the_whole_machine() {
     require!(root(), program("go"), program("unshare"));
     let folder = scratch();
-    let profile = perfscope_alone().words("profile -g -a -F 1999 --export out.folded --");
+    let profile = perfscope_alone().words(&format!("profile -g -a {OFTEN} --export out.folded --"));
     profile.arg(split("go")).words("plain systemstack").current_dir(folder.path()).success();
     let own = Folded::read(&folder.path().join("out.folded")).only(|it| it.starts_with("split"));
     check(&own, &[WAYS[0], WAYS[2]]);

@@ -13,8 +13,8 @@ use crate::python::{codes, share};
 const JDK: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
 const DEBIAN: &str = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java";
 const CONDA: &str = "openjdk=25";
-/// One standard deviation of a 75% share is then 0.7 points.
-const SAMPLES: &str = "-F 3989 -N 4000";
+/// A fifth may fall in the JVM's own threads. One standard deviation of a 75% share is then 0.6 points.
+const SAMPLES: &str = "-F 3989 -N 6000";
 /// What the program marks until it is told to go on.
 const READY: i64 = 1000;
 
@@ -219,7 +219,10 @@ fn host_a_warm_java_has_its_planted_split_live_and_recorded() {
         ["live.folded", "a.data", "later.folded"].map(|it| folder.path().join(it));
     let settings = [("G1", "fp"), ("Z", "dwarf"), ("Parallel", "dwarf"), ("Serial", "fp")];
     for (java, (collector, stacks)) in machines().iter().zip(settings.iter().cycle()) {
-        let server = warm(&planted(java, &format!("-Xbatch -XX:+Use{collector}GC"), "split"));
+        // Inlined copies of `spin` could differ in speed.
+        let options =
+            format!("-Xbatch -XX:+Use{collector}GC -XX:CompileCommand=dontinline,Planted::spin");
+        let server = warm(&planted(java, &options, "split"));
         perfscope!("profile", "-p", server.pid().to_string(), "--export", live, "--record", data)
             .words(&format!("--call-graph={stacks} {SAMPLES}"))
             .success();

@@ -80,15 +80,16 @@ function churn() {
 }
 
 // Each step waits for the one before, so it takes as long wherever its code lies.
-function heavy(x) { for (let i = 0; i < 3 * 8000; i++) x = Math.imul(x, x) ^ i; return x; }
-function light(x) { for (let i = 0; i < 8000; i++) x = Math.imul(x, x) ^ i; return x; }
-function both(x) { return light(heavy(x)); }
+function heavy(x, steps) { for (let i = 0; i < 3 * steps; i++) x = Math.imul(x, x) ^ i; return x; }
+function light(x, steps) { for (let i = 0; i < steps; i++) x = Math.imul(x, x) ^ i; return x; }
+function both(x, steps) { return light(heavy(x, steps), steps); }
 
 function split() {
   let x = 3;
   (() => { // the anonymous line
     for (let round = 0; ; round++) {
-      x = both(x);
+      // Turns of one length can fall into step with the samples.
+      x = both(x, 2000 + Math.random() * 12000 | 0);
       if (round === 2000) fs.writeSync(1, 'warm\n');
     }
   })();

@@ -6,45 +6,59 @@ import time
 from _thread import allocate_lock, start_new_thread
 
 
-def spin() -> None:
-    for _ in range(2000):
+def spin(steps: int) -> None:
+    for _ in range(steps):
         pass
 
 
-def heavy() -> None:
-    spin()
-    spin()
-    spin()
+def heavy(steps: int) -> None:
+    spin(steps)
+    spin(steps)
+    spin(steps)
 
 
-def light() -> None:
-    spin()
+def light(steps: int) -> None:
+    spin(steps)
 
 
 def split() -> None:
     """Shares the CPU 75:25, in turns of about 100 microseconds, for the given seconds of it."""
     print("warm", flush=True)
     end = time.process_time() + float(sys.argv[2])
+    chance = 1
     while time.process_time() < end:
         for _ in range(50):
-            heavy()
-            light()
+            # Turns of one length can fall into step with the samples.
+            chance = chance * 75 % 65537
+            steps = 500 + chance % 3000
+            heavy(steps)
+            light(steps)
 
 
 def long_wait() -> None:
-    time.sleep(0.45)
+    time.sleep(0.015)
 
 
 def short_wait() -> None:
-    time.sleep(0.15)
+    time.sleep(0.005)
+
+
+def asleep() -> int:
+    """The time that this thread has not spent on a CPU or waiting for one."""
+    with open("/proc/thread-self/schedstat", "rb") as file:
+        running, queued, _ = map(int, file.read().split())
+    return time.monotonic_ns() - running - queued
 
 
 def waits() -> None:
-    start = time.monotonic()
-    long_wait()
-    middle = time.monotonic()
-    short_wait()
-    print('{"table":"planted","share":%f}' % ((middle - start) / (time.monotonic() - start)))
+    long = both = 0
+    for _ in range(30):
+        start = asleep()
+        long_wait()
+        long += asleep() - start
+        short_wait()
+        both += asleep() - start
+    print('{"table":"planted","share":%f}' % (long / both))
 
 
 def mark(number: int) -> int:

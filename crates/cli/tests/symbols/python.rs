@@ -85,7 +85,9 @@ fn check_split(what: &str, folded: &Path) {
     let [heavy, light] = [";split;heavy", ";split;light"].map(|name| share(folded, &[name]));
     let whole = share(folded, &[";_start;", ";<module>;split"]);
     println!("{what}: heavy {heavy:.3}, light {light:.3}, whole {whole:.4}");
-    assert!((heavy - 0.75).abs() <= 0.03 && (light - 0.25).abs() <= 0.03 && whole >= 0.99);
+    // The loop that calls them has a little time of its own.
+    let both = heavy + light;
+    assert!((heavy / both - 0.75).abs() <= 0.03 && both >= 0.95 && whole >= 0.99);
 }
 
 #[test]

@@ -23,8 +23,6 @@ use crate::runtime::{Attach, Detected, Detector, Process, Runtime};
 use crate::sample::Sample;
 
 const WALKER: u32 = 2;
-/// Stands for C functions that could not be unwound. No code is there.
-const GAP: u64 = 1;
 
 pub(crate) const DETECTOR: Detector = Detector { language: "Go", is_library: |_| false, detect };
 
@@ -178,7 +176,7 @@ impl Joiner<'_, '_> {
         let has_switched = resumed.is_some_and(|it| it.name == b"runtime.systemstack_switch");
         match end {
             End::Switch if has_switched => {}
-            End::Lost if has_switched => self.out.native(GAP, false),
+            End::Lost if has_switched => self.out.gap(),
             // A function asks for more stack before it makes its frame. Any other goroutine is the next to run.
             End::Growth if self.frame_size(*address) == Some(0) => self.out.native(*address, false),
             _ => return matches!(end, End::Outermost | End::Growth),

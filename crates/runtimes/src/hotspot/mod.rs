@@ -118,7 +118,7 @@ impl Runtime for HotSpot {
                         if is_guess || stack_pointer == 0 {
                             return out.cut();
                         }
-                        Natives::gap(out);
+                        out.gap();
                     }
                 }
                 Step::Method(pair) => {

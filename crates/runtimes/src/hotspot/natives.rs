@@ -8,8 +8,6 @@ use crate::frames::MixedStack;
 use crate::memory::Memory;
 use crate::sample::{Sample, stack_copy, user_chain};
 
-/// Stands for C functions that could not be unwound. No code is there.
-const GAP: u64 = 1;
 /// The most that generated code pushes between leaving its anchor and calling C.
 const MAX_PUSHED: u64 = 64;
 /// rbp, rsp and rip, as a sample has them.
@@ -41,10 +39,6 @@ impl Natives<'_> {
         };
         self.frames.iter().for_each(|frame| out.native(frame.address, false));
         is_joined
-    }
-
-    pub(super) fn gap(out: &mut MixedStack<'_>) {
-        out.native(GAP, false);
     }
 
     /// Writes the callers of the stub that has this frame pointer, up to `end`, or to the thread's start if that is 0.

@@ -9,8 +9,6 @@ use super::capture::{Capture, Natives};
 use crate::frames::MixedStack;
 use crate::sample::{Sample, stack_copy, user_chain};
 
-/// Stands for native functions that could not be unwound. No code is there.
-const GAP: u64 = 1;
 const MAX_CACHED: usize = 1 << 17;
 
 /// Where the builtins are in V8's file.
@@ -87,7 +85,7 @@ impl Writer<'_> {
         let end = self.capture.exit_frame.map(|end| end.wrapping_sub(self.capture.stack_pointer));
         let (is_joined, _) = self.write_unwound(&registers, up_to(stack, end), sample, out);
         if !is_joined && end.is_some() {
-            out.native(GAP, false);
+            out.gap();
         }
     }
 
