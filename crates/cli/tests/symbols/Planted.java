@@ -184,8 +184,9 @@ public class Planted {
 
     static int chance = 1;
 
+    /** Ends by the clock, since the same code runs at different speeds under different callers. */
     static long spin(long value) {
-        for (int round = 50 + chance % 300; round > 0; round--) {
+        for (long end = System.nanoTime() + 20_000 + chance; System.nanoTime() < end; ) {
             value = work(value);
         }
         return value;
@@ -209,7 +210,7 @@ public class Planted {
     static void split() {
         for (long round = 0; ; round++) {
             turn();
-            if (round == 300) {
+            if (round == 500) {
                 System.out.println("warm");
             }
         }

@@ -219,10 +219,7 @@ fn host_a_warm_java_has_its_planted_split_live_and_recorded() {
         ["live.folded", "a.data", "later.folded"].map(|it| folder.path().join(it));
     let settings = [("G1", "fp"), ("Z", "dwarf"), ("Parallel", "dwarf"), ("Serial", "fp")];
     for (java, (collector, stacks)) in machines().iter().zip(settings.iter().cycle()) {
-        // Inlined copies of `spin` could differ in speed.
-        let options =
-            format!("-Xbatch -XX:+Use{collector}GC -XX:CompileCommand=dontinline,Planted::spin");
-        let server = warm(&planted(java, &options, "split"));
+        let server = warm(&planted(java, &format!("-Xbatch -XX:+Use{collector}GC"), "split"));
         perfscope!("profile", "-p", server.pid().to_string(), "--export", live, "--record", data)
             .words(&format!("--call-graph={stacks} {SAMPLES}"))
             .success();
