@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use perfscope_testkit::{Signal, perfscope, require, scratch, wait_until};
 
-use crate::rig::{Exporter, TOTAL, between, request, stand_in, value};
+use crate::amd_pcm::rig::{Exporter, TOTAL, between, request, stand_in, value};
 
 const RESTARTS: &str = "process_restarts_total";
 const ERRORS: &str = "parse_errors_total";

@@ -10,7 +10,7 @@ use perfscope_amd_pcm::exporter::Server;
 use perfscope_amd_pcm::{Event, Latest, Metric, Parser, Sample, Scope};
 use perfscope_testkit::{patience, within};
 
-use crate::rig::{request, value};
+use crate::amd_pcm::rig::{request, value};
 
 /// The samples, and why lines were skipped.
 fn parse(parser: &mut Parser, text: &str) -> (Vec<Sample>, Vec<String>) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use perfscope_amd_pcm::{Event, Latest, Parser};
 use perfscope_testkit::{Run, Value, require, scratch, wait_until};
 
-use crate::rig::{Exporter, TOTAL, between, request, stand_in};
+use crate::amd_pcm::rig::{Exporter, TOTAL, between, request, stand_in};
 
 fn deployed(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/amd-pcm").join(name)

@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{perfscope, require};
 
-use crate::workload::{GETPPID, program};
+use crate::basic::workload::{GETPPID, program};
 
 #[test]
 fn host_a_typo_is_explained() {

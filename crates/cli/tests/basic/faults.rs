@@ -7,7 +7,7 @@ use std::time::Duration;
 use perfscope_testkit::{Run, Running, Signal, perfscope, require, scratch, wait_until};
 use rustix::process::{Pid, kill_process};
 
-use crate::workload::{GETPPID, program};
+use crate::basic::workload::{GETPPID, program};
 
 /// A process's state and parent.
 fn state_and_parent(pid: &str) -> Option<(String, u32)> {

@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Doubt, Output, Run, perfscope, require, scratch, undisturbed};
 
-use crate::workload::{GETPPID, SLEEP, program, summary};
+use crate::basic::workload::{GETPPID, SLEEP, program, summary};
 
 fn total(output: &Output, symbol: &str) -> f64 {
     output.row_where("function", "symbol", symbol)["total"].as_f64().unwrap()

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 
 use perfscope_testkit::{perfscope, require, scratch, wait_until};
 
-use crate::workload::{GETPPID, program};
+use crate::basic::workload::{GETPPID, program};
 
 const MIB: u64 = 1 << 20;
 

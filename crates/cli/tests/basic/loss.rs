@@ -4,7 +4,7 @@ use std::io::Read;
 
 use perfscope_testkit::{Run, perfscope, require};
 
-use crate::workload::{GETPPID, program, summary};
+use crate::basic::workload::{GETPPID, program, summary};
 
 pub(crate) fn check_overrun(perfscope: impl Fn() -> Run) {
     // In the first, no record follows the loss; in the second, loss and reading alternate.

@@ -2,8 +2,8 @@
 
 use perfscope_testkit::{Run, Workload, perfscope, require};
 
-use crate::known_answers::{check_burst, check_sleeps, check_split};
-use crate::loss::check_overrun;
+use crate::basic::known_answers::{check_burst, check_sleeps, check_split};
+use crate::basic::loss::check_overrun;
 
 fn old() -> Run {
     let shim =

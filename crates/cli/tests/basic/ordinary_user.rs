@@ -6,8 +6,8 @@ use std::path::Path;
 
 use perfscope_testkit::{Output, Run, require};
 
-use crate::targets::release;
-use crate::workload::program;
+use crate::basic::targets::release;
+use crate::basic::workload::program;
 
 /// A sysctl of the guest, put back on drop.
 struct Sysctl(String, String);

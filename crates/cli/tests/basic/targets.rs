@@ -5,7 +5,7 @@ use std::process::Command;
 
 use perfscope_testkit::{Output, Run, Running, Signal, Workload, perfscope, require, wait_until};
 
-use crate::workload::{GETPPID, program, summary};
+use crate::basic::workload::{GETPPID, program, summary};
 
 /// A workload that has done `first`, and does `then` once it is given a byte.
 fn waiting(first: &str, then: &str) -> Running {

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use perfscope_testkit::{Output, Run, Running, Workload, perfscope, require};
 use tempfile::TempDir;
 
-use crate::targets::wait_until_running;
-use crate::workload::{GETPPID, program, summary};
+use crate::basic::targets::wait_until_running;
+use crate::basic::workload::{GETPPID, program, summary};
 
 /// The three ways to count calls: through rings, with a counter, and with eBPF where that loads.
 const TOOLS: [&str; 3] =

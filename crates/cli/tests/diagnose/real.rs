@@ -6,7 +6,7 @@ use std::path::Path;
 
 use perfscope_testkit::{Output, Run, Value, perfscope, require, scratch, wait_until};
 
-use crate::rig::{Cgroup, can_plant, diagnose, number, share};
+use crate::diagnose::rig::{Cgroup, can_plant, diagnose, number, share};
 
 fn sum(output: &Output, table: &str, columns: &[&str]) -> f64 {
     output

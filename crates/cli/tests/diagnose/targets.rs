@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Run, Value, Workload, perfscope, require, scratch};
 
-use crate::rig::{
+use crate::diagnose::rig::{
     Cgroup, assert_first, can_plant, diagnose, diagnose_shielded, number, on_disk, planted, share,
     with_true_shares,
 };

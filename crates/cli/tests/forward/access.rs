@@ -8,7 +8,7 @@ use std::path::Path;
 use perfscope_core::forward::LinkOptions;
 use perfscope_testkit::{Run, perfscope, require, scratch};
 
-use crate::rig::{ASK, Planted, address_of};
+use crate::forward::rig::{ASK, Planted, address_of};
 
 fn pull(address: &str, folder: &Path, options: &str) -> Run {
     let run = perfscope!("trace", "-e", format!("app:tick//pull={address}/"), "--format", "json");

@@ -8,10 +8,10 @@ use std::time::Duration;
 use perfscope_core::forward::LinkOptions;
 use perfscope_testkit::{perfscope, scratch, wait_until, within};
 
-use crate::frames::{
+use crate::forward::frames::{
     BATCH, HELLO, REFUSED, SUBSCRIBE, WELCOME, connect, frame, greet, read, sized,
 };
-use crate::rig::{ASK, Planted};
+use crate::forward::rig::{ASK, Planted};
 
 fn hello(nonce: u64, token: &[u8]) -> Vec<u8> {
     frame(HELLO, &[&nonce.to_le_bytes()[..], &sized(token)].concat())

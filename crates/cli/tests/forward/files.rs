@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 
 use perfscope_testkit::{Run, perfscope, require, scratch};
 
-use crate::rig::{ANSWER, ASK, twenty_pairs};
+use crate::forward::rig::{ANSWER, ASK, twenty_pairs};
 
 #[test]
 fn host_pushed_files_pair_as_their_run_did() {

@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{perfscope, require, scratch};
 
-use crate::rig::{ANSWER, ASK, address_of, twenty_pairs};
+use crate::forward::rig::{ANSWER, ASK, address_of, twenty_pairs};
 
 #[test]
 fn host_every_event_crosses_a_link_with_its_fields_and_name() {

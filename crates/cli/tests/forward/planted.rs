@@ -10,7 +10,7 @@ use perfscope_core::forward::LinkOptions;
 use perfscope_core::{Loss, Notice, Sink};
 use perfscope_testkit::{Output, Run, Signal, perfscope, require, scratch};
 
-use crate::rig::{ANSWER, Planted};
+use crate::forward::rig::{ANSWER, Planted};
 
 const HOUR_NS: u64 = 3_600_000_000_000;
 

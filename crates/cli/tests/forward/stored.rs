@@ -6,10 +6,10 @@ use std::os::unix::net::UnixListener;
 use perfscope_core::forward::LinkOptions;
 use perfscope_testkit::{perfscope, scratch};
 
-use crate::frames::{
+use crate::forward::frames::{
     BATCH, PING, PONG, READY, SUBSCRIBE, WELCOME, connect, frame, greet, read, sized, stored,
 };
-use crate::rig::{ANSWER, ASK, Planted};
+use crate::forward::rig::{ANSWER, ASK, Planted};
 
 #[test]
 fn the_first_pusher_is_understood_and_so_is_one_that_says_more() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use perfscope_testkit::{Run, Value, Workload, perfscope, require, scratch};
 
-use crate::rig::{ANSWER, ASK};
+use crate::forward::rig::{ANSWER, ASK};
 
 const REQUEST: &str = "syscalls:sys_enter_sched_getscheduler";
 const PAUSE_NS: u64 = 20_000_000;

@@ -1,7 +1,7 @@
 use perfscope_testkit::{Run, perfscope, require, scratch};
 use perfscope_tracefs::{Probe, ProbeKind, TemporaryProbes};
 
-use crate::{events, ftrace, machine_state, trace_cmd_report};
+use crate::ftrace::{events, ftrace, machine_state, trace_cmd_report};
 
 fn run(line: &str) -> Run {
     perfscope!("ftrace").words(line)

@@ -10,7 +10,7 @@ use perfscope_testkit::{
 };
 use perfscope_tracefs::recording::Reader;
 
-use crate::{ftrace, machine_state};
+use crate::ftrace::{ftrace, machine_state};
 
 /// Linux 6.1 lends the top level for this, and 6.12 shares the list, the depth and the option.
 #[test]

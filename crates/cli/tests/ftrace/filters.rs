@@ -65,7 +65,7 @@ fn kept_by_kernel(instance: &Instance, filter: &str) -> Vec<&'static str> {
 #[test]
 fn guest_filters_keep_what_the_kernel_keeps() {
     require!(guest);
-    let ((_turn, tracefs), folder) = (crate::ftrace(), scratch());
+    let ((_turn, tracefs), folder) = (crate::ftrace::ftrace(), scratch());
     let (instance, file) =
         (tracefs.create_instance("filters").unwrap(), folder.path().join("all.dat"));
     let us = rustix::thread::gettid().as_raw_nonzero().get() as u32;

@@ -13,8 +13,8 @@ use perfscope_testkit::{Run, Running, Signal, perfscope, require, scratch, wait_
 use perfscope_tracefs::ftrace::{Destination, EventChoice, Instance, Settings, extract};
 use perfscope_tracefs::{Leftovers, TraceFs};
 
-use crate::listen::listen;
-use crate::{events, ftrace, machine_state};
+use crate::ftrace::listen::listen;
+use crate::ftrace::{events, ftrace, machine_state};
 
 const CALLS: usize = 3000;
 

@@ -9,8 +9,8 @@ use std::path::Path;
 use perfscope_core::forward::{LinkOptions, Transfer};
 use perfscope_testkit::{Run, Running, files_in, perfscope, require, scratch};
 
-use crate::record::caller;
-use crate::{ftrace, trace_cmd_report};
+use crate::ftrace::record::caller;
+use crate::ftrace::{ftrace, trace_cmd_report};
 
 fn listening(run: Run) -> (Running, String) {
     let listener = run.spawn();

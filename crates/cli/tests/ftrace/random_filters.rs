@@ -88,7 +88,7 @@ fn places_in(trace: &str) -> BTreeSet<usize> {
 #[test]
 fn guest_random_filters_keep_what_the_kernel_keeps() {
     require!(kernel("6.12"));
-    let ((_turn, tracefs), folder) = (crate::ftrace(), scratch());
+    let ((_turn, tracefs), folder) = (crate::ftrace::ftrace(), scratch());
     let probe = Probe::new(ProbeKind::Kernel, "write", "vfs_write");
     let probe = probe.argument("size=$arg3:u32").argument("text=+8($arg2):ustring");
     let probe = TYPES

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use perfscope_testkit::{Run, Signal, Workload, perfscope, require, scratch};
 
-use crate::{events, ftrace, machine_state, trace_cmd_report};
+use crate::ftrace::{events, ftrace, machine_state, trace_cmd_report};
 
 /// Makes 500 calls, has a child make 250, and exits with 3.
 pub(crate) fn caller() -> PathBuf {

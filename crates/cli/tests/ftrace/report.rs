@@ -68,7 +68,7 @@ fn the_corpus_of_trace_dat_prints_as_trace_cmd_prints_it() {
         if name != "gpuvis-amdgpu" {
             assert!(
                 perfscope!("ftrace", "report", "-N", &file).success().stdout
-                    == crate::trace_cmd_report(&file),
+                    == crate::ftrace::trace_cmd_report(&file),
                 "{name}"
             );
         }
@@ -87,7 +87,7 @@ fn every_event_line_of_the_text_corpus_is_read() {
             text.lines().filter(|line| line.contains("] ") && line.split(' ').any(is_time)).count();
         // This file ends in the middle of a sched_switch.
         let cut = usize::from(file.ends_with("trappy-trace_idle_unsorted.txt"));
-        assert_eq!(crate::events(&file).len(), lines - cut, "{}", file.display());
+        assert_eq!(crate::ftrace::events(&file).len(), lines - cut, "{}", file.display());
     }
 }
 

@@ -8,7 +8,7 @@ use perfscope_testkit::perfscope;
 fn a_trace_dat_of_each_version_from_release_0_1_has_its_calls() {
     for name in ["trace-v6.dat", "trace-v7.dat", "trace-v7-zstd.dat"] {
         let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1").join(name);
-        let events = crate::events(&file);
+        let events = crate::ftrace::events(&file);
         let offsets = events.iter().map(|event| event["fields"]["offset"].as_u64().unwrap());
         assert!(offsets.eq(1..=300), "{name}");
         assert!(events.iter().all(|event| event["comm"] == "seeker"), "{name}");

@@ -54,7 +54,7 @@ fn every_printing_command_ends_quietly_on_a_closed_pipe_and_fails_on_a_full_disk
     let report = include_str!("../../../amd-pcm/tests/synthetic-two-packages.csv");
     for (name, text) in [
         ("print.py", "def __sample__(event): print(event)"),
-        ("trace.txt", crate::situations::TRACE),
+        ("trace.txt", crate::guides::situations::TRACE),
         ("report.csv", report),
     ] {
         fs::write(folder.path().join(name), text).expect("write an input");

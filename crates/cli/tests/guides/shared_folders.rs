@@ -49,7 +49,7 @@ impl Scene {
         for (name, text) in [
             ("private/kept", "precious"),
             ("stacks.txt", STACKS),
-            ("trace.txt", crate::situations::TRACE),
+            ("trace.txt", crate::guides::situations::TRACE),
             ("report.csv", include_str!("../../../amd-pcm/tests/synthetic-two-packages.csv")),
         ] {
             fs::write(scene.path(name), text).expect("an input");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Output, Run, Workload, perfscope, require, scratch};
 
-use crate::{calls, json, number};
+use crate::hardware::{calls, json, number};
 
 fn toucher() -> PathBuf {
     Workload::c("toucher", include_str!("toucher.c")).flags(["-fPIE", "-pie"]).build()

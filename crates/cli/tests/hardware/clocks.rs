@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use perfscope_core::counters::GuestClock;
 use perfscope_testkit::{Run, Workload, perfscope, require, scratch, wait_until};
 
-use crate::{json, number};
+use crate::hardware::{json, number};
 
 const TRACE: &str = "trace -e syscalls:sys_enter_getppid";
 

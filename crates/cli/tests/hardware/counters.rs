@@ -13,7 +13,7 @@ use perfscope_core::{
 };
 use perfscope_testkit::{TempDir, perfscope, require, scratch};
 
-use crate::{json, number};
+use crate::hardware::{json, number};
 
 const SKYLAKE: Processor = Processor::Intel { family: 6, model: 0x55 };
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use perfscope_testkit::{Doubt, Output, Run, kernel_module, require, undisturbed};
 
-use crate::{calls, json, number};
+use crate::hardware::{calls, json, number};
 
 const MILLISECOND_NS: u64 = 1_000_000;
 

@@ -4,7 +4,7 @@ use perfscope_core::attr::{flag, sample};
 use perfscope_core::{CatalogEvent, Source, recording};
 use perfscope_testkit::{Output, Run, Workload, perfscope, require, scratch};
 
-use crate::number;
+use crate::hardware::number;
 
 fn with_pmu(precision: u64) -> Run {
     let shim = Workload::c("pretend_pmu", include_str!("pretend_pmu.c"));

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use perfscope_testkit::{Doubt, Output, Run, Running, Signal, Value, guest_kernel};
 
-use crate::{json, number, workload};
+use crate::in_kernel::{json, number, workload};
 
 /// The workload, waiting for the end of its input.
 pub(crate) fn gated(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Running {

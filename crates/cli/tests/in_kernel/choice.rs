@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{perfscope, require, scratch};
 
-use crate::json;
+use crate::in_kernel::json;
 
 #[test]
 fn host_rings_are_taken_where_ebpf_would_answer_otherwise() {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Output, Workload, perfscope, require, scratch};
 
-use crate::{json, number, sum, workload};
+use crate::in_kernel::{json, number, sum, workload};
 
 fn profile(options: &str, work: &str) -> Output {
     json("profile").words(options).arg("--").arg(workload()).arg(work).success()
@@ -63,9 +63,9 @@ fn host_each_test_drops_what_fails_it() {
     let output = profile("--irqs_disabled", "classes").says("NMI");
     assert_eq!(samples_in(&output, "plain_work"), 0, "a program cannot turn interrupts off");
 
-    let work = crate::both::gated(["classes"]);
+    let work = crate::in_kernel::both::gated(["classes"]);
     let line = format!("profile -v -p {0} --exclude_pid {0}", work.pid());
-    let run = crate::both::started(json(&line).spawn());
+    let run = crate::in_kernel::both::started(json(&line).spawn());
     work.wait().success();
     assert_eq!(run.wait().success().row("summary")["events"], 0);
 }

@@ -2,8 +2,8 @@
 
 use perfscope_testkit::{Run, Value, Workload, undisturbed};
 
-use crate::both::{agree, both, columns, gated};
-use crate::number;
+use crate::in_kernel::both::{agree, both, columns, gated};
+use crate::in_kernel::number;
 
 #[test]
 fn guest_exits_count_the_same_in_both_engines_and_a_slow_one_shows_its_sleep() {

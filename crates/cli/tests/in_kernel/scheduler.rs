@@ -2,8 +2,8 @@
 
 use perfscope_testkit::{Doubt, Output, Value, undisturbed};
 
-use crate::both::{agree, both, columns, gated};
-use crate::{json, number, sum, workload};
+use crate::in_kernel::both::{agree, both, columns, gated};
+use crate::in_kernel::{json, number, sum, workload};
 
 /// Some kernels give no events while certain tasks run, and then neither engine has the whole truth.
 fn saw_every_switch(outputs: &[Output]) -> Result<(), Doubt> {

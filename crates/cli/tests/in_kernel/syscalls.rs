@@ -2,8 +2,8 @@
 
 use perfscope_testkit::{Run, Value, need};
 
-use crate::both::{both_and_own, columns, gated, started};
-use crate::{json, number, sum, workload};
+use crate::in_kernel::both::{both_and_own, columns, gated, started};
+use crate::in_kernel::{json, number, sum, workload};
 
 #[test]
 fn live_calls_count_the_same_and_take_as_long_in_both_engines() {

@@ -4,7 +4,7 @@ use perfscope_analyzers::Run;
 use perfscope_analyzers::sched::{LockFamily, Locks};
 use perfscope_core::{Loss, Script, SideBand, Target, UnderWay};
 
-use crate::played::Played;
+use crate::requests::played::Played;
 
 const ENTER: &str = "syscalls:sys_enter_futex";
 const EXIT: &str = "syscalls:sys_exit_futex";

@@ -5,7 +5,7 @@ use std::process::{Child, Command};
 
 use perfscope_testkit::{Output, Workload, perfscope, require, scratch};
 
-use crate::files::{count, start};
+use crate::probes::files::{count, start};
 
 fn program() -> PathBuf {
     Workload::c("alters", include_str!("workloads/alters.c")).build()

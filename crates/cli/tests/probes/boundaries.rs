@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use perfscope_symbols::{Binary, Destination};
 use perfscope_testkit::{Workload, perfscope, require};
 
-use crate::{field, trace};
+use crate::probes::{field, trace};
 
 /// It exits with 0 only if each of its functions gave 7.
 fn awkward() -> PathBuf {

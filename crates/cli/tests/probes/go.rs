@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Value, Workload, perfscope, require};
 
-use crate::{field, trace};
+use crate::probes::{field, trace};
 
 fn stacks(flags: &[&str]) -> PathBuf {
     Workload::go("stacks", include_str!("workloads/stacks.go")).flags(flags).build()

@@ -183,7 +183,7 @@ fn host_another_tracer_of_the_same_allocator_sees_every_call() {
         perfscope!("trace", "--format", "json", "-e", probe, "--", env!("CARGO_BIN_EXE_perfscope"));
     let inner = outer.words("kmemleak --malloc --engine bpf --sample-bytes 4K -o").arg(&results);
     let output = inner.arg("--").arg(&program).arg("500").success();
-    let sizes = crate::field(&output, "uprobe", "size");
+    let sizes = crate::probes::field(&output, "uprobe", "size");
     assert_eq!(sizes.iter().filter(|size| **size == 100).count(), 500);
     assert!(std::fs::read_to_string(results).unwrap().contains("not freed: about"));
 }

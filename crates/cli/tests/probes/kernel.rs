@@ -4,7 +4,7 @@ use perfscope_testkit::{Run, Value, Workload, kernel_module, perfscope, require}
 use perfscope_tracefs::ftrace::{EventChoice, Settings};
 use perfscope_tracefs::{Probe, ProbeKind, TemporaryProbes, TraceFs};
 
-use crate::{field, line_of, ten};
+use crate::probes::{field, line_of, ten};
 
 #[test]
 fn guest_tcp_sendmsg_has_its_size_and_result_by_btf() {

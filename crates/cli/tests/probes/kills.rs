@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use perfscope_testkit::{Signal, perfscope, require, wait_until};
 use perfscope_tracefs::TraceFs;
 
-use crate::limits::functions;
-use crate::orders;
+use crate::probes::limits::functions;
+use crate::probes::orders;
 
 /// Whether a process group has a member that has not ended.
 fn is_alive(group: u32) -> bool {

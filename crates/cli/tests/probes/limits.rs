@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Workload, perfscope, require, scratch};
 
-use crate::orders;
+use crate::probes::orders;
 
 /// A program with the functions `f_0` to `f_4095`, and `f_last`.
 pub(crate) fn functions() -> PathBuf {

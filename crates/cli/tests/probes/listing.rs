@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Output, Workload, perfscope, require};
 
-use crate::{ORDERS, field, line_of, orders, ten};
+use crate::probes::{ORDERS, field, line_of, orders, ten};
 
 fn column(output: &Output, table: &str, name: &str) -> Vec<String> {
     output.table(table).iter().map(|row| row[name].as_str().unwrap().to_owned()).collect()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use perfscope_symbols::Binary;
 use perfscope_testkit::{Output, Run, Value, Workload, perfscope, require, scratch};
 
-use crate::{field, trace};
+use crate::probes::{field, trace};
 
 /// Each function of the workload, with the number of its calls and of those that return.
 const CALLS: [(&str, u64, u64); 19] = [

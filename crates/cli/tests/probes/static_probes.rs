@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Value, perfscope, require};
 
-use crate::{field, orders, ten, trace};
+use crate::probes::{field, orders, ten, trace};
 
 fn and<T: Into<Value>>(mut values: Vec<Value>, last: T) -> Vec<Value> {
     values.push(last.into());

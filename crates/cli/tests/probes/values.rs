@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Signal, Workload, perfscope, require, scratch, wait_until};
 
-use crate::{ORDERS, field, line_of, orders, ten, trace};
+use crate::probes::{ORDERS, field, line_of, orders, ten, trace};
 
 fn check_values(compiler: &str, flags: &[&str]) {
     let line = format!("uprobe:orders.c:{}(doubled,handled)", line_of(ORDERS, "MARK"));

@@ -6,7 +6,7 @@ use perfscope_analyzers::query::NumDist;
 use perfscope_core::Script;
 use perfscope_testkit::{perfscope, require};
 
-use crate::planted::{SEEK, calls, lines, play, seeker};
+use crate::query::planted::{SEEK, calls, lines, play, seeker};
 
 #[test]
 fn negative_numbers_stay_negative_on_each_cpu() {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use perfscope_testkit::{Run, Signal, TempDir, json, perfscope, require, scratch};
 
-use crate::planted::{SEEK, calls, seeker};
+use crate::query::planted::{SEEK, calls, seeker};
 
 /// A folder with `script.py`, in which `row(...)` prints a JSON row of the table `script`.
 fn folder_with(script: &str) -> TempDir {

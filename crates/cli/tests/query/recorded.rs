@@ -5,7 +5,7 @@ use std::path::Path;
 
 use perfscope_testkit::{Run, perfscope, require, scratch};
 
-use crate::planted::{SEEK, calls, seeker};
+use crate::query::planted::{SEEK, calls, seeker};
 
 /// Slower than the reader, which has to wait for it.
 const SCRIPT: &str = r#"

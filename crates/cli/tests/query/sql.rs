@@ -4,7 +4,7 @@ use std::fs;
 
 use perfscope_testkit::{Run, perfscope, require, scratch};
 
-use crate::planted::{SEEK, calls, seeker};
+use crate::query::planted::{SEEK, calls, seeker};
 
 fn sql(events: &str, query: &str, options: &str, calls: u64) -> Run {
     let run = perfscope!("sql", "-e", events, "--query", query, "--format", "json");

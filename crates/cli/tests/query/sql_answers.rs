@@ -5,7 +5,7 @@ use perfscope_analyzers::query::Sql;
 use perfscope_analyzers::report::Role;
 use perfscope_core::{ErrorKind, Script};
 
-use crate::planted::{lines, play};
+use crate::query::planted::{lines, play};
 
 /// Request i comes at i ms from thread i % 3, and its reply i % 10 + 1 microseconds later.
 fn requests(count: i64) -> Script {

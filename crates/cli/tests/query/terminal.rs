@@ -4,7 +4,7 @@ use std::io::Write;
 
 use perfscope_testkit::{Run, Running, require, wait_until};
 
-use crate::planted::{SEEK, seeker};
+use crate::query::planted::{SEEK, seeker};
 
 const HOME: &str = "\x1b[1;1H";
 const LEAVE: &str = "\x1b[?1049l";

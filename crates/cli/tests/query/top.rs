@@ -5,7 +5,7 @@ use perfscope_analyzers::query::Top;
 use perfscope_core::Script;
 use perfscope_testkit::{perfscope, require};
 
-use crate::planted::{SEEK, calls, lines, play, seeker};
+use crate::query::planted::{SEEK, calls, lines, play, seeker};
 
 fn traffic() -> Script {
     let mut script = Script::default();

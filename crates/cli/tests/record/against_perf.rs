@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use perfscope_testkit::{Output, require, scratch};
 
-use crate::rig::{CALLS, assert_same_text, ours, perf, worker};
+use crate::record::rig::{CALLS, assert_same_text, ours, perf, worker};
 
 /// User code alone, since the names that perf and we prefer among a kernel function's aliases can differ.
 const KINDS: [&str; 4] = [

@@ -5,7 +5,7 @@ use std::path::Path;
 use perfscope_core::recording;
 use perfscope_testkit::{corpus, perfscope, require, scratch};
 
-use crate::rig::{assert_same_text, ours, perf};
+use crate::record::rig::{assert_same_text, ours, perf};
 
 /// perf 6.1 cannot read these. Their samples were counted by walking the record headers, with the `zstd` program.
 const NEWER: [(&str, u64); 8] = [

@@ -5,7 +5,7 @@ use std::fs;
 use perfscope_core::recording;
 use perfscope_testkit::{require, scratch};
 
-use crate::rig::{CALLS, Log, assert_same_text, ours, perf, worker};
+use crate::record::rig::{CALLS, Log, assert_same_text, ours, perf, worker};
 
 #[test]
 fn a_folder_gives_every_ring_s_events_in_order_and_names_a_damaged_file() {

@@ -7,9 +7,9 @@ use perfscope_core::perf_data::Writer;
 use perfscope_core::{Event, recording};
 use perfscope_testkit::{Run, Workload, perfscope, require, scratch, within};
 
-use crate::rig::{CALLS, Log, ours};
-use crate::round_trip::catalog;
-use crate::synthetic::Synthetic;
+use crate::record::rig::{CALLS, Log, ours};
+use crate::record::round_trip::catalog;
+use crate::record::synthetic::Synthetic;
 
 const MIB: u64 = 1 << 20;
 /// The one line that `script` prints for `one_sample`.

@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Output, require, scratch};
 
-use crate::rig::{CALLS, ours, perf, worker};
+use crate::record::rig::{CALLS, ours, perf, worker};
 
 fn samples(output: &Output) -> u64 {
     output.table("function").iter().map(|row| row["self"].as_u64().unwrap()).sum()

@@ -8,8 +8,8 @@ use perfscope_core::recording::{self, Recording};
 use perfscope_core::{Attr, Catalog, CatalogEvent, Event, Origin, Source};
 use perfscope_testkit::{perfscope, scratch};
 
-use crate::rig::Log;
-use crate::synthetic::Synthetic;
+use crate::record::rig::Log;
+use crate::record::synthetic::Synthetic;
 
 const KERNEL: u64 = -128i64 as u64;
 const USER: u64 = -512i64 as u64;

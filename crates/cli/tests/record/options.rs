@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use perfscope_core::recording;
 use perfscope_testkit::{Workload, guest_kernel, perfscope, require, scratch};
 
-use crate::rig::{CALLS, Log, RETURNS, ours, worker};
+use crate::record::rig::{CALLS, Log, RETURNS, ours, worker};
 
 #[test]
 fn live_a_filter_tests_the_events_before_it_and_a_period_thins_them() {
@@ -102,7 +102,7 @@ fn the_status_is_the_commands() {
 #[test]
 fn wrong_options_and_inputs_are_refused_with_the_reason() {
     let folder = scratch();
-    std::fs::write(folder.path().join("perf.data"), crate::round_trip::FIXTURE).unwrap();
+    std::fs::write(folder.path().join("perf.data"), crate::record::round_trip::FIXTURE).unwrap();
     std::fs::write(folder.path().join("empty"), "").unwrap();
     for (words, status, reason) in [
         ("record --filter pid==1 -e sched:sched_switch true", 2, "goes after the -e"),
@@ -125,7 +125,10 @@ fn wrong_options_and_inputs_are_refused_with_the_reason() {
     ] {
         ours(folder.path(), words).exits(status).says(reason);
     }
-    assert_eq!(std::fs::read(folder.path().join("perf.data")).unwrap(), crate::round_trip::FIXTURE);
+    assert_eq!(
+        std::fs::read(folder.path().join("perf.data")).unwrap(),
+        crate::record::round_trip::FIXTURE
+    );
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::fs;
 
 use perfscope_testkit::{Workload, require, scratch};
 
-use crate::rig::{CALLS, assert_same_text, ours, perf, worker};
-use crate::synthetic::Synthetic;
+use crate::record::rig::{CALLS, assert_same_text, ours, perf, worker};
+use crate::record::synthetic::Synthetic;
 
 #[test]
 fn the_records_of_a_real_run_are_printed_as_perf_does() {

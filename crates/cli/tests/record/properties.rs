@@ -11,9 +11,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::rig::Log;
-use crate::round_trip::catalog;
-use crate::synthetic::Synthetic;
+use crate::record::rig::Log;
+use crate::record::round_trip::catalog;
+use crate::record::synthetic::Synthetic;
 
 /// `PERFSCOPE_SEED` picks other cases.
 #[allow(clippy::print_stdout, reason = "a failure has to name its seed")]

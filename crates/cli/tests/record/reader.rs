@@ -6,8 +6,8 @@ use perfscope_core::recording::{self, Recording};
 use perfscope_core::{Event, Loss, Source};
 use perfscope_testkit::{perfscope, scratch};
 
-use crate::rig::Log;
-use crate::synthetic::Synthetic;
+use crate::record::rig::Log;
+use crate::record::synthetic::Synthetic;
 
 const PAYLOAD: &[u8] = b"abcd";
 
@@ -102,9 +102,11 @@ fn damage_ends_the_output_with_its_offset_and_status_1() {
 
 #[test]
 fn no_changed_byte_makes_the_reader_panic() {
-    for bytes in
-        [two_rounds(false).file(8), two_rounds(true).pipe(), crate::round_trip::FIXTURE.to_vec()]
-    {
+    for bytes in [
+        two_rounds(false).file(8),
+        two_rounds(true).pipe(),
+        crate::record::round_trip::FIXTURE.to_vec(),
+    ] {
         for at in (0..bytes.len().min(3000)).step_by(if bytes.len() > 3000 { 17 } else { 1 }) {
             let mut damaged = bytes.clone();
             damaged[at] ^= [0xff, 0x80, 1][at % 3];

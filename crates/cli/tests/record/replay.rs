@@ -4,7 +4,7 @@ use std::path::Path;
 
 use perfscope_testkit::{Value, require, scratch};
 
-use crate::rig::{CALLS, RETURNS, ours, worker};
+use crate::record::rig::{CALLS, RETURNS, ours, worker};
 
 /// Runs an analyzer live and again on its recording, and gives the rows that both printed.
 fn live_and_replayed(folder: &Path, analyzer: &str) -> Vec<Value> {
@@ -53,7 +53,7 @@ fn host_multi_trace_replays_interval_by_interval() {
 #[test]
 fn an_input_that_lacks_an_event_says_how_to_record_it() {
     let run = perfscope_testkit::perfscope!().words("trace -e sched:sched_switch --input -");
-    run.stdin(crate::round_trip::FIXTURE)
+    run.stdin(crate::record::round_trip::FIXTURE)
         .exits(1)
         .says("lacks sched:sched_switch")
         .says("perfscope record -e sched:sched_switch");

@@ -12,7 +12,7 @@ use perfscope_core::{
 };
 use perfscope_testkit::{require, scratch};
 
-use crate::rig::{Log, assert_same_text, ours, perf};
+use crate::record::rig::{Log, assert_same_text, ours, perf};
 
 /// Synthetic: what `write` gave for seed 1 and 40 steps, compressed, in version 1 of the format.
 pub(crate) const FIXTURE: &[u8] = include_bytes!("../stored/0.1/every-record.zstd.data");

@@ -4,7 +4,7 @@
 
 use perfscope_testkit::perfscope;
 
-use crate::rig::CALLS;
+use crate::record::rig::CALLS;
 
 const SLEEPS: &str = "-e syscalls:sys_enter_clock_nanosleep -e syscalls:sys_exit_clock_nanosleep";
 

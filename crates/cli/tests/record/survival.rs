@@ -3,7 +3,7 @@
 use perfscope_core::recording;
 use perfscope_testkit::{Run, Signal, require, scratch, wait_until};
 
-use crate::rig::{CALLS, ours, worker};
+use crate::record::rig::{CALLS, ours, worker};
 
 #[test]
 fn host_a_killed_recording_keeps_its_events_formats_and_names() {

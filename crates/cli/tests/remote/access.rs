@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use perfscope_remote::{CollectorOptions, Token};
 use perfscope_testkit::{Run, require, wait_until};
 
-use crate::files::{debuginfod_find, fetched};
-use crate::rig::{Place, busy, curl, id, samples, total, uploads};
+use crate::remote::files::{debuginfod_find, fetched};
+use crate::remote::rig::{Place, busy, curl, id, samples, total, uploads};
 
 #[test]
 fn host_a_wrong_token_gets_nothing() {
@@ -101,7 +101,7 @@ fn a_call_that_is_not_marked_as_grpc_is_refused() {
     require!(program("curl"));
     let place = Place::new();
     let collector = place.collector("");
-    let message = [&[0, 0, 0, 0, 5][..], &crate::grpc::field(1, "web")].concat();
+    let message = [&[0, 0, 0, 0, 5][..], &crate::remote::grpc::field(1, "web")].concat();
     let call = curl(&format!("{}/perfscope.collector.v1.Ingest/Heartbeat", collector.url));
     let call = call.words("-H content-type:text/plain --data-binary @-").stdin(message);
     assert!(call.success().stdout.ends_with("415"));

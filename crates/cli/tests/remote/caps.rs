@@ -7,9 +7,9 @@ use std::time::Duration;
 use perfscope_remote::{Client, Task};
 use perfscope_testkit::{Run, Workload, patience, require, wait_until};
 
-use crate::grpc::{TAKEN, ZSTD, call, field, now_ns, number, post, profile, put_profile};
-use crate::outages::dead_end;
-use crate::rig::{Place, busy, curl, id};
+use crate::remote::grpc::{TAKEN, ZSTD, call, field, now_ns, number, post, profile, put_profile};
+use crate::remote::outages::dead_end;
+use crate::remote::rig::{Place, busy, curl, id};
 
 #[test]
 fn what_is_too_large_is_refused_before_it_is_held() {

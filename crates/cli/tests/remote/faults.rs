@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use perfscope_testkit::{Run, Signal, require, wait_until};
 
-use crate::outages::{dead_end, padded};
-use crate::rig::{Collector, Place, busy, id, number, samples, total, uploads};
+use crate::remote::outages::{dead_end, padded};
+use crate::remote::rig::{Collector, Place, busy, id, number, samples, total, uploads};
 
 /// A command line whose writes fail past so many bytes of a file.
 fn with_room(place: &Place, bytes: u64, line: &str) -> Run {
@@ -45,7 +45,7 @@ fn host_a_collector_killed_again_and_again_counts_each_sample_once() {
 fn host_what_killed_agents_spooled_is_sent_and_what_they_had_begun_is_removed() {
     require!(perf_events(), program("cc"));
     let (place, work) = (Place::new(), Run::new(busy(1)).arg("600000").spawn());
-    let spooled = || crate::kills::spooled(&place);
+    let spooled = || crate::remote::kills::spooled(&place);
     for more in [1, 3] {
         let options = format!("-i 100ms --no-kernel-callchain --spool spool -p {}", work.pid());
         let (before, agent) = (spooled(), place.agent(&dead_end(), &options).spawn());

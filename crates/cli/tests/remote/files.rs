@@ -4,7 +4,7 @@ use std::fs;
 
 use perfscope_testkit::{Output, Run, require};
 
-use crate::rig::{Place, busy, busy_with, curl, id, number, samples, total, uploads};
+use crate::remote::rig::{Place, busy, busy_with, curl, id, number, samples, total, uploads};
 
 #[test]
 fn host_each_build_is_sent_once_and_outlasts_its_file() {

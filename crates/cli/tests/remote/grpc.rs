@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{Place, curl};
+use crate::remote::rig::{Place, curl};
 
 fn varint(mut value: u64) -> Vec<u8> {
     let mut bytes = Vec::new();

@@ -2,8 +2,8 @@
 
 use perfscope_testkit::{Output, Run, Running, Signal, Workload, require, wait_until};
 
-use crate::outages::dead_end;
-use crate::rig::{Place, busy, number, samples};
+use crate::remote::outages::dead_end;
+use crate::remote::rig::{Place, busy, number, samples};
 
 /// Those of an interval without samples, whose names end in a count of 0, are left out.
 pub(crate) fn spooled(place: &Place) -> u64 {

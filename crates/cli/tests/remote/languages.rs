@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Workload, require};
 
-use crate::rig::{Place, total};
+use crate::remote::rig::{Place, total};
 
 #[test]
 fn host_a_report_has_the_functions_of_python_and_of_go_s_system_stack() {

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 
 use perfscope_testkit::{Signal, require, wait_until};
 
-use crate::rig::{Collector, Place, busy, busy_with, id, number, samples, total, uploads};
+use crate::remote::rig::{Collector, Place, busy, busy_with, id, number, samples, total, uploads};
 
 /// Forwards connections to `address`, and of each only the first `limit` bytes. Gives its URL.
 fn choke(address: &str, limit: u64) -> String {

@@ -4,8 +4,8 @@ use std::fs;
 
 use perfscope_testkit::require;
 
-use crate::grpc::{TAKEN, call, field, in_function, now_ns, number, profile, put_profile};
-use crate::rig::{Place, busy, id, samples};
+use crate::remote::grpc::{TAKEN, call, field, in_function, now_ns, number, profile, put_profile};
+use crate::remote::rig::{Place, busy, id, samples};
 
 #[test]
 fn profiles_add_up_exactly_and_keep_what_qualifies_them() {

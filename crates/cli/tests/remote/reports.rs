@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use perfscope_testkit::{Run, Workload, require, wait_until};
 
-use crate::rig::{Place, busy, number, samples, total};
+use crate::remote::rig::{Place, busy, number, samples, total};
 
 fn now() -> String {
     format!("@{:.6}", SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64())
@@ -130,7 +130,7 @@ fn host_a_report_tells_of_an_agent_that_could_not_sample_the_kernel() {
     let level: i32 = paranoid.trim().parse().unwrap();
     let place = Place::new();
     let collector = place.run("collector --listen 127.0.0.1:0 --store store").unprivileged();
-    let collector = crate::rig::Collector::start(collector);
+    let collector = crate::remote::rig::Collector::start(collector);
     let agent = place.once(&collector.url, "--host-name lowly", &busy(1)).unprivileged();
     // Debian's kernels refuse such a user altogether at level 3.
     if agent.run().code() != 0 {

@@ -5,9 +5,9 @@ use std::net::TcpListener;
 
 use perfscope_testkit::{Run, Running, json, require, wait_until};
 
-use crate::files::{debuginfod_find, fetched};
-use crate::outages::{kill_mid_upload, padded, race};
-use crate::rig::{Collector, Place, busy, curl, id, samples, total, uploads};
+use crate::remote::files::{debuginfod_find, fetched};
+use crate::remote::outages::{kill_mid_upload, padded, race};
+use crate::remote::rig::{Collector, Place, busy, curl, id, samples, total, uploads};
 
 const PARTS: [&str; 4] = ["master", "volume", "filer", "s3"];
 const KEY: &str = "test-key";

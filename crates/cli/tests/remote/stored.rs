@@ -4,8 +4,8 @@ use std::fs;
 
 use perfscope_testkit::{Output, Run, require};
 
-use crate::grpc::{number, zstd};
-use crate::rig::{Place, curl, id, samples, total, uploads};
+use crate::remote::grpc::{number, zstd};
+use crate::remote::rig::{Place, curl, id, samples, total, uploads};
 
 const FOR_EVER: &str = "--retain 36500d";
 const ALL: &str = "--since 2020-01-01T00:00Z";

@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Run, require, wait_until};
 
-use crate::rig::{Place, busy, number, samples, total};
+use crate::remote::rig::{Place, busy, number, samples, total};
 
 #[test]
 fn host_a_task_samples_its_target_on_its_hosts() {

@@ -4,7 +4,7 @@ use std::fs;
 
 use perfscope_testkit::{Run, require};
 
-use crate::rig::{Collector, Place, busy, curl, id, uploads};
+use crate::remote::rig::{Collector, Place, busy, curl, id, uploads};
 
 fn status(page: Run) -> String {
     page.success().stdout.rsplit('\n').next().unwrap().into()

@@ -2,8 +2,8 @@
 
 use perfscope_testkit::{Workload, perfscope, require, scratch};
 
-use crate::terminal::Terminal;
-use crate::write;
+use crate::report::terminal::Terminal;
+use crate::report::write;
 
 #[test]
 fn trees_open_turn_and_are_searched() {

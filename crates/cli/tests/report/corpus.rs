@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use perfscope_testkit::{corpus, files_in, perfscope};
 
-use crate::folded;
+use crate::report::folded;
 
 /// The expected files mark the vDSO as kernel code, and keep the `L` of Java classes once tasks have pids.
 /// They also take the sign of `operator()` for its parameters, and leave names mangled.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Run, Workload, perfscope, require, scratch};
 
-use crate::terminal::Terminal;
-use crate::write;
+use crate::report::terminal::Terminal;
+use crate::report::write;
 
 /// Three quarters of its CPU time go to `hot`. Without an argument, it then waits to be ended.
 const SOURCE: &str = "#include <time.h>

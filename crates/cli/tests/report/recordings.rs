@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use perfscope_testkit::{Run, Workload, perfscope, require, scratch};
 
-use crate::{folded, write};
+use crate::report::{folded, write};
 
 /// `heavy` takes 300 faults on line 4, and `light` 100 in code inlined from line 3.
 const SOURCE: &str = "#include <sys/mman.h>

@@ -4,7 +4,7 @@ use perfscope_analyzers::samples::{Filter, StackText};
 use perfscope_testkit::{Run, perfscope, scratch};
 use serde_json::{Value, json};
 
-use crate::{folded, write};
+use crate::report::{folded, write};
 
 const SCRIPT: &str = "\
 # a comment

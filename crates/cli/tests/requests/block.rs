@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Run, Workload, require, scratch};
 
-use crate::{json, number};
+use crate::requests::{json, number};
 
 fn disk() -> PathBuf {
     Workload::c("disk", include_str!("disk.c")).build()

@@ -5,7 +5,7 @@ use perfscope_analyzers::requests::{BlockDevice, BlockTrace};
 use perfscope_core::{Loss, Script, Target};
 use perfscope_tracefs::{EventFormat, Layout};
 
-use crate::played::Played;
+use crate::requests::played::Played;
 
 const EVENTS: &str =
     "getrq rq_insert rq_issue rq_complete rq_requeue bio_backmerge bio_frontmerge rq_merge split";

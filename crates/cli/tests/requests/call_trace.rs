@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Output, Signal, Value, Workload, perfscope, require, scratch, wait_until};
 
-use crate::{json, number};
+use crate::requests::{json, number};
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 

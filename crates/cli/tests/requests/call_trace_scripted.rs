@@ -3,7 +3,7 @@
 use perfscope_analyzers::CallTrace;
 use perfscope_core::{Loss, Script, SideBand};
 
-use crate::played::Played;
+use crate::requests::played::Played;
 
 const READ: i64 = 0;
 const CLONE: i64 = 56;

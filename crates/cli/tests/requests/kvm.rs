@@ -6,8 +6,8 @@ use perfscope_analyzers::requests::{KvmExits, KvmMmu};
 use perfscope_core::{Loss, Script, SideBand};
 use perfscope_testkit::{Run, Workload, require};
 
-use crate::played::Played;
-use crate::{json, number};
+use crate::requests::played::Played;
+use crate::requests::{json, number};
 
 /// Exits of thread 7, 1000 ns apart, each with two fields and the time until its entry.
 fn exits(fields: [&str; 2], entry_fields: &[&str], exits: &[(i64, i64, u64)]) -> Script {

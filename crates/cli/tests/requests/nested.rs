@@ -5,9 +5,9 @@ use perfscope_analyzers::{Run, TypedEvent};
 use perfscope_core::{Loss, Script, Target};
 use perfscope_testkit::require;
 
-use crate::played::Played;
-use crate::syscalls::calls;
-use crate::{json, number};
+use crate::requests::played::Played;
+use crate::requests::syscalls::calls;
+use crate::requests::{json, number};
 
 /// Each word is one event, 10 ns after the last: a capital enters and a small letter leaves. A digit
 /// changes the CPU, and `!` is a gap. Only the idle task runs.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Workload, perfscope, require, scratch};
 
-use crate::{ENGINES, json, number};
+use crate::requests::{ENGINES, json, number};
 
 pub(crate) fn calls() -> PathBuf {
     Workload::c("calls", include_str!("calls.c")).build()

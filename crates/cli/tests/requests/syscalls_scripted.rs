@@ -4,7 +4,7 @@ use perfscope_analyzers::requests::Syscalls;
 use perfscope_analyzers::{Run, TypedEvent};
 use perfscope_core::{Loss, Mapping, Script, SideBand, Target};
 
-use crate::played::Played;
+use crate::requests::played::Played;
 
 const READ: i64 = 0;
 const WRITE: i64 = 1;

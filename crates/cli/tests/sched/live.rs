@@ -4,7 +4,7 @@ use perfscope_testkit::{
     Doubt, Output, Run, Signal, Value, perfscope, require, scratch, undisturbed,
 };
 
-use crate::{assert_near, sum, workload};
+use crate::sched::{assert_near, sum, workload};
 
 fn command(options: &str, work: &str) -> Run {
     perfscope!().words(options).words("--format json --").arg(workload()).words(work)

@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Run, corpus, perfscope, require, scratch};
 
-use crate::{assert_near, sum, workload};
+use crate::sched::{assert_near, sum, workload};
 
 #[test]
 fn a_recording_gives_the_same_answer_as_the_run() {

@@ -7,7 +7,7 @@ use perfscope_testkit::{
     Output, Run, Running, Value, Workload, perfscope, require, scratch, wait_until,
 };
 
-use crate::sum;
+use crate::sched::sum;
 
 const FRAME_POINTERS: [&str; 2] = ["-fno-omit-frame-pointer", "-fomit-frame-pointer"];
 

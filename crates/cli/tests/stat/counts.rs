@@ -5,7 +5,7 @@ use std::io::Write;
 
 use perfscope_testkit::{Run, Value, perfscope, require, wait_until};
 
-use crate::{GETPPID, planted};
+use crate::stat::{GETPPID, planted};
 
 #[test]
 fn live_groups_patterns_and_filters_count_what_was_planted() {

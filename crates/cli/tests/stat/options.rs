@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Workload, perfscope, require, scratch};
 
-use crate::{GETPPID, planted};
+use crate::stat::{GETPPID, planted};
 
 #[test]
 fn repeats_give_the_mean_and_its_spread_between_the_hooks() {

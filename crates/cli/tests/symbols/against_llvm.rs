@@ -8,7 +8,7 @@ use std::path::Path;
 
 use perfscope_testkit::{Run, Workload, perfscope, require};
 
-use crate::programs::open;
+use crate::symbols::programs::open;
 
 const LINKERS: [&str; 3] = ["bfd", "lld", "mold"];
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use perfscope_symbols::{Mapping, file_digest};
 use perfscope_testkit::{Output, Run, TempDir, Workload, perfscope, require, scratch};
 
-use crate::programs::{copy_to, live, name_at, nested_as, shell, start};
+use crate::symbols::programs::{copy_to, live, name_at, nested_as, shell, start};
 
 const SPINNER: &str = "#include <time.h>
 __attribute__((noinline)) void HOT(void) {
@@ -137,7 +137,8 @@ fn a_mapping_that_is_told_late_does_not_take_the_names_of_a_later_build() {
     let folder = scratch();
     let app =
         copy_to(&nested_as("other").flag("-Wl,--build-id=none").build(), folder.path(), "app");
-    let offset = crate::programs::open(&app).functions_named("other")[0].file_offset.unwrap();
+    let offset =
+        crate::symbols::programs::open(&app).functions_named("other")[0].file_offset.unwrap();
     let inode = std::os::unix::fs::MetadataExt::ino(&app.metadata().unwrap());
     let mapping =
         Mapping::new(0, 1 << 20, 0, app.as_os_str().as_encoded_bytes()).inode(1, 1, inode);

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use perfscope_testkit::{Run, Workload, perfscope, scratch};
 
-use crate::programs::{address_of_outer, copy_to, nested, nested_as, shell, start};
+use crate::symbols::programs::{address_of_outer, copy_to, nested, nested_as, shell, start};
 
 #[test]
 fn symbolize_prints_what_addr2line_prints() {

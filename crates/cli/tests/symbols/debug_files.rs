@@ -7,7 +7,9 @@ use std::path::Path;
 use perfscope_symbols::{Binary, BuildId, DebugSearch, Store};
 use perfscope_testkit::{Run, TempDir, perfscope, require, scratch, wait_until};
 
-use crate::programs::{CHAIN, address_of_outer, chain_at, copy_to, nested, nested_as, open, shell};
+use crate::symbols::programs::{
+    CHAIN, address_of_outer, chain_at, copy_to, nested, nested_as, open, shell,
+};
 
 /// A folder with `app`, stripped, and `aside/debug`; the address of `outer`; and the build id.
 pub(crate) fn stripped() -> (TempDir, u64, String) {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Run, TempDir, perfscope, require, scratch};
 
-use crate::debug_files::stripped;
-use crate::programs::{copy_to, shell};
+use crate::symbols::debug_files::stripped;
+use crate::symbols::programs::{copy_to, shell};
 
 const NAMED: &str =
     "inner at nested.c:4\n (inlined by) middle at nested.c:5\n (inlined by) outer at nested.c:6\n";

@@ -8,7 +8,7 @@ use perfscope_testkit::{
     Doubt, Output, Run, Running, Value, perfscope, require, scratch, undisturbed, wait_until,
 };
 
-use crate::folded::Folded;
+use crate::symbols::folded::Folded;
 
 const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/symbols/everywhere.py");
 const PYTHON: &str = "/usr/bin/python3";

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use perfscope_symbols::Binary;
 use perfscope_testkit::{Doubt, Run, Workload, need, perfscope, require, scratch, undisturbed};
 
-use crate::everywhere::{perfscope_alone, wait_until_hung};
-use crate::folded::Folded;
+use crate::symbols::everywhere::{perfscope_alone, wait_until_hung};
+use crate::symbols::folded::Folded;
 
 const SPLIT: &str = include_str!("split.go");
 const NEWEST: &str = "go-nocgo=1.26";

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use perfscope_testkit::{Output, Run, Running, Value, Workload, need, perfscope, require, scratch};
 
-use crate::python::{codes, share};
+use crate::symbols::python::{codes, share};
 
 const JDK: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
 const DEBIAN: &str = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java";

@@ -5,7 +5,7 @@ use std::fs;
 use perfscope_symbols::{BuildId, DebugSearch, Mapping, Symbolizer};
 use perfscope_testkit::{Run, require};
 
-use crate::programs::live;
+use crate::symbols::programs::live;
 
 fn listed_address(line_end: &str) -> u64 {
     let text = fs::read_to_string("/proc/kallsyms").unwrap();

@@ -7,8 +7,8 @@ use perfscope_symbols::{
 };
 use perfscope_testkit::{Run, Workload, allocations_during, perfscope, require, scratch, within};
 
-use crate::perf_maps::{generate, under};
-use crate::programs::{address_of_outer, copy_to, live, name_at, nested, shell};
+use crate::symbols::perf_maps::{generate, under};
+use crate::symbols::programs::{address_of_outer, copy_to, live, name_at, nested, shell};
 
 /// No process has this pid, or the few below it.
 const PID: u32 = u32::MAX - 1;

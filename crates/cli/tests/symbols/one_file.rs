@@ -5,7 +5,7 @@ use std::fs;
 use perfscope_symbols::{Arch, Binary, DebugSearch};
 use perfscope_testkit::{Run, Workload, require};
 
-use crate::programs::{CHAIN, address_of_outer, chain_at, nested, open};
+use crate::symbols::programs::{CHAIN, address_of_outer, chain_at, nested, open};
 
 #[test]
 fn functions_are_found_by_any_spelling() {

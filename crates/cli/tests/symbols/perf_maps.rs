@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use perfscope_symbols::{DebugSearch, Mapping, Symbolizer, SymbolizerBuilder};
 use perfscope_testkit::{Run, Workload, perfscope, require, scratch, wait_until};
 
-use crate::programs::name_at;
+use crate::symbols::programs::name_at;
 
 /// No process has this pid.
 const PID: u32 = u32::MAX - 1;

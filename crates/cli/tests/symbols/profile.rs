@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use perfscope_testkit::{Output, Run, Workload, perfscope, require, scratch};
 
-use crate::programs::copy_to;
+use crate::symbols::programs::copy_to;
 
 /// Spins for some milliseconds of CPU: `plain`, in a `signal` handler, `deep` in the stack, or with its file `deleted`.
 const SPIN: &str = r#"#include <signal.h>

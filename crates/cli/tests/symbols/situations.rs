@@ -7,7 +7,9 @@ use std::path::Path;
 use perfscope_symbols::{BuildId, DebugSearch, Mapping, Store, Symbolizer, executable_mappings};
 use perfscope_testkit::{Run, Workload, require, scratch};
 
-use crate::programs::{address_of_outer, copy_to, live, name_at, nested, nested_as, open, start};
+use crate::symbols::programs::{
+    address_of_outer, copy_to, live, name_at, nested, nested_as, open, start,
+};
 
 #[test]
 fn live_names_outlast_the_process_and_its_file() {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use perfscope_symbols::{Binary, Mapping, Symbolizer};
 use perfscope_testkit::{Output, Run, Workload, perfscope, require, scratch};
 
-use crate::folded::Folded;
-use crate::programs::name_at;
+use crate::symbols::folded::Folded;
+use crate::symbols::programs::name_at;
 
 fn unusual() -> PathBuf {
     Workload::c("unusual", include_str!("unusual.c"))

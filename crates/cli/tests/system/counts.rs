@@ -7,7 +7,7 @@ use perfscope_analyzers::{Collected, Run, TypedEvent};
 use perfscope_core::{Loss, Script, Target};
 use perfscope_testkit::{Signal, Workload, perfscope, require, scratch, wait_until};
 
-use crate::{json, sum};
+use crate::system::{json, sum};
 
 pub(crate) fn planted() -> PathBuf {
     Workload::c("planted", include_str!("planted.c")).build()

@@ -2,7 +2,7 @@
 
 use perfscope_testkit::{Value, Workload, perfscope, require, scratch};
 
-use crate::json;
+use crate::system::json;
 
 #[test]
 fn guest_a_program_a_cgroup_and_a_patch_are_each_told() {

@@ -2,8 +2,8 @@
 
 use perfscope_testkit::{perfscope, require};
 
-use crate::counts::planted;
-use crate::{json, sum};
+use crate::system::counts::planted;
+use crate::system::{json, sum};
 
 #[test]
 fn host_the_sample_rate_is_reported_and_a_limit_ends_the_run() {

@@ -1,5 +1,5 @@
 //! Names and stacks, checked on real binaries and processes, and against LLVM and binutils.
-#![allow(clippy::unwrap_used, clippy::print_stdout)]
+#![allow(clippy::print_stdout)]
 
 mod against_llvm;
 mod changed;
@@ -26,6 +26,3 @@ mod stored;
 #[cfg(target_arch = "x86_64")]
 mod unusual;
 mod unwinding;
-
-#[global_allocator]
-static ALLOCATOR: perfscope_testkit::CountingAllocator = perfscope_testkit::CountingAllocator;

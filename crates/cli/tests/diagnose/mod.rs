@@ -1,6 +1,4 @@
 //! `diagnose` on programs with planted causes, on real ones, and in a browser.
-#![allow(clippy::unwrap_used)]
-
 mod page;
 mod planted;
 mod real;

@@ -1,6 +1,4 @@
 //! `perfscope amd-pcm`, with a stand-in for AMDuProfPcm. All values here are synthetic.
-#![cfg(test)]
-
 mod exporter;
 mod limits;
 mod parse_file;

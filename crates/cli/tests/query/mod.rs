@@ -1,7 +1,5 @@
 //! `top`, `num-dist`, `expr`, `sql` and `python`.
 
-#![allow(clippy::unwrap_used)]
-
 mod numbers;
 mod planted;
 mod python;

@@ -1,6 +1,4 @@
 //! The manual pages and the completions, as `man` and real shells take them.
-#![allow(clippy::unwrap_used)]
-
 use std::path::Path;
 
 use perfscope_testkit::{Run, perfscope, require, scratch};

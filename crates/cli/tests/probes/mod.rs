@@ -1,7 +1,5 @@
 //! Probes on real programs and kernels. Probes on the kernel or on system files, and lasting ones, run in guests.
 
-#![allow(clippy::unwrap_used)]
-
 #[cfg(target_arch = "x86_64")]
 mod altered;
 #[cfg(target_arch = "x86_64")]

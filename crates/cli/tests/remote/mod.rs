@@ -1,6 +1,4 @@
 //! `agent`, `collector`, `task` and `--collector`, as real processes on loopback.
-#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test would")]
-
 mod access;
 mod caps;
 mod faults;

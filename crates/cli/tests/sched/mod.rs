@@ -1,7 +1,5 @@
 //! The scheduler analyzers on real kernels, against the kernel's own account and against perf.
 
-#![allow(clippy::unwrap_used)]
-
 mod live;
 mod recorded;
 mod under_way;

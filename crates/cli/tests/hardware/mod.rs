@@ -1,7 +1,5 @@
 //! Breakpoints, stalls, clocks and hardware counters.
 
-#![allow(clippy::unwrap_used)]
-
 mod breakpoints;
 mod clocks;
 mod counters;

@@ -1,6 +1,4 @@
 //! `push=` and `pull=`.
-#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test would")]
-
 mod access;
 mod caps;
 mod files;

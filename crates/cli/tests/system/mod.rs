@@ -1,7 +1,5 @@
 //! The memory and whole-machine analyzers, and the options that keep any analyzer running unattended.
 
-#![allow(clippy::unwrap_used)]
-
 mod counts;
 mod kernel;
 mod leaks;

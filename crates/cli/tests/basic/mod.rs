@@ -1,6 +1,4 @@
 //! `profile`, `trace`, `multi-trace` and `demo` on real kernels, against answers known beforehand.
-#![allow(clippy::unwrap_used)]
-
 mod errors;
 mod faults;
 mod known_answers;

@@ -1,6 +1,4 @@
 //! `stat` and `list` on the running kernel.
-#![allow(clippy::unwrap_used)]
-
 mod counts;
 mod list;
 mod options;

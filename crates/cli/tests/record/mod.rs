@@ -1,6 +1,4 @@
 //! Recordings: against real perf, other people's files, replays, and files that are cut or damaged.
-#![allow(clippy::unwrap_used)]
-
 mod against_perf;
 mod corpus;
 mod demo;

@@ -1,7 +1,5 @@
 //! eBPF: the kernel's sums against the rings' on the same workload at the same time, and the sample filters.
 
-#![allow(clippy::unwrap_used)]
-
 /// As `require!`, with what sums in the kernel need.
 macro_rules! require_ebpf {
     ($($more:tt)*) => {

@@ -7,7 +7,7 @@ mod call_trace;
 mod call_trace_scripted;
 mod kvm;
 mod nested;
-mod played;
+pub(crate) mod played;
 mod strace;
 mod syscalls;
 mod syscalls_scripted;
