@@ -43,7 +43,7 @@ impl Runner<'_> {
         let mode = if is_alone { "--test-threads=1" } else { "--format=terse" };
         let mut failures = Vec::new();
         for suite in &self.built.suites {
-            // Such tests get a process for each top module, so that a hang or a leak spoils no other module.
+            // Such tests get a process for each module, so that a hang or a leak spoils no other module.
             let tests = suite.tests(kinds);
             for together in tests.chunk_by(|a, b| !is_alone || module(a) == module(b)) {
                 failures.extend(self.in_one_process(suite, mode, together)?);
@@ -118,7 +118,7 @@ fn succeeds(command: &mut Command, limit: Duration) -> Result<()> {
 }
 
 fn module(test: &str) -> &str {
-    test.split_once("::").map_or("", |(module, _)| module)
+    test.rsplit_once("::").map_or("", |(module, _)| module)
 }
 
 /// The tests that the harness lists as failed; or, if it did not get so far, how and where it ended.

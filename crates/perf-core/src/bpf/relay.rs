@@ -18,8 +18,8 @@ enum Place {
     Samples(Arc<Junction>),
     /// The maps of `scheduler.c` for the program, and for the map that it answers in.
     Sleeps {
-        walker: RawMap,
-        digests: RawMap,
+        walker: Box<RawMap>,
+        digests: Box<RawMap>,
     },
 }
 
@@ -50,7 +50,7 @@ impl Relay {
     }
 
     pub(super) fn of_sleeps(walker: RawMap, digests: RawMap) -> Self {
-        Self(Place::Sleeps { walker, digests })
+        Self(Place::Sleeps { walker: walker.into(), digests: digests.into() })
     }
 
     /// Whether it is that of sleeps which the kernel sums. Its program is then a `raw_tracepoint` one, and leaves a word
