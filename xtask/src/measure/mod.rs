@@ -22,6 +22,7 @@ mod cmd;
 pub mod inputs;
 pub(crate) mod repeated;
 pub(crate) mod stopwatch;
+pub mod warm_server;
 
 use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
