@@ -20,14 +20,14 @@ pub(crate) struct CallPrinter {
     name: String,
     error: String,
     result: Vec<u8>,
-    field: RefCell<Vec<u8>>,
+    field: Vec<u8>,
 }
 
 impl CallPrinter {
     pub(crate) fn print(&mut self, call: &Call<'_>, cx: &mut Context<'_>) {
         let name = numbered(call.signature.name, "syscall_", call.number, &mut self.name);
         if call.outcome == Outcome::UnderWay {
-            let line = self.field.get_mut();
+            let line = &mut self.field;
             line.clear();
             line.extend_from_slice(call.task.or_unknown());
             let _ = write!(line, " {} is already in {name}", call.tid);
@@ -55,8 +55,8 @@ impl CallPrinter {
             ("duration_ns", duration),
             ("at_least_ns", at_least),
         ];
-        let fields =
-            |sink: &mut dyn FieldSink| give_fields(call, &mut self.field.borrow_mut(), sink);
+        let field = RefCell::new(&mut self.field);
+        let fields = |sink: &mut dyn FieldSink| give_fields(call, &mut field.borrow_mut(), sink);
         let text = |out: &mut Vec<u8>| {
             write_arguments(call, out);
             write_end(call, error, out);

@@ -1,4 +1,6 @@
 //! From the kernel's ring to the output, a steady stream allocates nothing.
+//!
+//! The tests run alone, since the programs that others start and load enter the stream, and their names take memory.
 
 use std::io;
 
@@ -47,7 +49,7 @@ fn allocations(analyzer: impl Analyzer, format: Format) -> u64 {
 }
 
 #[test]
-fn tracing_allocates_nothing() {
+fn host_tracing_allocates_nothing() {
     require!(tracepoints(), program("cc"));
     for format in [Format::Text, Format::Json, Format::Csv] {
         let events = TypedEvent::parse_list(
@@ -61,7 +63,7 @@ fn tracing_allocates_nothing() {
 }
 
 #[test]
-fn tracing_calls_allocates_nothing() {
+fn host_tracing_calls_allocates_nothing() {
     require!(tracepoints(), program("cc"));
     for format in [Format::Text, Format::Json] {
         let calls = perfscope_analyzers::CallTrace::new().calls("getppid".parse().unwrap());
@@ -70,7 +72,7 @@ fn tracing_calls_allocates_nothing() {
 }
 
 #[test]
-fn pairing_allocates_nothing() {
+fn host_pairing_allocates_nothing() {
     require!(tracepoints(), program("cc"));
     let pairs =
         MultiTrace::parse(&["syscalls:sys_enter_getppid", "syscalls:sys_exit_getppid"], false)

@@ -91,7 +91,7 @@ fn the_oldest_client_makes_room_and_a_long_request_is_refused() {
         let idle: Vec<_> = (0..64).map(|_| TcpStream::connect(&address).unwrap()).collect();
         request(&address, "GET /metrics", "").unwrap();
         assert_eq!(answer(&idle[0], b""), "");
-        let long = format!("GET /{}", "a".repeat((16 << 10) - 4));
+        let long = format!("GET /{}", "a".repeat((16 << 10) - "GET /".len()));
         assert!(answer(&idle[1], long.as_bytes()).starts_with("HTTP/1.1 431 "));
         STOP.store(true, Ordering::Relaxed);
         serving.join().unwrap().unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::descriptor::{Descriptor, Place, Subject};
 use super::plan::for_cpu;
-use crate::attr::flag;
+use crate::attr::{flag, sample};
 use crate::counters::Pmus;
 use crate::{Attr, EventRequest};
 
@@ -12,7 +12,11 @@ use crate::{Attr, EventRequest};
 pub(super) fn raise(attr: &mut Attr, request: &EventRequest, place: Place) {
     // Precise samples are not taken in guests, and a BPF program cannot always read their stacks.
     let needs_guests = request.exclude.host || !request.exclude.guest && runs_guests();
-    if needs_guests || request.program.is_some() {
+    // A language's walker sees the registers of the interrupt, and a copy of the stack would go with earlier ones.
+    let copies_stack = attr.samples(sample::STACK_USER);
+    if needs_guests
+        || request.program.as_ref().is_some_and(|it| it.junction.is_none() || copies_stack)
+    {
         return;
     }
     let pmus = Pmus::this_machine();
