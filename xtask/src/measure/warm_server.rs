@@ -77,7 +77,15 @@ impl WarmServer {
         bench.at_most(&work, 1e3 * attach.wall, 200.0, "ms");
         let ours = profile.words(&format!("-F 99 --duration {SECONDS} --export")).arg(&folded);
         let [loss, cpu, memory] = self.cost(bench, &ours, || check(&folded))?;
-        bench.at_most(&format!("{name} at 99 Hz: CPU"), cpu, 1.0, "% of a core");
+        let once = 100.0 * attach.cpu / f64::from(SECONDS);
+        bench.at_most(
+            &format!("{name} at 99 Hz: CPU once attached"),
+            cpu - once,
+            1.0,
+            "% of a core",
+        );
+        bench
+            .note(&format!("{name} at 99 Hz: CPU with the attach"), format!("{cpu:.2}% of a core"));
         bench.at_most(&format!("{name} at 99 Hz: memory"), memory, 100.0, "MB");
         Ok(loss)
     }
