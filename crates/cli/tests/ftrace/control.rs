@@ -61,12 +61,14 @@ fn guest_instances_and_overruns_are_saved_in_every_version() {
         );
         // trace-cmd leaves the instance's name off the line after a gap.
         let words = |report: String| {
-            report.replace("small:", "").split_whitespace().collect::<Vec<_>>().join(" ")
+            Vec::from_iter(report.replace("small:", "").split_whitespace().map(String::from))
         };
-        assert!(
-            words(run("report -N").arg(&file).success().stdout) == words(trace_cmd_report(&file)),
-            "{kind}"
-        );
+        let ours = words(run("report -N").arg(&file).success().stdout);
+        let theirs = words(trace_cmd_report(&file));
+        let same = ours.iter().zip(&theirs).take_while(|(our, their)| our == their).count();
+        let near =
+            |all: &[String]| all[same.saturating_sub(20)..all.len().min(same + 20)].join(" ");
+        assert!(ours == theirs, "{kind}\nours: {}\ntheirs: {}", near(&ours), near(&theirs));
     }
     assert_eq!(events(&file.with_extension("dat.old"))[0]["instance"], "small");
     run("reset -B small -d").success();
