@@ -8,8 +8,12 @@ use crate::record::rig::{CALLS, RETURNS, ours, worker};
 
 /// Runs an analyzer live and again on its recording, and gives the rows that both printed.
 fn live_and_replayed(folder: &Path, analyzer: &str) -> Vec<Value> {
+    over_rounds(folder, analyzer, "20")
+}
+
+fn over_rounds(folder: &Path, analyzer: &str, rounds: &str) -> Vec<Value> {
     let run = |words| ours(folder, analyzer).words("--format json").words(words);
-    let live = run("--record run.data --").arg(worker()).arg("20").success().json();
+    let live = run("--record run.data --").arg(worker()).arg(rounds).success().json();
     let replayed = run("--input run.data").success().json();
     assert_eq!(replayed.iter().zip(&live).find(|(replayed, live)| replayed != live), None);
     assert_eq!(replayed.len(), live.len());
@@ -33,7 +37,8 @@ fn host_trace_replays_with_its_stacks() {
 #[test]
 fn live_profile_replays_with_its_unwound_stacks() {
     require!(perf_events());
-    let rows = live_and_replayed(scratch().path(), "profile -g -F 1000");
+    // A round takes a tenth of a sampling period on a fast CPU.
+    let rows = over_rounds(scratch().path(), "profile -g -F 1000", "300");
     assert!(rows_of(&rows, "function").any(|row| row["symbol"] == "round_of_work"));
 }
 
