@@ -22,6 +22,14 @@ pub(super) fn kernel_depth(entries: &[StackEntry]) -> usize {
     entries.iter().take_while(|entry| entry.location.is_kernel()).count()
 }
 
+/// Whether two waits are in one call of the program. A borrowed stack has the kernel frames of another event than an
+/// unwound one, so those cannot tell.
+pub(super) fn is_same_call(one: StackId, other: StackId, cx: &Context<'_>) -> bool {
+    let [own, others] = [one, other].map(|stack| cx.stack_entries(stack));
+    let [own, others] = [&own, &others].map(|entries| &entries[kernel_depth(entries)..]);
+    one == other || !own.is_empty() && own == others
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Twins {
     unwound: FxHashMap<Site, StackId>,

@@ -8,6 +8,7 @@ use super::cause::{Activity, Cause, CauseId, Kind, Rival, Until};
 use super::shape::Wait;
 use super::signs::Sign;
 use super::trail::{Piece, scale};
+use super::twins::is_same_call;
 use crate::lock_model::FutexWait;
 use crate::report::Unit;
 use crate::task_model::holders::Holder;
@@ -218,7 +219,7 @@ impl Account {
         let woken_ns = waker.map_or(wait.end, |waker| waker.time_ns.clamp(wait.start, wait.end));
         // Trails reach back only to the start of the report.
         let earliest_ns = cx.span().start.min(wait.start);
-        let since_ns = self.remember(place, activity, &wait, by_task).max(earliest_ns);
+        let since_ns = self.remember(place, activity, &wait, by_task, cx).max(earliest_ns);
         let released_ns =
             futex.filter(|_| by_task.is_some()).and_then(|it| self.futexes.released(&it, woken_ns));
         self.followed.clear();
@@ -261,6 +262,7 @@ impl Account {
         activity: Activity,
         wait: &Range<u64>,
         waker: Option<usize>,
+        cx: &Context<'_>,
     ) -> u64 {
         // The last of a convoy to finish has waited for the lock for as long as the others were waited for.
         let convoy_ns = waker.map(|waker| &self.tasks[waker]).and_then(|waker| {
@@ -272,7 +274,7 @@ impl Account {
         let ran_ns = std::mem::take(&mut waiting.ran_ns);
         let joining_ns = waiting.joining_ns.take().filter(|_| ran_ns < GLANCE_NS);
         let retrying = (waiting.retrying.take())
-            .filter(|it| Some(it.stack) == waiting.stack)
+            .filter(|it| waiting.stack.is_some_and(|stack| is_same_call(it.stack, stack, cx)))
             .map(|it| Retrying { ran_ns: it.ran_ns.saturating_add(ran_ns), ..it })
             .filter(|it| ran_ns < GLANCE_NS || it.is_idle(wait.start));
         let retrying_ns = retrying.map_or(wait.start, |it| it.since_ns);
