@@ -42,8 +42,11 @@ fn optimized() -> PathBuf {
 
 /// Asserts that the program printed what it prints when it runs alone.
 fn assert_undisturbed(program: &Path, output: &Output) {
-    let alone = Run::new(program).success().stdout;
-    assert!(output.stdout.contains(&alone), "expected {alone}: {output}");
+    let alone = Run::new(program).success().stderr;
+    assert!(
+        alone.starts_with("sum=") && output.stderr.contains(&alone),
+        "expected {alone}: {output}"
+    );
 }
 
 /// The entry and the return of a function, as one event list.
@@ -172,7 +175,7 @@ fn a_function_whose_returns_cannot_be_listed_is_refused_before_the_run() {
     require!(tracepoints(), program("g++"));
     let program = optimized();
     let output = trace(&program, &["uretprobe:dispatch"]).exits(1).says("through a pointer");
-    assert!(!output.stdout.contains("sum="), "{output}");
+    assert!(!output.stderr.contains("sum="), "{output}");
     trace(&program, &["uretprobe:guarded.cold"]).exits(2).says("not a function's start");
     trace(&program, &["uretprobe:first"]).success().says("never returns");
 }

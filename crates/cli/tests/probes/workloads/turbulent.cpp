@@ -94,5 +94,6 @@ int main() {
     char text[] = "4711";
     text[zero] = '4';
     sum += is_even(10 + zero) + convert(text) + measure(text) + strtol(text + 1, nullptr, 10);
-    printf("sum=%ld caught=%ld a=%ld b=%ld\n", sum, caught, totals[0], totals[1]);
+    // On the other stream it could land inside a row, as a long write to a full pipe is split.
+    fprintf(stderr, "sum=%ld caught=%ld a=%ld b=%ld\n", sum, caught, totals[0], totals[1]);
 }
